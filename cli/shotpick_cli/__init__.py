@@ -1,0 +1,17 @@
+"""The `shotpick` command. Commands import what they need when they run, so that it starts fast."""
+
+import sys
+
+
+def main() -> None:
+    """Run the command line. An error that Shotpick raised on purpose shows no traceback."""
+    from shotpick import ShotpickError
+    from shotpick_cli.app import app
+
+    try:
+        app(prog_name="shotpick")
+    except ShotpickError as error:
+        from shotpick_cli.console import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,3 @@
+from shotpick_cli import main
+
+main()

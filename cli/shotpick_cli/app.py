@@ -1,0 +1,34 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from shotpick import __version__
+from shotpick_cli import demo, index, select, serve, train
+from shotpick_cli.console import show_logs
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, train.train, index.index, select.select, serve.serve):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def shotpick(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Learn which few-shot examples help your LLM, in what order, and how many."""
+    show_logs()

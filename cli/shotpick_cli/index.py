@@ -1,0 +1,43 @@
+"""`shotpick index`."""
+
+from shotpick import build_index
+from shotpick.encoders import DEFAULT_ENCODER, EncoderFiles, NoOnnxGraphError, fetch_encoder
+from shotpick.reading import iter_examples
+from shotpick.template import InputCheck
+from shotpick_cli import options
+from shotpick_cli.console import progress
+
+
+def index(
+    examples: options.Examples,
+    out: options.Out,
+    max_shots: options.MaxShots = 4,
+    encoder: options.EncoderName = DEFAULT_ENCODER,
+    template: options.TemplateText = None,
+    instruction: options.Instruction = "",
+    embed_fields: options.EmbedFields = "",
+    device: options.Device = "auto",
+) -> None:
+    """Build a nearest-neighbour bundle. Needs no LLM and no torch."""
+    layout = options.make_template(template, instruction, embed_fields)
+    manifest = build_index(
+        iter_examples(examples, check=InputCheck(layout)),
+        out,
+        template=layout,
+        encoder=_encoder(encoder),
+        max_shots=max_shots,
+        device=device,
+        progress=progress(),
+    )
+    print(f"Wrote {out}: {manifest.pool_size:,} examples, version {manifest.version}")
+
+
+def _encoder(name: str) -> EncoderFiles:
+    try:
+        return fetch_encoder(name)
+    except NoOnnxGraphError:
+        if not options.can_train():
+            raise
+    from shotpick_training.torch_encoder import fetch_or_export_encoder
+
+    return fetch_or_export_encoder(name)

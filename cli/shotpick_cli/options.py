@@ -1,0 +1,67 @@
+"""Options that several commands share."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from shotpick import ShotpickError, Template
+from shotpick.device import DeviceChoice
+from shotpick.limits import MAX_SHOTS
+
+Examples = Annotated[Path, Argument(metavar="EXAMPLES", help="A JSON Lines file of examples.")]
+BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A bundle's folder.")]
+Out = Annotated[Path, Option(metavar="BUNDLE", help="The folder to write.")]
+MaxShots = Annotated[int, Option(min=1, max=MAX_SHOTS, help="The most examples in a prompt.")]
+EncoderName = Annotated[str, Option(help="A sentence encoder, by hub name or folder.")]
+TemplateText = Annotated[
+    str | None,
+    Option(help=r"How an example is written. Default: 'Input: {input}\nOutput: {output}'."),
+]
+Instruction = Annotated[str, Option(help="Text that opens every prompt.", show_default=False)]
+EmbedFields = Annotated[
+    str, Option(metavar="A,B", help="Embed only these fields of an input.", show_default=False)
+]
+Device = Annotated[DeviceChoice, Option(help="cuda fails where there is no GPU.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
+LlmFormat = Annotated[
+    Literal["text", "messages"] | None,
+    Option(help="Send the LLM one text prompt, or chat messages."),
+]
+Task = Annotated[
+    Literal["label", "choice", "text", "number"] | None, Option(help="Default: inferred.")
+]
+Metric = Annotated[
+    str | None,
+    Option(help="accuracy, exact_match, token_f1, mae, json or MODULE:FUNCTION."),
+]
+CacheDir = Annotated[
+    Path | None,
+    Option(
+        envvar="SHOTPICK_CACHE_DIR",
+        help="For LLM replies and checkpoints. Default: ~/.cache/shotpick.",
+    ),
+]
+
+_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
+
+
+def make_template(text: str | None, instruction: str, embed_fields: str) -> Template:
+    r"""Shells pass `\n` as two characters, so the template's escapes are read here."""
+    unescaped = re.sub(r"\\([nt\\])", lambda match: _ESCAPES[match[1]], text or Template.text)
+    fields = tuple(name.strip() for name in embed_fields.split(",") if name.strip())
+    return Template(unescaped, instruction, embed_fields=fields)
+
+
+def can_train() -> bool:
+    return all(map(find_spec, ("torch", "transformers", "onnx", "safetensors")))
+
+
+def require_training(command: str) -> None:
+    if not can_train():
+        raise ShotpickError(
+            f"`shotpick {command}` needs the [train] extra: run `pip install '.[train]'` in a "
+            "checkout. Without it, `shotpick index` builds a nearest-neighbour bundle"
+        )

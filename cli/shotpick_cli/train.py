@@ -1,0 +1,117 @@
+"""`shotpick train`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from shotpick import read_examples
+from shotpick.bundle import check_destination
+from shotpick.encoders import DEFAULT_ENCODER
+from shotpick.template import InputCheck
+from shotpick_cli import options
+from shotpick_cli.console import progress
+
+if TYPE_CHECKING:
+    from shotpick_training import Trained
+
+
+def train(
+    examples: options.Examples,
+    out: options.Out,
+    llm: Annotated[
+        str, Option("--llm", help="hf:MODEL_OR_FOLDER, or none for the warm start alone.")
+    ],
+    validation: Annotated[
+        Path | None, Option(metavar="FILE", help="Unseen rows. Default: hold some back.")
+    ] = None,
+    budget: Annotated[int, Option(metavar="CALLS", help="Hard cap on LLM calls.")] = 1000,
+    max_shots: options.MaxShots = 4,
+    token_cost: Annotated[
+        float, Option(help="What one average example must add to the reward to be shown.")
+    ] = 0.01,
+    method: Annotated[Literal["autoselect"], Option(help="The policy to train.")] = "autoselect",
+    task: options.Task = None,
+    metric: options.Metric = None,
+    llm_format: options.LlmFormat = None,
+    encoder: options.EncoderName = DEFAULT_ENCODER,
+    tune_encoder: Annotated[
+        bool, Option("--tune-encoder", help="Fine-tune the encoder with the policy.")
+    ] = False,
+    init_from: Annotated[
+        Path | None, Option(metavar="BUNDLE", help="Start from this bundle's policy and encoder.")
+    ] = None,
+    template: options.TemplateText = None,
+    instruction: options.Instruction = "",
+    embed_fields: options.EmbedFields = "",
+    resume: Annotated[
+        bool, Option("--resume", help="Also reuse the warm start. LLM replies are always reused.")
+    ] = False,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    cache_dir: options.CacheDir = None,
+) -> None:
+    """Train a selector from an LLM's feedback, and export it as a bundle."""
+    options.require_training("train")
+    check = InputCheck(options.make_template(template, instruction, embed_fields))
+    pool = read_examples(examples, check=check)
+    unseen = read_examples(validation, check=check) if validation else None
+    check_destination(out)
+
+    import shotpick_training as training
+    from shotpick_training.settings import default_cache_dir
+
+    settings = training.Settings(
+        budget=budget,
+        max_shots=max_shots,
+        token_cost=token_cost,
+        task=task,
+        metric=metric,
+        encoder=encoder,
+        tune_encoder=tune_encoder,
+        init_from=init_from,
+        resume=resume,
+        seed=seed,
+        device=device,
+        cache_dir=cache_dir or default_cache_dir(),
+    )
+    trained = training.train(
+        pool,
+        out,
+        llm=training.open_llm(llm, format=llm_format, device=device),
+        validation=unseen,
+        template=check.template,
+        settings=settings,
+        progress=progress(),
+    )
+    print(describe(trained, out))
+
+
+def describe(trained: "Trained", out: Path) -> str:
+    summary, manifest = trained.summary, trained.manifest
+    lines = [""]
+    if standings := summary.validation:
+        lines.append(
+            f"{f'{summary.validation_rows} validation rows':22}{summary.metric:>12}  shots  tokens"
+        )
+        lines += [
+            f"{name:22}{s.score:12.3f}{s.mean_shots:7.1f}{s.mean_prompt_tokens:8.0f}"
+            for name, s in standings.items()
+        ]
+        won, knn = standings[summary.winner], standings["knn"]
+        verdict = (
+            f"{summary.metric} {won.score:.3f} against kNN's {knn.score:.3f}, "
+            f"with {won.mean_shots:.1f} shots on average"
+        )
+        if summary.winner == "knn":
+            verdict = "neither trained policy beat it, so the bundle holds nearest neighbours"
+        lines += ["", f"Winner: {summary.winner}: {verdict}."]
+    else:
+        lines.append("Winner: warm start. With --llm none, nothing compared it with kNN.")
+    cached = summary.llm_calls - trained.paid.calls
+    lines.append(
+        f"Spent {summary.llm_calls:,} LLM calls and {summary.llm_tokens:,} tokens"
+        + (f"; {cached:,} of the calls came from the cache." if cached else ".")
+    )
+    lines.append(f"Wrote {out}: {manifest.pool_size:,} examples, version {manifest.version}")
+    return "\n".join(lines)

@@ -1,0 +1,81 @@
+"""`manifest.json`: what a bundle holds, and the checksums that prove it whole."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from shotpick.encoders import EncoderSpec
+from shotpick.errors import BundleError, DataError, first_problem
+from shotpick.policy import PolicySpec
+from shotpick.template import Template
+from shotpick.values import digest
+
+FORMAT = 1
+
+MANIFEST = "manifest.json"
+ENCODER = "encoder.onnx"
+TOKENIZER = "tokenizer.json"
+LLM_TOKENIZER = "llm_tokenizer.json"
+EXAMPLES = "examples.jsonl"
+KEYS = "keys.npy"
+FACTS = "facts.npy"
+TAGS = "tags.npy"
+
+
+class Manifest(BaseModel):
+    """`version` is a hash of every other field, and so, through `files`, of the whole bundle."""
+
+    format: int = FORMAT
+    version: str = ""
+    max_shots: int
+    pool_size: int
+    template: Template
+    encoder: EncoderSpec
+    policy: PolicySpec
+    training: dict[str, Any] | None = None
+    files: dict[str, str]
+
+
+def content_version(fields: dict[str, Any]) -> str:
+    """Hashes the JSON as stored, so that fields added by later releases change no old version."""
+    return digest({name: value for name, value in fields.items() if name != "version"}, 8).hex()
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> Manifest:
+    fields = manifest.model_dump(mode="json")
+    fields["version"] = content_version(fields)
+    (folder / MANIFEST).write_text(json.dumps(fields, indent=2) + "\n")
+    return Manifest.model_validate(fields)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        fields = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise BundleError(
+            f"{folder} is not a bundle: it has no {MANIFEST}. "
+            "Make one with `shotpick train` or `shotpick index`"
+        ) from None
+    except (OSError, ValueError) as error:
+        raise BundleError(f"{path} cannot be read: {error}") from None
+    if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+        raise BundleError(f"{path} is not a Shotpick manifest")
+    if fields["format"] > FORMAT:
+        raise BundleError(
+            f"{path} has format {fields['format']}, and this release reads up to {FORMAT}; "
+            "upgrade Shotpick"
+        )
+    if fields.get("version") != content_version(fields):
+        raise BundleError(f"{path} was changed after it was written; restore or rebuild the bundle")
+    try:
+        manifest = Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise BundleError(f"{path}: {': '.join(first_problem(error))}") from None
+    except DataError as error:
+        raise BundleError(f"{path}: {error}") from None
+    if outside := [name for name in manifest.files if Path(name).name != name]:
+        raise BundleError(f"{path} lists {outside[0]!r}, which is outside the bundle")
+    return manifest

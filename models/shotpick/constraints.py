@@ -1,0 +1,48 @@
+"""Which rows a request may still pick."""
+
+import numpy as np
+
+from shotpick.arrays import Ints, Mask
+from shotpick.examples import query_fingerprint
+from shotpick.pool import Pool
+from shotpick.pool.segment import CONTENT, OUTPUT, QUERY, TOKENS
+from shotpick.request import Request
+
+
+class Constraints:
+    """A request's filter, exclusions, token budget and label cap, as its picks use them up."""
+
+    def __init__(self, request: Request, pool: Pool) -> None:
+        self._facts = pool.facts
+        self._allowed = pool.alive
+        if request.filter or request.exclude_ids:
+            self._allowed = pool.matching(request.filter or {})
+            self._allowed[pool.rows_of(request.exclude_ids)] = False
+        self._banned: list[tuple[int, int]] = []
+        if request.exclude_query:
+            self._banned.append((QUERY, query_fingerprint(request.query, request.choices)))
+        self._budget = request.max_demo_tokens
+        self._per_output = request.max_per_output
+        self._outputs: list[int] = []
+        self.tokens = 0
+
+    def eligible(self, rows: Ints, *, ignore_budget: bool = False) -> Mask:
+        mask = self._allowed[rows]
+        for fact, value in self._banned:
+            mask &= self._facts[fact][rows] != value
+        if self._budget is not None and not ignore_budget:
+            mask &= self._facts[TOKENS][rows] <= self._budget - self.tokens
+        return mask
+
+    def all_eligible(self, *, ignore_budget: bool = False) -> Ints:
+        rows = np.flatnonzero(self._allowed)
+        return rows[self.eligible(rows, ignore_budget=ignore_budget)]
+
+    def take(self, row: int) -> None:
+        """Record a pick."""
+        facts = self._facts[:, row].tolist()
+        self.tokens += facts[TOKENS]
+        self._banned.append((CONTENT, facts[CONTENT]))
+        self._outputs.append(facts[OUTPUT])
+        if self._outputs.count(facts[OUTPUT]) == self._per_output:
+            self._banned.append((OUTPUT, facts[OUTPUT]))

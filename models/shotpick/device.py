@@ -1,0 +1,84 @@
+"""Choosing between CPU and GPU, and opening ONNX graphs there."""
+
+import logging
+import math
+import os
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import faiss
+import onnxruntime as ort
+
+from shotpick.errors import DeviceError
+
+Device = Literal["cpu", "cuda"]
+DeviceChoice = Literal["auto", "cpu", "cuda"]
+
+logger = logging.getLogger("shotpick")
+_CUDA = "CUDAExecutionProvider"
+
+
+def resolve_device(choice: str) -> Device:
+    """`cuda` only where both ONNX Runtime and FAISS have a GPU; `auto` logs what it chose."""
+    if choice not in ("auto", "cpu", "cuda"):
+        raise DeviceError(f"unknown device {choice!r}; use auto, cpu or cuda")
+    if choice == "cpu":
+        return "cpu"
+    obstacle = _gpu_obstacle()
+    if obstacle is None:
+        logger.info("device %s: using cuda", choice)
+        return "cuda"
+    if choice == "cuda":
+        raise DeviceError(
+            f"cannot use cuda: {obstacle}. On a machine with an NVIDIA GPU run "
+            "`make install-gpu`; otherwise use --device cpu"
+        )
+    logger.info("device auto: using cpu, because %s", obstacle)
+    return "cpu"
+
+
+@cache
+def _gpu_obstacle() -> str | None:
+    if _CUDA not in ort.get_available_providers():
+        return "onnxruntime-gpu is not installed"
+    if not hasattr(faiss, "StandardGpuResources"):
+        return "faiss-gpu is not installed"
+    if faiss.get_num_gpus() < 1:
+        return "FAISS sees no GPU"
+    ort.preload_dlls()
+    from onnxruntime.datasets import get_example
+
+    try:
+        open_graph(Path(get_example("sigmoid.onnx")).read_bytes(), "cuda")
+    except DeviceError as error:
+        return str(error)
+    return None
+
+
+def open_graph(graph: bytes, device: Device, *, threads: int = 1) -> ort.InferenceSession:
+    """A session that really runs on `device`. ONNX Runtime would fall back in silence."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    if device == "cpu":
+        return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    # TF32 keeps 10 bits of mantissa, enough to change which of two near examples wins.
+    session = ort.InferenceSession(graph, options, providers=[(_CUDA, {"use_tf32": "0"})])
+    if session.get_providers()[0] != _CUDA:
+        raise DeviceError("ONNX Runtime could not start its CUDA provider")
+    session.disable_fallback()
+    return session
+
+
+def cpu_count(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may use, after affinity and a container's CPU limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return max(1, min(cores or 1, math.floor(quota / period)))
+    return cores or 1

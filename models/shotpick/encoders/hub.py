@@ -1,0 +1,71 @@
+"""Finding an encoder's files in a folder or on the Hugging Face Hub."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from shotpick.encoders.runtime import EncoderFiles, EncoderSpec
+from shotpick.errors import EncoderError
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+# Where the default encoder's graph comes from: the same weights, published as ONNX.
+_GRAPH_SOURCES = {DEFAULT_ENCODER: "Xenova/all-MiniLM-L6-v2"}
+
+
+class NoOnnxGraphError(EncoderError):
+    """The model exists, but only as torch weights."""
+
+
+def fetch_encoder(name: str = DEFAULT_ENCODER) -> EncoderFiles:
+    """The ONNX graph, tokenizer and pooling of a sentence encoder, by hub name or folder."""
+    spec, tokenizer = describe_encoder(name)
+    holder = _GRAPH_SOURCES.get(spec.source, spec.source)
+    graph = _find(holder, "onnx/model.onnx") or _find(holder, "model.onnx")
+    if graph is None:
+        raise NoOnnxGraphError(
+            f"the encoder {name} has no onnx/model.onnx or model.onnx; install Shotpick's "
+            "[train] extra to have it exported, or choose one that has"
+        )
+    return EncoderFiles(spec, graph.read_bytes(), tokenizer)
+
+
+def describe_encoder(name: str) -> tuple[EncoderSpec, bytes]:
+    """An encoder's settings and its `tokenizer.json`."""
+    if Path(name).is_dir():
+        name = str(Path(name).resolve())
+    elif "/" not in name:
+        name = f"sentence-transformers/{name}"
+    tokenizer = _find(name, "tokenizer.json")
+    if tokenizer is None:
+        raise EncoderError(f"the encoder {name} has no tokenizer.json")
+    first_token = _settings(name, "1_Pooling/config.json").get("pooling_mode_cls_token")
+    window = _settings(name, "sentence_bert_config.json").get("max_seq_length") or 256
+    return EncoderSpec(name, "cls" if first_token else "mean", window), tokenizer.read_bytes()
+
+
+def _settings(name: str, file: str) -> dict[str, Any]:
+    path = _find(name, file)
+    return json.loads(path.read_bytes()) if path else {}
+
+
+def _find(name: str, file: str) -> Path | None:
+    if Path(name).is_dir():
+        path = Path(name, file)
+        return path if path.is_file() else None
+    # Imported here, so that serving a bundle never loads a network client.
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    try:
+        cached = try_to_load_from_cache(name, file)
+        if cached is not None:
+            return Path(cached) if isinstance(cached, str) else None
+        return Path(hf_hub_download(name, file))
+    except Exception as error:
+        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+            return None
+        reason = str(error).strip().partition("\n")[0]
+        raise EncoderError(
+            f"the encoder {name} is not a folder, and its {file} could not be downloaded: {reason}"
+        ) from None

@@ -1,0 +1,42 @@
+"""The exception tree. Every message names the cause and, where there is one, the remedy."""
+
+from pydantic import ValidationError
+
+
+class ShotpickError(Exception):
+    """Base of every error that Shotpick raises on purpose."""
+
+
+class DataError(ShotpickError):
+    """Examples, a template or a setting cannot be used."""
+
+
+class RequestError(ShotpickError):
+    """One field of a request cannot be served."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(field, problem)
+        self.field = field
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.problem}"
+
+
+class BundleError(ShotpickError):
+    """A bundle cannot be read or written."""
+
+
+class EncoderError(ShotpickError):
+    """A sentence encoder cannot be found or run."""
+
+
+class DeviceError(ShotpickError):
+    """The requested device is not usable."""
+
+
+def first_problem(error: ValidationError) -> tuple[str, str]:
+    """The field and the plain message of a validation error's first entry."""
+    entry = error.errors(include_url=False, include_input=False)[0]
+    field = ".".join(str(part) for part in entry["loc"])
+    return field, entry["msg"].removeprefix("Value error, ")

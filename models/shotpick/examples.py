@@ -1,0 +1,86 @@
+"""An example: one input with the output that the LLM should give for it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
+
+from shotpick.errors import DataError
+from shotpick.limits import MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
+from shotpick.values import Checked, Text, as_text, check_json, digest, fingerprint
+
+
+def _check_input(value: Any) -> Any:
+    if not isinstance(value, str | dict):
+        raise ValueError("must be text or an object of named fields")
+    if not (value.strip() if isinstance(value, str) else value):
+        raise ValueError("is empty")
+    return check_json(value)
+
+
+def is_none(value: object) -> bool:
+    """Tells pydantic to leave an absent optional field out of the JSON."""
+    return value is None
+
+
+Input = Annotated[
+    str | dict[str, Any],
+    PlainValidator(_check_input, json_schema_input_type=str | dict[str, Any]),
+]
+Choices = Annotated[list[Text], Field(min_length=1, max_length=MAX_LIST_ITEMS)]
+
+
+class Example(BaseModel):
+    """One row of a pool. Without an `id`, it gets one derived from everything else it holds."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    id: Text = Field(default="", max_length=MAX_ID_CHARS)
+    input: Input
+    output: Annotated[Any, Checked]
+    choices: Choices | None = Field(default=None, exclude_if=is_none)
+    metadata: Annotated[dict[str, Any], Checked] = Field(default_factory=dict)
+
+    @field_validator("id", mode="before")
+    @classmethod
+    def _id_as_text(cls, value: Any) -> Any:
+        return "" if value is None else str(value) if type(value) is int else value
+
+    @field_validator("metadata", mode="before")
+    @classmethod
+    def _null_metadata(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        size = len(as_text(self.input)) + len(as_text(self.output))
+        size += sum(map(len, self.choices or ()))
+        if size > MAX_EXAMPLE_CHARS:
+            raise ValueError(f"has {size:,} characters; the limit is {MAX_EXAMPLE_CHARS:,}")
+        if not self.id:
+            self.id = digest([self.input, self.output, self.choices, self.metadata], 8).hex()
+        return self
+
+
+def query_fingerprint(value: Input, choices: list[str] | None) -> int:
+    """Equal for an example and a query that ask the same thing."""
+    return fingerprint([value, choices])
+
+
+def distinct(examples: Iterable[Example]) -> Iterator[Example]:
+    """Drop exact repeats, and refuse two different examples with one id."""
+    seen: dict[str, int] = {}
+    for example in examples:
+        content = fingerprint([example.input, example.output, example.choices, example.metadata])
+        if example.id not in seen:
+            seen[example.id] = content
+            yield example
+        elif seen[example.id] != content:
+            raise DataError(f"id {example.id!r} is already used by a different example")

@@ -1,0 +1,9 @@
+"""Stated limits on what a request or an example may hold."""
+
+MAX_SHOTS = 64
+MAX_QUERY_CHARS = 32_768
+MAX_CONTEXT_CHARS = 131_072
+MAX_EXAMPLE_CHARS = 262_144
+MAX_ID_CHARS = 512
+MAX_LIST_ITEMS = 1_000
+MAX_NESTING = 32

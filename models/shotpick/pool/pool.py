@@ -1,0 +1,118 @@
+"""A pool: an immutable base, a small flat index of additions, and tombstones."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from shotpick.arrays import Floats, Ints, Mask
+from shotpick.device import Device
+from shotpick.examples import Example
+from shotpick.policy import Metric
+from shotpick.pool.index import Index
+from shotpick.pool.segment import ID, Segment, tag
+from shotpick.values import fingerprint
+
+
+class Pool:
+    """An edit makes a new pool that shares the base, so searches need no lock.
+
+    Rows number the base's examples first and then the additions.
+    """
+
+    def __init__(self, base: Segment, metric: Metric, device: Device = "cpu") -> None:
+        self.metric = metric
+        self.index = Index(base.keys, metric, device)
+        self._base = base
+        self._base_size = len(base.keys)
+        self._by_id = np.argsort(base.facts[ID])
+        self._set_edits(base.subset(np.empty(0, np.int64)), np.ones(self._base_size, np.bool_))
+
+    def _set_edits(self, added: Segment, base_alive: Mask) -> None:
+        self._added = added
+        self._added_index = Index(added.keys, self.metric) if len(added.keys) else None
+        self.facts = self._base.facts
+        if len(added.keys):
+            self.facts = np.concatenate([self.facts, added.facts], axis=1)
+        self.alive: Mask = np.concatenate([base_alive, np.ones(len(added.keys), np.bool_)])
+        self._size = int(self.alive.sum())
+
+    def edited(self, add: Segment | None = None, remove: Iterable[str] = ()) -> "Pool":
+        """A pool without the ids in `remove`, in which `add` replaces examples with its ids."""
+        alive = self.alive.copy()
+        alive[
+            self.rows_of([*remove, *(example.id for example in (add.examples if add else ()))])
+        ] = False
+        kept = self._added.subset(np.flatnonzero(alive[self._base_size :]))
+        pool = copy.copy(self)
+        pool._set_edits(Segment.joined([kept, add]) if add else kept, alive[: self._base_size])
+        return pool
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self.example, np.flatnonzero(self.alive).tolist())
+
+    def example(self, row: int) -> Example:
+        if row < self._base_size:
+            return self._base.examples[row]
+        return self._added.examples[row - self._base_size]
+
+    def get(self, example_id: str) -> Example | None:
+        rows = self.rows_of([example_id])
+        return self.example(int(rows[0])) if len(rows) else None
+
+    def rows_of(self, ids: Iterable[str]) -> Ints:
+        """The live rows with any of these ids."""
+        wanted = np.array([fingerprint(name) for name in ids], np.int64)
+        rows = np.flatnonzero(np.isin(self._added.facts[ID], wanted)) + self._base_size
+        if self._base_size:
+            known = self._base.facts[ID]
+            places = known.searchsorted(wanted, sorter=self._by_id)
+            nearest = self._by_id[np.minimum(places, self._base_size - 1)]
+            rows = np.concatenate([nearest[known[nearest] == wanted], rows])
+        return rows[self.alive[rows]]
+
+    def matching(self, wanted: Mapping[str, Any]) -> Mask:
+        """Live rows whose metadata has, for every key, one of its wanted values."""
+        mask = self.alive.copy()
+        for key, values in wanted.items():
+            found = np.zeros_like(mask)
+            for value in values if isinstance(values, list) else [values]:
+                mark = tag(key, value)
+                found[self._base.tagged(mark)] = True
+                found[self._added.tagged(mark) + self._base_size] = True
+            mask &= found
+        return mask
+
+    def keys(self, rows: Ints) -> Floats:
+        if self._added_index is None:
+            return self._base.keys.take(rows, axis=0)
+        keys = np.empty((len(rows), self._base.keys.shape[1]), np.float32)
+        in_base = rows < self._base_size
+        keys[in_base] = self._base.keys[rows[in_base]]
+        keys[~in_base] = self._added.keys[rows[~in_base] - self._base_size]
+        return keys
+
+    def scores(self, keys: Floats, target: Floats) -> Floats:
+        """Exact scores, higher for nearer. With L2 and unit vectors, this is the cosine."""
+        scores: Floats
+        if self.metric == "inner_product":
+            scores = np.einsum("ij,j->i", keys, target)
+        else:
+            offsets = keys - target
+            scores = 1 - np.einsum("ij,ij->i", offsets, offsets) / 2
+        return scores
+
+    def search(self, targets: Floats, k: int) -> list[Ints]:
+        """For each target, the nearest `k` rows, tombstoned ones included."""
+        scores, rows = self.index.search(targets, k)
+        if self._added_index is not None:
+            more_scores, more = self._added_index.search(targets, k)
+            rows = np.hstack([rows, np.where(more < 0, -1, more + self._base_size)])
+            # Cut to the best k overall, or a far addition could beat an unfetched base row.
+            best = np.argsort(-np.hstack([scores, more_scores]), axis=1, kind="stable")[:, :k]
+            rows = np.take_along_axis(rows, best, axis=1)
+        return [found[found >= 0] for found in rows]

@@ -1,0 +1,85 @@
+"""A run of examples with their keys, and the facts that constraints ask about."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from shotpick.arrays import Floats, Ints
+from shotpick.examples import Example, query_fingerprint
+from shotpick.values import fingerprint
+
+ID, CONTENT, QUERY, OUTPUT, TOKENS = range(5)
+"""The rows of `Segment.facts`: four fingerprints and a token count."""
+
+
+def tag(key: str, value: Any) -> int:
+    """The fingerprint of one metadata value. 1 and 1.0 are equal; 1, "1" and true are not."""
+    whole = isinstance(value, float) and value.is_integer()
+    return fingerprint([key, int(value) if whole else value])
+
+
+def _tags(metadata: dict[str, Any]) -> Iterator[int]:
+    for key, value in metadata.items():
+        for item in value if isinstance(value, list) else [value]:
+            if not isinstance(item, dict | list):
+                yield tag(key, item)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Constraints read only the arrays, so `examples` may stay on disk until one is picked."""
+
+    examples: Sequence[Example]
+    keys: Floats
+    facts: Ints
+    """Shape (5, examples)."""
+    tags: Ints
+    """Shape (2, tags): metadata fingerprints in ascending order, and the row of each."""
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], keys: Floats, tokens: Sequence[int]) -> Self:
+        facts = [
+            (
+                fingerprint(example.id),
+                fingerprint([example.input, example.output, example.choices]),
+                query_fingerprint(example.input, example.choices),
+                fingerprint(example.output),
+                count,
+            )
+            for example, count in zip(examples, tokens, strict=True)
+        ]
+        tags = [(t, row) for row, example in enumerate(examples) for t in _tags(example.metadata)]
+        return cls(examples, keys, _columns(facts, 5), _columns(sorted(tags), 2))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Segment"]) -> Self:
+        """The parts' rows, one part after another."""
+        starts = np.cumsum([0, *(len(part.keys) for part in parts)])
+        shifted = [part.tags + np.array([[0], [at]]) for part, at in zip(parts, starts, strict=False)]
+        tags = np.concatenate(shifted, axis=1)
+        return cls(
+            [example for part in parts for example in part.examples],
+            np.concatenate([part.keys for part in parts]),
+            np.concatenate([part.facts for part in parts], axis=1),
+            np.take(tags, np.argsort(tags[0], kind="stable"), axis=1),
+        )
+
+    def subset(self, rows: Ints) -> "Segment":
+        renumbered = np.full(len(self.keys), -1)
+        renumbered[rows] = np.arange(len(rows))
+        tags = np.stack([self.tags[0], renumbered[self.tags[1]]])
+        examples = [self.examples[row] for row in rows.tolist()]
+        return Segment(examples, self.keys[rows], self.facts[:, rows], tags[:, tags[1] >= 0])
+
+    def tagged(self, wanted: int) -> Ints:
+        """The rows whose metadata holds the value with this `tag`."""
+        sorted_tags = self.tags[0]
+        return self.tags[
+            1, sorted_tags.searchsorted(wanted) : sorted_tags.searchsorted(wanted, "right")
+        ]
+
+
+def _columns(rows: Sequence[tuple[int, ...]], width: int) -> Ints:
+    return np.ascontiguousarray(np.array(rows, np.int64).reshape(-1, width).T)

@@ -1,0 +1,42 @@
+"""The answer to a request: the body that `POST /select` returns."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from shotpick.examples import is_none
+
+StopReason = Literal["eos", "max_shots", "max_demo_tokens", "pool_exhausted"]
+
+
+class Demonstration(BaseModel):
+    """A chosen example, exactly as it was given."""
+
+    id: str
+    input: str | dict[str, Any]
+    output: Any
+    choices: list[str] | None = Field(default=None, exclude_if=is_none)
+    metadata: dict[str, Any]
+    score: float = Field(description="A diagnostic; not comparable between versions.")
+
+
+class Selection(BaseModel):
+    """Demonstrations in prompt order, and the finished prompt in the requested format."""
+
+    selector: str
+    version: str
+    pool_revision: int
+    stop_reason: str = Field(
+        description="eos, max_shots, max_demo_tokens or pool_exhausted. May gain values."
+    )
+    demonstrations: list[Demonstration]
+    demo_tokens: int = Field(description="As counted for max_demo_tokens.")
+    truncated: bool = Field(
+        description="The encoder saw only the start of the query. The prompt holds all of it."
+    )
+    pool_distance: float | None = Field(
+        description="From the query, as the policy sees it, to the nearest example."
+    )
+    prompt: str | None = Field(default=None, exclude_if=is_none)
+    system: str | None = Field(default=None, exclude_if=is_none)
+    messages: list[dict[str, str]] | None = Field(default=None, exclude_if=is_none)

@@ -1,0 +1,178 @@
+"""Turning examples and a query into a prompt or into chat messages."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from shotpick.errors import DataError
+from shotpick.examples import Example, Input
+from shotpick.values import as_text
+
+DEFAULT_TEMPLATE = "Input: {input}\nOutput: {output}"
+_SLOT = re.compile(r"\{\{|\}\}|\{(\w[\w .-]*)\}")
+
+Message = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Template:
+    """How examples are written out, and which of their text is embedded.
+
+    `text` may use `{input}`, `{choices}`, a field of the input by name, and last `{output}`.
+    Values are substituted in one pass, so nothing inside them is ever read as template syntax.
+    """
+
+    text: str = DEFAULT_TEMPLATE
+    instruction: str = ""
+    separator: str = "\n\n"
+    embed_fields: tuple[str, ...] = ()
+    fields: tuple[str, ...] | None = None
+    """The named fields of an input, in order: empty for text inputs, None until `fitted`."""
+
+    def __post_init__(self) -> None:
+        slots = self._slots
+        if slots.count("output") != 1 or slots[-1] != "output" or set(slots) <= _NOT_INPUT:
+            raise DataError(
+                f"the template {self.text!r} needs {{input}} or a named field, and then one "
+                f"{{output}} as its last placeholder, as in {DEFAULT_TEMPLATE!r}"
+            )
+
+    def fitted(self, example: Example) -> "Template":
+        """This template, expecting inputs of the same kind as `example`'s."""
+        return replace(self, fields=() if isinstance(example.input, str) else (*example.input,))
+
+    def check(self, value: Input) -> None:
+        """Raise `DataError` unless `value` can be rendered and embedded."""
+        if isinstance(value, str):
+            if names := self.fields or self._required:
+                raise DataError(f"is text, but an object with the fields {list(names)} is expected")
+        elif self.fields == ():
+            raise DataError("is an object, but this pool's inputs are text")
+        elif missing := [name for name in self._required if name not in value]:
+            raise DataError(f"lacks the field {missing[0]!r}; it has {list(value)}")
+        elif self.fields and not any(name in value for name in self.fields):
+            raise DataError(f"has none of the fields {list(self.fields)}")
+
+    def embedded(self, value: Input) -> str:
+        """The text that the encoder sees for an input."""
+        if isinstance(value, str):
+            return value
+        return "\n".join(as_text(value[name]) for name in self.embed_fields or self._order(value))
+
+    def question(self, value: Input, choices: Sequence[str] | None = None) -> str:
+        """Everything up to where the output goes."""
+        listed = "\n".join(f"- {choice}" for choice in choices or ())
+
+        def fill(match: re.Match[str]) -> str:
+            name = match[1]
+            if name is None:
+                return match[0][0]
+            if name == "choices":
+                return listed
+            if isinstance(value, str):
+                return value
+            if name == "input" and self.fields != ("input",):
+                return "\n".join(f"{key}: {as_text(value[key])}" for key in self._order(value))
+            return as_text(value[name])
+
+        head = self._head_with_choices if choices else self._head
+        return _SLOT.sub(fill, head)
+
+    def answer(self, output: object) -> str:
+        """What follows `question` in a demonstration."""
+        return self._gap + as_text(output) + self.tail
+
+    def demonstration(self, example: Example) -> str:
+        """One example as it stands in a prompt, with the separator after it."""
+        question = self.question(example.input, example.choices)
+        return question + self.answer(example.output) + self.separator
+
+    def prompt(
+        self,
+        examples: Sequence[Example],
+        value: Input,
+        choices: Sequence[str] | None = None,
+        context: str | None = None,
+    ) -> str:
+        """The instruction, the demonstrations, the context and the open question."""
+        opening = self.instruction + self.separator if self.instruction else ""
+        shown = "".join(map(self.demonstration, examples))
+        return opening + shown + self._asked(value, choices, context)
+
+    def messages(
+        self,
+        examples: Sequence[Example],
+        value: Input,
+        choices: Sequence[str] | None = None,
+        context: str | None = None,
+    ) -> list[Message]:
+        """The same as `prompt`, as OpenAI chat messages."""
+        turns = [("system", self.instruction)] if self.instruction else []
+        for example in examples:
+            turns.append(("user", self.question(example.input, example.choices)))
+            turns.append(("assistant", as_text(example.output)))
+        turns.append(("user", self._asked(value, choices, context)))
+        return [{"role": role, "content": content} for role, content in turns]
+
+    @cached_property
+    def tail(self) -> str:
+        """The template's text after `{output}`."""
+        return _SLOT.sub(lambda match: match[0][0], self.text[self._output.end() :])
+
+    def _asked(self, value: Input, choices: Sequence[str] | None, context: str | None) -> str:
+        return (context + self.separator if context else "") + self.question(value, choices)
+
+    def _order(self, value: dict[str, object]) -> list[str]:
+        """A stable order, so that the order of keys in a request changes nothing."""
+        known = [name for name in self.fields or () if name in value]
+        return known + sorted(value.keys() - known)
+
+    @cached_property
+    def _slots(self) -> list[str]:
+        return [match[1] for match in _SLOT.finditer(self.text) if match[1]]
+
+    @cached_property
+    def _required(self) -> tuple[str, ...]:
+        named = [name for name in self._slots if name not in {"input", *_NOT_INPUT}]
+        return (*dict.fromkeys([*named, *self.embed_fields]),)
+
+    @cached_property
+    def _output(self) -> re.Match[str]:
+        return next(match for match in _SLOT.finditer(self.text) if match[1] == "output")
+
+    @cached_property
+    def _head(self) -> str:
+        # Tokenizers attach a space to the word after it, so an open prompt must not end in one.
+        return self.text[: self._output.start()].rstrip(" ")
+
+    @cached_property
+    def _gap(self) -> str:
+        return self.text[len(self._head) : self._output.start()]
+
+    @cached_property
+    def _head_with_choices(self) -> str:
+        if "choices" in self._slots:
+            return self._head
+        body, _, cue = self._head.rpartition("\n")
+        if body and not _SLOT.search(cue):
+            return f"{body}\nChoices:\n{{choices}}\n{cue}"
+        return f"Choices:\n{{choices}}\n{self._head}"
+
+
+_NOT_INPUT = {"output", "choices"}
+
+
+class InputCheck:
+    """Checks examples one after another against a template and against the first of them."""
+
+    def __init__(self, template: Template) -> None:
+        self.template = template
+
+    def __call__(self, example: Example) -> None:
+        if self.template.fields is None:
+            self.template = self.template.fitted(example)
+        try:
+            self.template.check(example.input)
+        except DataError as error:
+            raise DataError(f"the input of example {example.id!r} {error}") from None

@@ -1,0 +1,25 @@
+"""The FastAPI application."""
+
+from fastapi import FastAPI
+
+from shotpick import __version__
+from shotpick_service.errors import handle_errors
+from shotpick_service.routes import operations, select, selectors
+from shotpick_service.service import Service
+from shotpick_service.settings import Settings
+
+
+def create_app(settings: Settings) -> FastAPI:
+    """Load every bundle, and return the application that serves them."""
+    service = Service(settings)
+    app = FastAPI(
+        title="Shotpick",
+        version=__version__,
+        summary="Which few-shot examples go into a prompt, in what order, and how many.",
+        redoc_url=None,
+    )
+    app.state.service = service
+    handle_errors(app)
+    for module in (select, selectors, operations):
+        app.include_router(module.router(service))
+    return app

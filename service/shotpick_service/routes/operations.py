@@ -1,0 +1,33 @@
+"""Probes and metrics. They need no key, and never wait for inference."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from shotpick_service.schemas import Status
+from shotpick_service.service import Service
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(tags=["operations"])
+
+    @routes.get("/healthz")
+    async def healthz() -> Status:
+        """The process is alive."""
+        return Status(status="ok")
+
+    @routes.get("/readyz")
+    async def readyz() -> Status:
+        """Every selector is loaded."""
+        return Status(status="ready")
+
+    @routes.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """Prometheus metrics, named `shotpick_*`."""
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @routes.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return RedirectResponse("docs")
+
+    return routes

@@ -1,0 +1,39 @@
+"""Running the application under Uvicorn."""
+
+import json
+import shlex
+import socket
+
+import uvicorn
+
+from shotpick import ShotpickError
+from shotpick_service.app import create_app
+from shotpick_service.settings import Settings
+
+
+def run(settings: Settings, try_query: str | None = None) -> None:
+    """Serve until a signal ends it. Prints the address on standard output once it listens."""
+    app = create_app(settings)
+    listener = _listen(settings.host, settings.port)
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    url = f"http://{host}:{listener.getsockname()[1]}"
+    print(f"Serving {', '.join(settings.bundles)} on {url}", flush=True)
+    if try_query:
+        body = shlex.quote(json.dumps({"query": try_query}))
+        print(
+            f"Try it:\n  curl {url}/select -H 'Content-Type: application/json' -d {body}",
+            flush=True,
+        )
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise ShotpickError(
+            f"cannot listen on {host}:{port}: {error.strerror}; choose another --port or --host"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

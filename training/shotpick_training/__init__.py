@@ -1,0 +1,19 @@
+"""Training a selector from an LLM's feedback. The only package that imports torch."""
+
+from shotpick_training.errors import BudgetError, LLMError, TrainingError
+from shotpick_training.llm import LLM, Call, Reply, open_llm
+from shotpick_training.settings import Settings
+from shotpick_training.trainer import Trained, train
+
+__all__ = [
+    "LLM",
+    "BudgetError",
+    "Call",
+    "LLMError",
+    "Reply",
+    "Settings",
+    "Trained",
+    "TrainingError",
+    "open_llm",
+    "train",
+]

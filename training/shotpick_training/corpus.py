@@ -1,0 +1,68 @@
+"""The rows of a training run as tensors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shotpick import Example, Template
+from shotpick.encoders import Encoder
+from shotpick.examples import query_fingerprint
+from shotpick.keying import example_features
+from shotpick.progress import Progress
+from shotpick.tokens import TokenCounter
+from shotpick.values import as_text, fingerprint
+from shotpick_training.agreement import Agreement
+from shotpick_training.split import Split
+
+
+class Rows:
+    """Pool, practice and gate rows in one numbering, the pool first."""
+
+    def __init__(
+        self,
+        split: Split,
+        kind: str,
+        template: Template,
+        counter: TokenCounter,
+        device: torch.device,
+    ) -> None:
+        self.examples: list[Example] = [*split.pool, *split.practice, *split.gate]
+        self.template, self.device, self.size = template, device, len(split.pool)
+        sizes = [len(split.pool), len(split.practice), len(split.gate)]
+        self.pool, self.practice, self.gate = torch.arange(sum(sizes), device=device).split(sizes)
+        self.agreement = Agreement(self.examples, kind, device)
+        self.features = torch.from_numpy(example_features(self.examples)).to(device)
+        tokens = counter.count([template.demonstration(e) for e in self.examples])
+        self.tokens = torch.tensor(tokens, device=device)
+        asks = [query_fingerprint(e.input, e.choices) for e in self.examples]
+        self.asks = torch.tensor(asks, device=device)
+        contents = [fingerprint([e.input, e.output, e.choices]) for e in self.examples]
+        self.contents = torch.tensor(contents, device=device)
+
+    def same_question(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        """Which candidates, (n) or (queries, n), equal their query and so may not be shown."""
+        return self.asks[queries][:, None] == self.asks[candidates]
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """Every row's input and output, through one encoder."""
+
+    inputs: Tensor
+    outputs: Tensor
+
+
+def embed(rows: Rows, encoder: Encoder, progress: Progress) -> Embedded:
+    inputs = [rows.template.embedded(example.input) for example in rows.examples]
+    texts = inputs + [as_text(example.output) for example in rows.examples]
+    unique = sorted(set(texts), key=lambda text: (len(text), text))
+    parts = []
+    with progress.stage("Embedding examples", len(unique)) as advance:
+        for start in range(0, len(unique), 512):
+            parts.append(encoder.encode(unique[start : start + 512]))
+            advance(len(parts[-1]))
+    place = {text: row for row, text in enumerate(unique)}
+    vectors = np.concatenate(parts)[[place[text] for text in texts]]
+    return Embedded(*torch.from_numpy(vectors).to(rows.device).split(len(inputs)))

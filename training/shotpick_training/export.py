@@ -1,0 +1,56 @@
+"""Exporting a policy to ONNX, and checking that it still picks the same sequences."""
+
+import copy
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from shotpick.policy import OnnxPolicy, State
+from shotpick_training.arena import Arena, TorchPolicy
+from shotpick_training.errors import TrainingError
+from shotpick_training.onnx_graph import to_onnx
+from shotpick_training.policy import AutoSelectPolicy
+
+WEIGHTS = "policy.safetensors"
+
+_CHECKED_QUERIES = 200
+_ALLOWED_MISMATCH = 0.02  # Rounding can swap two examples that are all but tied.
+
+
+class _Method(nn.Module):
+    def __init__(self, policy: AutoSelectPolicy, name: str) -> None:
+        super().__init__()
+        self.policy, self._name = policy, name
+
+    def forward(self, *inputs: Tensor) -> object:
+        return getattr(self.policy, self._name)(*inputs)
+
+
+def export_policy(policy: AutoSelectPolicy) -> dict[str, bytes]:
+    """A bundle's policy files: three graphs, and the weights for `--init-from`."""
+    policy = copy.deepcopy(policy).cpu().eval()
+    vectors = torch.ones(2, len(policy.aim.centre))
+    target, _, memory = (part.detach() for part in policy.start(vectors))
+    examples = {"inputs": vectors, "outputs": vectors.clone(), "features": torch.ones(2, 2)}
+    graphs = [
+        to_onnx(_Method(policy, "keys"), examples, ["keys"]),
+        to_onnx(_Method(policy, "start"), {"queries": vectors}, State._fields),
+        to_onnx(_Method(policy, "advance"), {"previous": memory, "picked": target}, State._fields),
+    ]
+    weights = safetensors.torch.save(policy.state_dict())
+    return {**dict(zip(OnnxPolicy.GRAPHS, graphs, strict=True)), WEIGHTS: weights}
+
+
+def check_export(policy: AutoSelectPolicy, files: dict[str, bytes], arena: Arena) -> float:
+    """The share of queries for which ONNX Runtime and torch choose the same sequence."""
+    rows, exported = arena.rows, OnnxPolicy(policy.spec, files, "cpu")
+    queries = torch.cat([rows.gate, rows.practice, rows.pool])[:_CHECKED_QUERIES]
+    served = Arena(rows, arena.vectors, exported, arena.shots).select(exported, queries)
+    same = float((served == arena.select(TorchPolicy(policy), queries)).all(1).float().mean())
+    if same < 1 - _ALLOWED_MISMATCH:
+        raise TrainingError(
+            f"the ONNX export picks what torch picks for only {same:.0%} of {len(queries)} "
+            "queries, so no bundle was written"
+        )
+    return same

@@ -1,0 +1,59 @@
+"""Varied sequences, to show the reward model more than the policy would try by itself."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from shotpick_training.arena import Arena
+from shotpick_training.feedback.trajectories import (
+    NEAREST,
+    PER_STEP,
+    RANDOM,
+    Collection,
+    Reward,
+    collect,
+    shortlist,
+    unroll,
+)
+from shotpick_training.policy import AutoSelectPolicy
+
+
+@torch.no_grad()
+def explore(
+    policy: AutoSelectPolicy, arena: Arena, queries: Tensor, rollouts: int, reward: Reward
+) -> Collection:
+    """For each query: the policy's own picks cut at two lengths, and mixtures of random length.
+
+    A mixture draws each example from the policy's favourites, the nearest neighbours, rows whose
+    output agrees with the query's, or anywhere.
+    """
+    lists = shortlist(policy, arena, queries)
+    count, width = lists.rows.shape
+    shots, device = arena.shots, queries.device
+    place = torch.arange(width, device=device).expand(count, -1)
+    contents = arena.rows.contents[lists.rows]
+    agreement = arena.rows.agreement(queries[:, None], lists.rows)[:, 0]
+    preferences = torch.stack(
+        [
+            -0.5 * place,
+            -0.5 * (place - (width - RANDOM - NEAREST)).abs(),
+            20 * agreement,
+            20.0 * (place >= width - RANDOM),
+        ],
+        1,
+    )
+    # A row that is listed twice can be picked only in its first place, so credit it there.
+    twins = (contents[:, :, None] == contents[:, None, :]).float()
+    weights = preferences.softmax(2) @ twins + 1e-9
+    available = (~lists.blocked)[:, None].repeat(1, rollouts, 1)
+    picks = torch.empty(count, rollouts, shots, dtype=torch.long, device=device)
+    for t in range(shots):
+        source = torch.randint(weights.shape[1], (count, rollouts, 1), device=device)
+        chances = weights.gather(1, source.expand(-1, -1, width)) * available
+        chances[:, 0] = twins[:, t * PER_STEP] * available[:, 0] + 1e-9 * available[:, 0]
+        picks[:, :, t] = torch.multinomial(chances.flatten(0, 1), 1).view(count, rollouts)
+        available &= ~one_hot(picks[:, :, t], width).bool()
+    rank = torch.rand(count, rollouts, shots, device=device).argsort(2)
+    ends = rank == 0
+    ends[:, 0] |= rank[:, 0] == 1
+    return collect(lists, picks, ends, unroll(policy, arena, lists, rollouts, picks)[1], reward)

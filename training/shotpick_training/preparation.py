@@ -1,0 +1,119 @@
+"""All of training that needs no LLM: embedding, the warm start, and tuning the encoder."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from shotpick.bundle import Bundle
+from shotpick.device import Device
+from shotpick.encoders import Encoder, EncoderFiles
+from shotpick.progress import Progress
+from shotpick.values import digest
+from shotpick_training.checkpoint import Checkpoint, bytes_as_tensor
+from shotpick_training.corpus import Embedded, Rows, embed
+from shotpick_training.errors import TrainingError
+from shotpick_training.export import WEIGHTS
+from shotpick_training.policy import AutoSelectPolicy
+from shotpick_training.settings import Settings
+from shotpick_training.torch_encoder import fetch_or_export_encoder
+from shotpick_training.tune_encoder import tune_encoder
+from shotpick_training.warm_start import Teacher, warm_start
+
+
+@dataclass(frozen=True)
+class Prepared:
+    stock: EncoderFiles
+    """The encoder of the kNN that the policy must beat."""
+    stock_vectors: Embedded
+    encoder: EncoderFiles
+    vectors: Embedded
+    policy: AutoSelectPolicy
+
+
+def prepare(
+    rows: Rows, kind: str, settings: Settings, device: Device, progress: Progress
+) -> Prepared:
+    stock, encoder, weights = _starting_point(settings)
+    checkpoint = Checkpoint(settings.cache_dir, _key(rows, kind, settings, encoder, weights))
+    if settings.resume and (saved := checkpoint.load()):
+        progress.note("Resuming after the warm start")
+        return _restored(saved, stock, encoder, rows, settings)
+
+    vectors = stock_vectors = embed(rows, Encoder(stock, device), progress)
+    teacher = Teacher(rows, stock_vectors.inputs)
+
+    def warmed(vectors: Embedded) -> tuple[AutoSelectPolicy, float]:
+        policy = AutoSelectPolicy(vectors.inputs.shape[1], settings.max_shots).to(rows.device)
+        if weights:
+            policy.inherit(safetensors.torch.load(weights))
+        else:
+            policy.aim.start_as_knn(vectors.inputs[rows.pool], vectors.outputs[rows.pool])
+        policy.aim.scale_features(rows.features[rows.pool], numeric=kind == "number")
+        agreement = warm_start(policy.aim, rows, vectors, teacher, settings.warm_steps, progress)
+        progress.note(f"Warm start: output agreement {agreement:.3f} on practice rows")
+        return policy.eval(), agreement
+
+    if encoder is not stock:
+        vectors = embed(rows, Encoder(encoder, device), progress)
+    policy, agreement = warmed(vectors)
+    if settings.tune_encoder:
+        tuned = tune_encoder(stock, policy.aim, rows, vectors, teacher, settings, progress)
+        tuned_vectors = embed(rows, Encoder(tuned, device), progress)
+        tuned_policy, tuned_agreement = warmed(tuned_vectors)
+        if tuned_agreement >= agreement:
+            encoder, vectors, policy = tuned, tuned_vectors, tuned_policy
+        else:
+            progress.note("Tuning did not help on practice rows; keeping the stock encoder")
+    prepared = Prepared(stock, stock_vectors, encoder, vectors, policy)
+    checkpoint.save(_tensors(prepared))
+    return prepared
+
+
+def _starting_point(settings: Settings) -> tuple[EncoderFiles, EncoderFiles, bytes]:
+    """The stock encoder, the encoder to start from, and any policy weights to start from."""
+    if settings.init_from is None:
+        stock = fetch_or_export_encoder(settings.encoder)
+        return stock, stock, b""
+    model = Bundle(settings.init_from).model()
+    if WEIGHTS not in model.policy_files:
+        raise TrainingError(f"--init-from needs a trained policy, and {settings.init_from} is kNN")
+    spec = model.encoder.spec
+    stock = fetch_or_export_encoder(spec.source) if spec.tuned else model.encoder
+    return stock, model.encoder, model.policy_files[WEIGHTS]
+
+
+def _key(rows: Rows, kind: str, settings: Settings, encoder: EncoderFiles, weights: bytes) -> str:
+    data = [[rows.template.embedded(e.input), e.input, e.output] for e in rows.examples]
+    recipe = [settings.seed, settings.max_shots, settings.warm_steps, settings.tune_encoder]
+    recipe += [settings.tune_epochs, *settings.tune_steps, rows.size]
+    start = hashlib.sha256(encoder.graph + weights).hexdigest()
+    return digest([data, kind, recipe, start]).hex()
+
+
+def _tensors(prepared: Prepared) -> dict[str, Tensor]:
+    tensors = {f"policy.{name}": value for name, value in prepared.policy.state_dict().items()}
+    tensors["stock"] = torch.stack([prepared.stock_vectors.inputs, prepared.stock_vectors.outputs])
+    if prepared.encoder is not prepared.stock:
+        tensors["tuned"] = torch.stack([prepared.vectors.inputs, prepared.vectors.outputs])
+        tensors["graph"] = bytes_as_tensor(prepared.encoder.graph)
+    return tensors
+
+
+def _restored(
+    saved: dict[str, Tensor],
+    stock: EncoderFiles,
+    encoder: EncoderFiles,
+    rows: Rows,
+    settings: Settings,
+) -> Prepared:
+    vectors = stock_vectors = Embedded(*saved.pop("stock").to(rows.device))
+    if "tuned" in saved:
+        vectors = Embedded(*saved.pop("tuned").to(rows.device))
+        graph = saved.pop("graph").numpy().tobytes()
+        encoder = replace(encoder, spec=replace(encoder.spec, tuned=True), graph=graph)
+    policy = AutoSelectPolicy(vectors.inputs.shape[1], settings.max_shots)
+    policy.load_state_dict({name.removeprefix("policy."): value for name, value in saved.items()})
+    return Prepared(stock, stock_vectors, encoder, vectors, policy.to(rows.device).eval())

@@ -1,0 +1,69 @@
+"""Every knob of training, in one place."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shotpick.device import DeviceChoice
+from shotpick.encoders import DEFAULT_ENCODER
+from shotpick.limits import MAX_SHOTS
+from shotpick_training.errors import TrainingError
+
+MIN_BUDGET = 20
+
+
+def default_cache_dir() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("SHOTPICK_CACHE_DIR") or Path(home, "shotpick"))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The first group are options of `shotpick train`; the rest is the recipe."""
+
+    budget: int = 1000
+    budget_tokens: int | None = None
+    max_shots: int = 4
+    token_cost: float = 0.01
+    """The reward that one example of average length must earn to be worth showing."""
+    task: str | None = None
+    metric: str | None = None
+    encoder: str = DEFAULT_ENCODER
+    tune_encoder: bool = False
+    init_from: Path | None = None
+    resume: bool = False
+    seed: int = 0
+    device: DeviceChoice = "auto"
+    cache_dir: Path = field(default_factory=default_cache_dir)
+
+    training_rows: int = 20_000
+    """A larger pool is sampled for training. All of it goes into the bundle."""
+    warm_steps: int = 600
+    tune_epochs: int = 4
+    tune_steps: tuple[int, int] = (300, 1500)
+    """The fewest and the most steps of encoder tuning, whatever the pool's size."""
+
+    gate_share: float = 0.4
+    explore_share: float = 0.35
+    trust: float = 0.3
+    """The rank correlation on held-back calls below which the reward model is not used."""
+    simulated_episodes: int = 120
+    queries_per_episode: int = 32
+    rollouts: int = 3
+    """K in Algorithm 1."""
+    beta: float = 0.5
+    replay_capacity: int = 200
+    replay_batch: int = 10
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.max_shots <= MAX_SHOTS:
+            raise TrainingError(f"--max-shots is {self.max_shots}; use 1 to {MAX_SHOTS}")
+        if not 0 <= self.token_cost <= 1:
+            raise TrainingError(f"--token-cost is {self.token_cost}; use 0 to 1")
+        if not 0 <= self.seed < 2**32:
+            raise TrainingError(f"--seed is {self.seed}; use 0 to {2**32 - 1}")
+        if self.init_from and (self.tune_encoder or self.encoder != DEFAULT_ENCODER):
+            raise TrainingError(
+                "--init-from keeps that bundle's encoder as it is; "
+                "leave out --encoder and --tune-encoder"
+            )

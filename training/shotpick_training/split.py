@@ -1,0 +1,47 @@
+"""Dividing rows between the pool, practice queries and the gate."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shotpick import Example
+from shotpick.examples import query_fingerprint
+from shotpick_training.errors import TrainingError
+from shotpick_training.settings import Settings
+
+_MIN_ROWS = 10
+_MAX_HELD_BACK = 400
+_MAX_PRACTICE = 1000
+
+
+@dataclass(frozen=True)
+class Split:
+    pool: list[Example]
+    practice: list[Example]
+    """Unseen queries for early stopping and for LLM feedback."""
+    gate: list[Example]
+    """Queries that nothing is fitted on; they only choose among finished candidates."""
+
+
+def split_rows(
+    examples: Sequence[Example], validation: Sequence[Example] | None, settings: Settings
+) -> Split:
+    """Without `validation`, a fifth of the rows is held back. The bundle still gets them all."""
+    rng = random.Random(settings.seed)
+    pool = rng.sample(examples, min(len(examples), settings.training_rows + _MAX_HELD_BACK))
+    asked = list(dict.fromkeys(query_fingerprint(e.input, e.choices) for e in pool))
+    if len(asked) < _MIN_ROWS:
+        raise TrainingError(
+            f"training needs at least {_MIN_ROWS} examples with different inputs, and there are "
+            f"{len(asked)}; add more, or use `shotpick index`"
+        )
+    if validation is None:
+        held = set(asked[: min(_MAX_HELD_BACK, len(asked) // 5)])
+        rows = {query_fingerprint(e.input, e.choices): e for e in pool}
+        validation = [example for mark, example in rows.items() if mark in held]
+        pool = [e for e in pool if query_fingerprint(e.input, e.choices) not in held]
+    elif len(validation) < 2:
+        raise TrainingError("--validation needs at least 2 rows; leave it out to hold rows back")
+    unseen = rng.sample(validation, len(validation))
+    half = len(unseen) // 2
+    return Split(pool, unseen[half:][:_MAX_PRACTICE], unseen[:half])

@@ -1,0 +1,55 @@
+"""A Hugging Face sentence encoder in torch, to tune it or to export one that has no ONNX graph."""
+
+from collections.abc import Sequence
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from shotpick import EncoderError
+from shotpick.encoders import EncoderFiles, EncoderSpec, NoOnnxGraphError, fetch_encoder
+from shotpick.encoders.hub import describe_encoder
+from shotpick_training.llm.hf import quiet_transformers
+from shotpick_training.onnx_graph import to_onnx
+
+
+class TorchEncoder(nn.Module):
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        quiet_transformers()
+        self._first_token = spec.pooling == "cls"
+        try:
+            self.model = transformers.AutoModel.from_pretrained(
+                spec.source, attn_implementation="eager", dtype=torch.float32
+            )
+        except Exception as error:  # The hub, the file system and the loaders each have their own.
+            reason = str(error).strip().partition("\n")[0]
+            raise EncoderError(f"cannot load {spec.source} in torch: {reason}") from None
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        """Token vectors of unpadded sequences: the graph that serving runs."""
+        hidden: Tensor = self.model(input_ids=input_ids).last_hidden_state
+        return hidden
+
+    def embed(self, sequences: Sequence[list[int]]) -> Tensor:
+        """Unit vectors for token sequences of any lengths."""
+        width = max(map(len, sequences))
+        device = self.model.device
+        ids = torch.tensor([s + [0] * (width - len(s)) for s in sequences], device=device)
+        mask = torch.tensor([[i < len(s) for i in range(width)] for s in sequences], device=device)
+        hidden = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state.float()
+        pooled = hidden[:, 0] if self._first_token else (hidden * mask[..., None]).sum(1)
+        return nn.functional.normalize(pooled)
+
+    def graph(self) -> bytes:
+        inputs = {"input_ids": torch.ones(2, 5, dtype=torch.long)}
+        return to_onnx(self.cpu(), inputs, ["last_hidden_state"], axes=("batch", "tokens"))
+
+
+def fetch_or_export_encoder(name: str) -> EncoderFiles:
+    """An encoder's published ONNX graph, or else one exported from its torch weights."""
+    try:
+        return fetch_encoder(name)
+    except NoOnnxGraphError:
+        spec, tokenizer = describe_encoder(name)
+        return EncoderFiles(spec, TorchEncoder(spec).graph(), tokenizer)
