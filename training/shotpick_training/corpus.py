@@ -31,7 +31,8 @@ class Rows:
         self.examples: list[Example] = [*split.pool, *split.practice, *split.gate]
         self.template, self.device, self.size = template, device, len(split.pool)
         sizes = [len(split.pool), len(split.practice), len(split.gate)]
-        self.pool, self.practice, self.gate = torch.arange(sum(sizes), device=device).split(sizes)
+        parts: tuple[Tensor, ...] = torch.arange(sum(sizes), device=device).split(sizes)
+        self.pool, self.practice, self.gate = parts
         self.agreement = Agreement(self.examples, kind, device)
         self.features = torch.from_numpy(example_features(self.examples)).to(device)
         tokens = counter.count([template.demonstration(e) for e in self.examples])

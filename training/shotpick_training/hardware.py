@@ -25,5 +25,5 @@ def torch_device(choice: str) -> torch.device:
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Without native instructions, bfloat16 is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())

@@ -46,7 +46,7 @@ class Settings:
     gate_share: float = 0.4
     explore_share: float = 0.35
     trust: float = 0.3
-    """The rank correlation on held-back calls below which the reward model is not used."""
+    """The correlation on held-back calls below which the reward model is not used."""
     simulated_episodes: int = 120
     queries_per_episode: int = 32
     rollouts: int = 3

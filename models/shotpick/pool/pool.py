@@ -89,7 +89,8 @@ class Pool:
 
     def keys(self, rows: Ints) -> Floats:
         if self._added_index is None:
-            return self._base.keys.take(rows, axis=0)
+            keys: Floats = self._base.keys.take(rows, axis=0)
+            return keys
         keys = np.empty((len(rows), self._base.keys.shape[1]), np.float32)
         in_base = rows < self._base_size
         keys[in_base] = self._base.keys[rows[in_base]]

@@ -57,7 +57,9 @@ class Segment:
     def joined(cls, parts: Sequence["Segment"]) -> Self:
         """The parts' rows, one part after another."""
         starts = np.cumsum([0, *(len(part.keys) for part in parts)])
-        shifted = [part.tags + np.array([[0], [at]]) for part, at in zip(parts, starts, strict=False)]
+        shifted = [
+            part.tags + np.array([[0], [at]]) for part, at in zip(parts, starts, strict=False)
+        ]
         tags = np.concatenate(shifted, axis=1)
         return cls(
             [example for part in parts for example in part.examples],

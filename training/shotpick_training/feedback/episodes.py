@@ -35,30 +35,47 @@ class Learner:
         self._optimizer = torch.optim.Adam(groups, fused=True)
 
     def episode(self, queries: Tensor, reward: Reward) -> None:
-        settings = self._settings
-        trajectories = generate_trajectories(  # lines 2 to 7
-            self.policy, self._arena, queries, settings.rollouts, reward
+        fresh = generate_trajectories(  # lines 3 to 7
+            self.policy, self._arena, queries, self._settings.rollouts, reward
         )
-        self._train(trajectories)  # line 8
-        self.replay()  # lines 9 and 10
-        self.remember(trajectories)  # line 11
+        replayed = self._sample()  # line 9
+        with torch.no_grad():  # line 2: pi_old is the policy as the episode began
+            log_pi_old = self._log_pi(replayed) if replayed else None
+        self._train(fresh)  # line 8
+        if replayed:
+            self._train(replayed, log_pi_old)  # line 10
+        self.remember(fresh)  # line 11
 
     def replay(self) -> None:
-        if self._buffer is not None:
-            order = torch.randperm(len(self._buffer), device=self._buffer.queries.device)
-            self._train(self._buffer[order[: self._settings.replay_batch]])
+        """One update from the buffer alone."""
+        if replayed := self._sample():
+            self._train(replayed)
 
     def remember(self, trajectories: Collection) -> None:
-        """First in, first out. Each entry keeps the pi_old that it was collected under."""
+        """First in, first out."""
         parts = [trajectories] if self._buffer is None else [self._buffer, trajectories]
         self._buffer = Collection.joined(parts)[-self._settings.replay_capacity :]
 
-    def _train(self, batch: Collection) -> None:
+    def _sample(self) -> Collection | None:
+        if self._buffer is None:
+            return None
+        order = torch.randperm(len(self._buffer), device=self._buffer.queries.device)
+        return self._buffer[order[: self._settings.replay_batch]]
+
+    def _log_pi(self, batch: Collection) -> Tensor:
         lists = Shortlists(batch.queries, batch.rows, batch.blocked)
         _, log_pi, _ = unroll(self.policy, self._arena, lists, batch.picks.shape[1], batch.picks)
-        parts = (log_pi, batch.log_pi_old, batch.rewards, batch.members)
-        log_pi, log_pi_old, rewards, members = (part.flatten(1) for part in parts)
-        loss = self._loss(log_pi, log_pi_old, rewards, members, self._settings.beta)
+        return log_pi.flatten(1)
+
+    def _train(self, batch: Collection, log_pi_old: Tensor | None = None) -> None:
+        log_pi = self._log_pi(batch)
+        loss = self._loss(
+            log_pi,
+            log_pi.detach() if log_pi_old is None else log_pi_old,
+            batch.rewards.flatten(1),
+            batch.members.flatten(1),
+            self._settings.beta,
+        )
         self._optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 1.0)

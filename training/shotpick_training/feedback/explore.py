@@ -13,7 +13,6 @@ from shotpick_training.feedback.trajectories import (
     Reward,
     collect,
     shortlist,
-    unroll,
 )
 from shotpick_training.policy import AutoSelectPolicy
 
@@ -25,7 +24,7 @@ def explore(
     """For each query: the policy's own picks cut at two lengths, and mixtures of random length.
 
     A mixture draws each example from the policy's favourites, the nearest neighbours, rows whose
-    output agrees with the query's, or anywhere.
+    output agrees with the query's, or anywhere; half of the time from the same source as its first.
     """
     lists = shortlist(policy, arena, queries)
     count, width = lists.rows.shape
@@ -47,8 +46,9 @@ def explore(
     weights = preferences.softmax(2) @ twins + 1e-9
     available = (~lists.blocked)[:, None].repeat(1, rollouts, 1)
     picks = torch.empty(count, rollouts, shots, dtype=torch.long, device=device)
-    for t in range(shots):
-        source = torch.randint(weights.shape[1], (count, rollouts, 1), device=device)
+    sources = torch.randint(weights.shape[1], (shots, count, rollouts, 1), device=device)
+    sources = torch.where(torch.rand(sources.shape, device=device) < 0.5, sources[0], sources)
+    for t, source in enumerate(sources):
         chances = weights.gather(1, source.expand(-1, -1, width)) * available
         chances[:, 0] = twins[:, t * PER_STEP] * available[:, 0] + 1e-9 * available[:, 0]
         picks[:, :, t] = torch.multinomial(chances.flatten(0, 1), 1).view(count, rollouts)
@@ -56,4 +56,4 @@ def explore(
     rank = torch.rand(count, rollouts, shots, device=device).argsort(2)
     ends = rank == 0
     ends[:, 0] |= rank[:, 0] == 1
-    return collect(lists, picks, ends, unroll(policy, arena, lists, rollouts, picks)[1], reward)
+    return collect(lists, picks, ends, reward)

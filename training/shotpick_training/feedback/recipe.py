@@ -14,7 +14,7 @@ from shotpick_training.errors import BudgetError
 from shotpick_training.feedback.episodes import Learner
 from shotpick_training.feedback.explore import explore
 from shotpick_training.feedback.losses import LOSSES
-from shotpick_training.feedback.reward_model import RewardModel, held_back_correlation
+from shotpick_training.feedback.reward_model import RewardModel
 from shotpick_training.feedback.stopping import fit_stopping
 from shotpick_training.feedback.trajectories import Collection, Reward
 from shotpick_training.judge import Judge
@@ -46,17 +46,18 @@ class Feedback:
     def learn(self, warm: AutoSelectPolicy) -> Learned:
         settings = self._settings
         explored = self._explore(warm)
-        correlation = held_back_correlation(self._arena, *self._calls()) if explored else 0.0
+        fitted = RewardModel(self._arena, *self._calls()) if explored else None
+        correlation = fitted.held_back_correlation() if fitted else 0.0
         trusted = correlation >= settings.trust
         self._progress.note(
-            f"Reward model: rank correlation {correlation:.2f} on held-back calls"
+            f"Reward model: correlation {correlation:.2f} on held-back calls"
             + ("" if trusted else "; too low, so only real rewards are used")
         )
-        if not trusted:
+        if not (fitted and trusted):
             policy = self._real_episodes(warm, "log-ratio", explored)
             return Learned(policy, "log-ratio on real rewards", correlation)
 
-        model = self._charged(RewardModel(self._arena, *self._calls()))
+        model = self._charged(fitted)
         policies = {"stop gate": copy.deepcopy(warm)}
         policies |= {name: self._simulated_episodes(warm, name, model) for name in LOSSES}
         loss = self._best({name: policies[name] for name in LOSSES}, model)
@@ -89,7 +90,13 @@ class Feedback:
         name = f"Reward model, {loss}"
         with self._progress.stage(name, settings.simulated_episodes) as advance:
             for _ in range(settings.simulated_episodes):
-                learner.episode(self._random_queries(settings.queries_per_episode), model)
+                queries = self._random_queries(settings.queries_per_episode)
+                # A confident policy never samples what it has ruled out, so replay shows it that.
+                varied = queries[:: settings.rollouts]
+                learner.remember(
+                    explore(learner.policy, self._arena, varied, settings.rollouts, model)
+                )
+                learner.episode(queries, model)
                 advance(1)
         return learner.policy
 

@@ -14,7 +14,9 @@ from shotpick_training.policy import ROW
 
 _MAX_CALLS = 1500  # Fitting is cubic in the calls; the latest are the most relevant.
 _MAX_CALLS_TO_TUNE = 500
+_MIN_CALLS_TO_CHECK = 30
 _FIT_STEPS = 40
+_FOLDS = 5
 
 
 class Features(NamedTuple):
@@ -76,7 +78,7 @@ class _Kernel(nn.Module):
             -content[0] * _distances(a.query, b.query) - content[1] * _distances(a.answer, b.answer)
         )
         terms = [shape, shape * query, query, a.closest @ b.closest.T, a.mean_key @ b.mean_key.T]
-        weighted = [w * term for w, term in zip(self.log_weights.exp(), terms, strict=True)]
+        weighted: list[Tensor] = [w * term for w, term in zip(self.log_weights.exp(), terms, strict=True)]
         return sum(weighted[1:], weighted[0])
 
     def factor(self, features: Features) -> Tensor:
@@ -89,10 +91,11 @@ class _Kernel(nn.Module):
 
 class RewardModel:
     def __init__(self, arena: Arena, queries: Tensor, sequences: Tensor, rewards: Tensor) -> None:
-        self._arena = arena
-        self._known = describe(arena, queries[-_MAX_CALLS:], sequences[-_MAX_CALLS:])
+        self._arena, self._queries = arena, queries[-_MAX_CALLS:]
+        self._known = describe(arena, self._queries, sequences[-_MAX_CALLS:])
         self._mean, self._scale = rewards.mean(), rewards.std().nan_to_num().clamp_min(1e-3)
-        values = ((rewards[-_MAX_CALLS:] - self._mean) / self._scale)[:, None]
+        self._values = (rewards[-_MAX_CALLS:] - self._mean) / self._scale
+        values = self._values[:, None]
         self._kernel = _Kernel(self._known).to(rewards.device)
         chosen = torch.randperm(len(values), device=rewards.device)[:_MAX_CALLS_TO_TUNE]
         self._tune(Features(*(part[chosen] for part in self._known)), values[chosen])
@@ -113,19 +116,17 @@ class RewardModel:
         covariance: Tensor = self._kernel(describe(self._arena, queries, sequences), self._known)
         return (self._mean + self._scale * covariance @ self._weights).clamp(0, 1)
 
+    def held_back_correlation(self) -> float:
+        """Predict each fifth of the queries' calls from the other calls, and correlate.
 
-def held_back_correlation(
-    arena: Arena, queries: Tensor, sequences: Tensor, rewards: Tensor
-) -> float:
-    """Spearman's correlation on a fifth of the queries, for a model fitted on the others."""
-    held = torch.isin(queries, queries.unique()[::5])
-    if min(int(held.sum()), int((~held).sum())) < 5:
-        return 0.0
-    model = RewardModel(arena, queries[~held], sequences[~held], rewards[~held])
-    ranks = torch.stack([_ranks(model(queries[held], sequences[held])), _ranks(rewards[held])])
-    return float(torch.corrcoef(ranks)[0, 1].nan_to_num())
-
-
-def _ranks(values: Tensor) -> Tensor:
-    """Ties share their mean rank."""
-    return (values[:, None] - values).sign().sum(1)
+        Pearson's, since rewards are often nearly all 0 or 1, and ties would cap a rank correlation.
+        """
+        folds = self._queries.unique(return_inverse=True)[1] % _FOLDS
+        if len(folds) < _MIN_CALLS_TO_CHECK:
+            return 0.0
+        inverse = torch.cholesky_inverse(self._kernel.factor(self._known))
+        predicted = self._values.clone()
+        for fold in folds.unique():
+            held = folds == fold
+            predicted[held] -= torch.linalg.solve(inverse[held][:, held], self._weights[held])
+        return float(torch.corrcoef(torch.stack([predicted, self._values]))[0, 1].nan_to_num())

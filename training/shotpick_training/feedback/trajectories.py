@@ -42,7 +42,6 @@ class Collection:
     members: Tensor
     """(B, K, T): whether the first t + 1 picks, and then EOS, are a trajectory."""
     rewards: Tensor
-    log_pi_old: Tensor
 
     def __len__(self) -> int:
         return len(self.queries)
@@ -141,24 +140,22 @@ def generate_trajectories(
 ) -> Collection:
     """Algorithm 2, `rollouts` times for each query."""
     lists = shortlist(policy, arena, queries)
-    picks, log_pi, stops = unroll(policy, arena, lists, rollouts)
+    picks, _, stops = unroll(policy, arena, lists, rollouts)
     ends = torch.rand_like(stops) < stops.sigmoid().clamp(*_STOP_RANGE)
     ends[:, :, -1] = True
-    return collect(lists, picks, ends, log_pi, reward)
+    return collect(lists, picks, ends, reward)
 
 
-def collect(
-    lists: Shortlists, picks: Tensor, ends: Tensor, log_pi: Tensor, reward: Reward
-) -> Collection:
+def collect(lists: Shortlists, picks: Tensor, ends: Tensor, reward: Reward) -> Collection:
     """Reward each distinct trajectory once."""
     same_prefix = (picks[:, :, None] == picks[:, None]).cumprod(3).bool()
     order = torch.arange(picks.shape[1], device=picks.device)
     earlier = (order[:, None] > order)[None, :, :, None]
     members = ends & ~(same_prefix & earlier & ends[:, None]).any(2)
     sequences = prefixes(lists.rows.gather(1, picks.flatten(1)).view_as(picks))
-    rewards = torch.zeros_like(log_pi)
+    rewards = torch.zeros(picks.shape, device=picks.device)
     rewards[members] = reward(lists.queries[members.nonzero()[:, 0]], sequences[members])
-    return Collection(*lists, picks, members, rewards, log_pi)
+    return Collection(*lists, picks, members, rewards)
 
 
 def prefixes(sequences: Tensor) -> Tensor:

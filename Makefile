@@ -1,0 +1,43 @@
+PYTHON ?= python3
+PORT ?= 8000
+BIN := .venv/bin
+PINS := --constraint requirements/constraints.txt
+
+.PHONY: run install test lint test-install install-gpu test-gpu
+
+run: install  ## Train on the demo set, once, and serve it
+	$(BIN)/shotpick demo --port $(PORT)
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shotpick needs Python 3.11 or later; set PYTHON=")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(PINS) --editable '.[train,dev]'
+	touch $@
+
+test: lint
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+test-install: install  ## Install from a wheel and from git, outside the checkout
+	bash tests/install.sh
+
+# The GPU wheels get an environment of their own: the CPU wheels would overwrite them without a
+# word, and torch brings another CUDA version.
+install-gpu: .venv-gpu/installed
+
+.venv-gpu/installed: requirements/gpu.txt requirements/constraints.txt
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet $(PINS) --requirement requirements/gpu.txt pytest hypothesis
+	.venv-gpu/bin/pip install --quiet --no-deps --editable .
+	touch $@
+
+test-gpu: install install-gpu
+	$(BIN)/shotpick train cli/shotpick_cli/demo_data/tickets.jsonl --out bundles/gpu-test --llm none
+	SHOTPICK_TEST_BUNDLE=bundles/gpu-test .venv-gpu/bin/pytest -m gpu tests/gpu

@@ -1,0 +1,80 @@
+import itertools
+import os
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from shotpick import Example, Selector, build_index
+from shotpick.encoders import fetch_encoder
+from support.rows import topic_rows
+
+# The models here are tiny: a second thread only spins, and badly so on a busy machine.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["SHOTPICK_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """The folder of a real, tiny ONNX encoder: a random vector for each of MiniLM's tokens."""
+    import onnx
+    from onnx import TensorProto, helper, numpy_helper
+
+    table = np.random.default_rng(0).standard_normal((30522, 64)).astype(np.float32)
+    table[[101, 102]] *= 0.1
+    graph = helper.make_graph(
+        [helper.make_node("Gather", ["table", "input_ids"], ["hidden"])],
+        "bag",
+        [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "tokens"])],
+        [helper.make_tensor_value_info("hidden", TensorProto.FLOAT, ["batch", "tokens", 64])],
+        [numpy_helper.from_array(table, "table")],
+    )
+    folder = tmp_path_factory.mktemp("encoder")
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, folder / "model.onnx")
+    (folder / "tokenizer.json").write_bytes(fetch_encoder().tokenizer)
+    return folder
+
+
+@pytest.fixture
+def make_bundle(tmp_path, encoder):
+    numbers = itertools.count()
+
+    def make(rows, out=None, **options):
+        out = out or tmp_path / f"bundle{next(numbers)}"
+        examples = [row if isinstance(row, Example) else Example(**row) for row in rows]
+        build_index(examples, out, **{"encoder": str(encoder), **options})
+        return out
+
+    return make
+
+
+@pytest.fixture
+def make_selector(make_bundle):
+    return lambda rows, **options: Selector.load(make_bundle(rows, **options))
+
+
+@pytest.fixture(scope="session")
+def knn_bundle(tmp_path_factory, encoder):
+    out = tmp_path_factory.mktemp("knn") / "topics"
+    build_index(topic_rows(200), out, encoder=str(encoder))
+    return out
+
+
+@pytest.fixture(scope="session")
+def trained_bundle(tmp_path_factory, encoder):
+    from shotpick_training import train
+    from support.planted import PlantedLLM, quick_settings
+
+    folder = tmp_path_factory.mktemp("trained")
+    options = quick_settings(encoder, folder / "cache", budget=300)
+    trained = train(topic_rows(200), folder / "learned", llm=PlantedLLM(), settings=options)
+    assert trained.summary.winner == "feedback"
+    return folder / "learned"

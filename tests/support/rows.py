@@ -1,0 +1,39 @@
+"""Small made-up pools."""
+
+import json
+import random
+
+from shotpick import Example
+
+TOPICS = {
+    "fruit": "apple pear plum grape lemon cherry peach melon",
+    "animal": "dog cat horse sheep goat tiger mouse rabbit",
+    "tool": "hammer saw drill knife ladder brush wrench shovel",
+    "city": "paris rome berlin madrid oslo vienna dublin lima",
+}
+FILLER = "red blue green small large old new cheap quiet loud early late round flat soft hard"
+
+
+def topic_rows(count, seed=0, styles=()):
+    """Rows whose label follows from two of their words. `styles` adds one word at random."""
+    rng = random.Random(seed)
+    rows = {}
+    while len(rows) < count:
+        label = rng.choice(list(TOPICS))
+        words = rng.sample(TOPICS[label].split(), 2) + rng.sample(FILLER.split(), 2)
+        text = " ".join([*words, *([rng.choice(styles)] if styles else [])])
+        rows[text] = Example(id=f"s{seed}-{len(rows):04}", input=text, output=label)
+    return [
+        Example(id=f"s{seed}-{i:04}", input=e.input, output=e.output)
+        for i, e in enumerate(rows.values())
+    ]
+
+
+def write_rows(path, rows):
+    rows = [row.model_dump() if isinstance(row, Example) else row for row in rows]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def ids(selection):
+    return [demonstration.id for demonstration in selection.demonstrations]
