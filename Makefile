@@ -3,7 +3,7 @@ PORT ?= 8000
 BIN := .venv/bin
 PINS := --constraint requirements/constraints.txt
 
-.PHONY: run install test lint test-install install-gpu test-gpu
+.PHONY: run install test lint test-install install-gpu test-gpu benchmark-quality
 
 run: install  ## Train on the demo set, once, and serve it
 	$(BIN)/shotpick demo --port $(PORT)
@@ -27,6 +27,9 @@ lint: install
 
 test-install: install  ## Install from a wheel and from git, outside the checkout
 	bash tests/install.sh
+
+benchmark-quality: install  ## The tables of docs/quality.md; about 90 minutes on two cores
+	$(BIN)/python benchmarks/quality.py --data '$(or $(DATA),$(error set DATA to the data folder))'
 
 # The GPU wheels get an environment of their own: the CPU wheels would overwrite them without a
 # word, and torch brings another CUDA version.

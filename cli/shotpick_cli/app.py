@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from shotpick import __version__
-from shotpick_cli import demo, index, select, serve, train
+from shotpick_cli import demo, evaluate, index, select, serve, train
 from shotpick_cli.console import show_logs
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, train.train, index.index, select.select, serve.serve):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 
 
 def _print_version(wanted: bool) -> None:

@@ -26,6 +26,13 @@ EmbedFields = Annotated[
 ]
 Device = Annotated[DeviceChoice, Option(help="cuda fails where there is no GPU.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
+LLM_FORMS = "hf:MODEL_OR_FOLDER, openai:MODEL or anthropic:MODEL"
+LlmUrl = Annotated[
+    str | None, Option(help="The server's base URL, such as http://127.0.0.1:8080/v1.")
+]
+LlmConcurrency = Annotated[int, Option(min=1, max=100, help="Calls to a server at a time.")]
+LlmTimeout = Annotated[float, Option(min=0.01, help="Seconds to wait for a server's reply.")]
+BudgetTokens = Annotated[int | None, Option(min=1, help="Hard cap on the LLM's tokens.")]
 LlmFormat = Annotated[
     Literal["text", "messages"] | None,
     Option(help="Send the LLM one text prompt, or chat messages."),
@@ -56,7 +63,9 @@ def make_template(text: str | None, instruction: str, embed_fields: str) -> Temp
 
 
 def can_train() -> bool:
-    return all(map(find_spec, ("torch", "transformers", "onnx", "safetensors")))
+    return all(
+        map(find_spec, ("torch", "transformers", "onnx", "safetensors", "bm25s", "matplotlib"))
+    )
 
 
 def require_training(command: str) -> None:

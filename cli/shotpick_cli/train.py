@@ -19,13 +19,12 @@ if TYPE_CHECKING:
 def train(
     examples: options.Examples,
     out: options.Out,
-    llm: Annotated[
-        str, Option("--llm", help="hf:MODEL_OR_FOLDER, or none for the warm start alone.")
-    ],
+    llm: Annotated[str, Option("--llm", help=f"{options.LLM_FORMS}; or none, to spend no calls.")],
     validation: Annotated[
         Path | None, Option(metavar="FILE", help="Unseen rows. Default: hold some back.")
     ] = None,
     budget: Annotated[int, Option(metavar="CALLS", help="Hard cap on LLM calls.")] = 1000,
+    budget_tokens: options.BudgetTokens = None,
     max_shots: options.MaxShots = 4,
     token_cost: Annotated[
         float, Option(help="What one average example must add to the reward to be shown.")
@@ -33,7 +32,10 @@ def train(
     method: Annotated[Literal["autoselect"], Option(help="The policy to train.")] = "autoselect",
     task: options.Task = None,
     metric: options.Metric = None,
+    llm_url: options.LlmUrl = None,
     llm_format: options.LlmFormat = None,
+    llm_concurrency: options.LlmConcurrency = 8,
+    llm_timeout: options.LlmTimeout = 60,
     encoder: options.EncoderName = DEFAULT_ENCODER,
     tune_encoder: Annotated[
         bool, Option("--tune-encoder", help="Fine-tune the encoder with the policy.")
@@ -63,6 +65,7 @@ def train(
 
     settings = training.Settings(
         budget=budget,
+        budget_tokens=budget_tokens,
         max_shots=max_shots,
         token_cost=token_cost,
         task=task,
@@ -75,10 +78,11 @@ def train(
         device=device,
         cache_dir=cache_dir or default_cache_dir(),
     )
+    connection = training.Connection(llm_url, llm_concurrency, llm_timeout)
     trained = training.train(
         pool,
         out,
-        llm=training.open_llm(llm, format=llm_format, device=device),
+        llm=training.open_llm(llm, format=llm_format, device=device, connection=connection),
         validation=unseen,
         template=check.template,
         settings=settings,

@@ -1,7 +1,7 @@
 """Training a selector from an LLM's feedback. The only package that imports torch."""
 
 from shotpick_training.errors import BudgetError, LLMError, TrainingError
-from shotpick_training.llm import LLM, Call, Reply, open_llm
+from shotpick_training.llm import LLM, Call, Connection, Reply, open_llm
 from shotpick_training.settings import Settings
 from shotpick_training.trainer import Trained, train
 
@@ -9,6 +9,7 @@ __all__ = [
     "LLM",
     "BudgetError",
     "Call",
+    "Connection",
     "LLMError",
     "Reply",
     "Settings",

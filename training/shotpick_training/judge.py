@@ -39,7 +39,7 @@ class Judge:
 
     def __call__(self, trials: Sequence[Trial]) -> list[Outcome]:
         replies = self.meter.ask([self.call(*trial) for trial in trials])
-        return [self._outcome(q, reply) for (q, _), reply in zip(trials, replies, strict=True)]
+        return [self.outcome(q, reply) for (q, _), reply in zip(trials, replies, strict=True)]
 
     def call(self, query: Example, shown: Sequence[Example]) -> Call:
         task, template = self.task, self.template
@@ -67,7 +67,7 @@ class Judge:
             return "\n"
         return template.separator + template.text.partition("{")[0].rstrip()
 
-    def _outcome(self, query: Example, reply: Reply) -> Outcome:
+    def outcome(self, query: Example, reply: Reply) -> Outcome:
         options, gold = self.task.options(query), as_text(query.output)
         metric = self.task.metric
         if reply.logprobs is not None and options:

@@ -70,6 +70,9 @@ def train(
         task.check(example)
     progress.note(f"Task: {task}" + ("" if settings.task else " (inferred; set it with --task)"))
 
+    if llm:
+        progress.note(f"LLM: {llm}")
+
     device = torch_device(settings.device)
     # Training on CUDA needs only torch's GPU build; the ONNX graphs use the GPU if they can.
     onnx_device = resolve_device("cpu" if device.type == "cpu" else "auto")

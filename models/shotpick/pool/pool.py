@@ -89,8 +89,7 @@ class Pool:
 
     def keys(self, rows: Ints) -> Floats:
         if self._added_index is None:
-            keys: Floats = self._base.keys.take(rows, axis=0)
-            return keys
+            return self._base.keys[rows]
         keys = np.empty((len(rows), self._base.keys.shape[1]), np.float32)
         in_base = rows < self._base_size
         keys[in_base] = self._base.keys[rows[in_base]]

@@ -78,7 +78,9 @@ class _Kernel(nn.Module):
             -content[0] * _distances(a.query, b.query) - content[1] * _distances(a.answer, b.answer)
         )
         terms = [shape, shape * query, query, a.closest @ b.closest.T, a.mean_key @ b.mean_key.T]
-        weighted: list[Tensor] = [w * term for w, term in zip(self.log_weights.exp(), terms, strict=True)]
+        weighted: list[Tensor] = [
+            w * term for w, term in zip(self.log_weights.exp(), terms, strict=True)
+        ]
         return sum(weighted[1:], weighted[0])
 
     def factor(self, features: Features) -> Tensor:

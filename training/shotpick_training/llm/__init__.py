@@ -1,14 +1,29 @@
 """LLM back ends."""
 
 from shotpick_training.errors import LLMError
+from shotpick_training.llm.anthropic import AnthropicLLM
 from shotpick_training.llm.base import LLM, Call, Reply
+from shotpick_training.llm.openai import OpenAILLM
+from shotpick_training.llm.remote import Connection
 
-__all__ = ["LLM", "Call", "Reply", "open_llm"]
+__all__ = ["LLM", "Call", "Connection", "Reply", "open_llm"]
 
 
-def open_llm(spec: str, *, format: str | None = None, device: str = "auto") -> LLM | None:
-    """The back end for `hf:MODEL_OR_FOLDER`; nothing for `none`."""
+def open_llm(
+    spec: str,
+    *,
+    format: str | None = None,
+    device: str = "auto",
+    connection: Connection | None = None,
+) -> LLM | None:
+    """The back end for `hf:MODEL_OR_FOLDER`, `openai:MODEL` or `anthropic:MODEL`; None for `none`.
+
+    `format` is `text` or `messages`. By default it is text wherever answers can be scored exactly.
+    """
     provider, _, model = spec.partition(":")
+    connection = connection or Connection()
+    if connection.url and provider in ("hf", "none"):
+        raise LLMError(f"--llm-url is for openai: and anthropic: models, not for {spec}")
     if spec == "none":
         return None
     if provider == "hf" and model:
@@ -16,4 +31,12 @@ def open_llm(spec: str, *, format: str | None = None, device: str = "auto") -> L
         from shotpick_training.llm.hf import HuggingFaceLLM
 
         return HuggingFaceLLM(model, torch_device(device), chat=format == "messages")
-    raise LLMError(f"unknown LLM {spec!r}; use hf:MODEL_OR_FOLDER or none")
+    if provider == "openai" and model:
+        return OpenAILLM(model, connection, format)
+    if provider == "anthropic" and model:
+        if format == "text":
+            raise LLMError("Anthropic's API takes only messages; leave out --llm-format")
+        return AnthropicLLM(model, connection)
+    raise LLMError(
+        f"unknown LLM {spec!r}; use hf:MODEL_OR_FOLDER, openai:MODEL, anthropic:MODEL or none"
+    )

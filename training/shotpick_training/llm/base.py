@@ -47,10 +47,17 @@ class LLM(ABC):
     name: str
     chat: bool = False
     """Whether prompts are sent as messages."""
+    scoring: str = "logits"
+    """`logits`, `echo` or `top_logprobs`; or `text`, where there are no probabilities."""
     tokenizer: bytes | None = None
     """The model's `tokenizer.json`, to count `max_demo_tokens` exactly."""
     probes: Sequence[Reply] = ()
     """Calls that were spent on finding out what a server can do."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name}, sent {'messages' if self.chat else 'text'}, scored from {self.scoring}"
+        )
 
     @property
     def identity(self) -> str:

@@ -1,0 +1,99 @@
+"""`shotpick eval`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from typer import Argument, Option
+
+from shotpick import Selector, ShotpickError, read_examples
+from shotpick.template import InputCheck
+from shotpick_cli import options
+from shotpick_cli.console import printable, progress
+
+
+def evaluate(
+    bundle: options.BundlePath,
+    test: Annotated[Path, Argument(metavar="TEST", help="Rows that are not in the pool.")],
+    llm: Annotated[str, Option("--llm", help=f"The LLM that answers: {options.LLM_FORMS}.")],
+    out: Annotated[Path, Option(metavar="DIR", help="For report.json and report.html.")],
+    methods: Annotated[
+        str, Option(metavar="A,B", help="Names, or all. Default: those that need no LLM calls.")
+    ] = "",
+    limit: Annotated[int | None, Option(min=1, help="Use only this many rows.")] = None,
+    skip: Annotated[int, Option(min=0, help="Leave out this many rows at the start.")] = 0,
+    budget: Annotated[
+        int | None, Option(metavar="CALLS", help="Give every method this many calls to configure.")
+    ] = None,
+    budget_tokens: options.BudgetTokens = None,
+    validation: Annotated[
+        Path | None, Option(metavar="FILE", help="For baselines to tune on. Default: pool rows.")
+    ] = None,
+    config_llm: Annotated[
+        str | None, Option(help="A smaller LLM for baselines to configure on.")
+    ] = None,
+    config_llm_url: Annotated[str | None, Option(help="As --llm-url, for --config-llm.")] = None,
+    llm_url: options.LlmUrl = None,
+    llm_format: options.LlmFormat = None,
+    llm_concurrency: options.LlmConcurrency = 8,
+    llm_timeout: options.LlmTimeout = 60,
+    task: options.Task = None,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    cache_dir: options.CacheDir = None,
+) -> None:
+    """Compare a bundle with kNN and other methods: score, LLM calls and prompt length."""
+    options.require_training("eval")
+    selector = Selector.load(bundle, device=device)
+    check = InputCheck(selector.manifest.template)
+    rows = read_examples(test, check=check)[skip:][:limit]
+    labelled = read_examples(validation, check=check) if validation else []
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ShotpickError(f"cannot write to {out}: {error.strerror}") from None
+
+    from shotpick_training import evaluation
+    from shotpick_training.evaluation.page import write_report
+    from shotpick_training.llm import LLM, Connection, open_llm
+    from shotpick_training.settings import default_cache_dir
+
+    def opened(spec: str, url: str | None, format: str | None) -> LLM:
+        connection = Connection(url, llm_concurrency, llm_timeout)
+        model = open_llm(spec, format=format, device=device, connection=connection)
+        if model is None:
+            raise ShotpickError(f"eval needs a real LLM: {options.LLM_FORMS}")
+        return model
+
+    training = selector.manifest.training or {}
+    trained_format = training.get("llm_format") if training.get("llm") == llm else None
+    report = evaluation.evaluate(
+        selector,
+        rows,
+        llm=opened(llm, llm_url, llm_format or trained_format),
+        config_llm=opened(config_llm, config_llm_url, None) if config_llm else None,
+        validation=labelled,
+        settings=evaluation.EvalSettings(
+            methods=[name.strip().lower() for name in methods.split(",") if name.strip()],
+            budget=budget,
+            budget_tokens=budget_tokens,
+            task=task,
+            metric=metric,
+            seed=seed,
+            cache_dir=cache_dir or default_cache_dir(),
+        ),
+        progress=progress(),
+    )
+    write_report(report, out)
+    header, *lines = report.table()
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for column, title in enumerate(header):
+        table.add_column(title, justify="right" if column else "left", no_wrap=True)
+    for line in lines:
+        table.add_row(*line)
+    Console(width=200, markup=False, highlight=False).print(table)
+    print(printable("\n".join([report.verdict(), *report.notes])))
+    print(f"Wrote {out / 'report.html'} and report.json")

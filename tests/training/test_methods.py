@@ -1,0 +1,153 @@
+"""Each method of `shotpick eval` on a case whose answer is known."""
+
+import pytest
+
+from shotpick import Example, Selector
+from shotpick_training.evaluation.bench import Bench
+from shotpick_training.evaluation.methods import METHODS
+from shotpick_training.judge import Outcome
+from shotpick_training.task import infer_task
+from support.rows import topic_rows
+
+QUERY = Example(id="q", input="dog cat", output="secret")
+ORDER = ["c", "a", "b"]
+
+
+def outcome(sure=0.9, score=0.0, answer="x"):
+    return Outcome(score, score, 1, answer, (sure, 1 - sure))
+
+
+def names(examples):
+    return [example.id for example in examples]
+
+
+def pool(**inputs):
+    return [Example(id=name, input=text, output="x") for name, text in inputs.items()]
+
+
+@pytest.fixture
+def run(make_selector):
+    def run(name, rows, shots, llm=None, budget=None, query=QUERY, validation=()):
+        selector = make_selector(rows, max_shots=shots)
+        bench = Bench(selector, infer_task(rows, "label"), 1, validation)
+        method = METHODS[name](bench, lambda trials: [llm(q, names(s)) for q, s in trials], budget)
+        method.configure()
+        shown = names(method.select(query))
+        assert method.calls <= method.upfront_calls + method.calls_per_query
+        return shown
+
+    return run
+
+
+NEAR = pool(a="dog cat", b="dog cat red", c="dog cat red old", d="dog oslo", e="plum saw")
+ABC = pool(a="dog", b="cat red", c="plum")
+VALIDATION = [Example(id=str(n), input=f"v{n}", output="x") for n in range(6)]
+
+
+def test_zero_shot(run):
+    assert run("zero-shot", NEAR, 2) == []
+
+
+def test_random_is_seeded_varied_and_never_the_query(run):
+    assert sorted(run("random", NEAR, 5)) == ["b", "c", "d", "e"]
+    rows = topic_rows(50)
+    assert run("random", rows, 4) == run("random", rows, 4) != run("random", rows, 4, query=rows[0])
+
+
+def test_bm25_prefers_the_rare_word_and_puts_it_last(run):
+    rows = pool(a="dog red", b="dog old", c="cat red", d="dog dog", e="plum saw", f="saw red")
+    assert run("bm25", rows, 2) == ["d", "c"]
+    assert len(run("bm25", rows, 2, query=Example(input="?!", output="x"))) == 2
+
+
+def test_knn_puts_the_nearest_last_and_leaves_out_the_query(run):
+    assert run("knn", NEAR, 2) == ["c", "b"]
+
+
+def test_mmr_skips_the_near_duplicate(run):
+    rows = pool(a="dog dog dog cat", b="dog dog dog dog cat", c="cat red", d="plum saw")
+    assert run("knn", rows, 2) == ["b", "a"]
+    assert run("mmr", rows, 2) == ["c", "a"]
+
+
+def test_the_probe_overrules_a_mislabelled_neighbour(run):
+    rows = [*topic_rows(150), Example(id="odd", input="dog cat horse", output="city")]
+    query = Example(input="dog cat horse horse", output="secret")
+    assert run("knn", rows, 1, query=query) == ["odd"]
+    labels = {row.id: row.output for row in rows}
+    assert [labels[name] for name in run("knn-probe", rows, 3, query=query)] == ["animal"] * 3
+
+
+def test_max_entropy_adds_what_the_llm_is_least_sure_of_given_the_prefix(run):
+    def llm(query, shown):
+        return outcome(0.5 if (query.id, shown) in [("d", []), ("b", ["d"])] else 0.9)
+
+    assert run("max-entropy", NEAR, 2, llm) == ["d", "b"]
+
+
+def test_the_greedy_oracle_follows_the_validation_score(run):
+    def llm(query, shown):
+        return outcome(score=float(shown in (["e"], ["e", "c"])))
+
+    assert run("greedy-oracle", NEAR, 2, llm, validation=VALIDATION) == ["e", "c"]
+
+
+def test_globale_wants_balanced_predictions_and_locale_unsure_ones(run):
+    def llm(query, shown):
+        if shown == ORDER:
+            return outcome(0.99, answer="xy"[int(query.id) % 2])
+        return outcome(0.55 if shown == ORDER[::-1] else 0.9)
+
+    assert run("globale", ABC, 3, llm, validation=VALIDATION) == ORDER
+    assert run("locale", ABC, 3, llm, validation=VALIDATION) == ORDER[::-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "sure"),
+    [("re-ordering", 0.5), ("topk+locale", 0.5), ("mdl", 0.99), ("topk+mdl", 0.99)],
+)
+def test_per_query_methods_find_the_planted_order(run, name, sure):
+    assert run(name, ABC, 3, lambda q, shown: outcome(sure if shown == ORDER else 0.8)) == ORDER
+
+
+@pytest.mark.parametrize(("name", "source"), [("re-ordering", "random"), ("topk+locale", "knn")])
+def test_orderers_keep_their_sources_examples(run, name, source):
+    rows = topic_rows(40)
+    assert sorted(run(name, rows, 3, lambda *_: outcome())) == sorted(run(source, rows, 3))
+
+
+def test_topk_mdl_looks_at_ten_neighbours(run):
+    rows = topic_rows(40)
+    tenth = run("knn", rows, 10)[0]
+    assert run("topk+mdl", rows, 1, lambda q, s: outcome(0.99 if s == [tenth] else 0.6)) == [tenth]
+
+
+def test_datamodel_finds_the_helpful_examples_and_the_hybrid_stays_among_them(run):
+    rows = pool(**{name: f"dog {name}" for name in "abcd"}, e="saw", f="plum", g="oslo", h="rome")
+
+    def llm(query, shown):
+        return outcome(
+            0.99 if shown in (["a", "b"], ["h", "e"]) else 0.6, len({*shown} & {*"efgh"})
+        )
+
+    assert {*run("datamodel", rows, 2, llm, validation=VALIDATION)} < {*"efgh"}
+    assert run("datamodel+topk+mdl", rows, 2, llm, 2000, validation=VALIDATION) == ["h", "e"]
+
+
+def test_the_controls(trained_bundle, knn_bundle):
+    def method(name, bundle):
+        selector = Selector.load(bundle)
+        return METHODS[name](Bench(selector, infer_task(list(selector.pool)), 1), None)
+
+    stopped, full = (method(n, trained_bundle).select(QUERY) for n in ("policy", "policy-fixed"))
+    assert (len(stopped), len(full), full[-1:]) == (1, 4, stopped)
+    kept, moved = (
+        names(method(n, knn_bundle).select(QUERY)) for n in ("policy", "policy-shuffled")
+    )
+    assert kept != moved
+    assert sorted(kept) == sorted(moved)
+    majority = method("policy-majority", knn_bundle)
+    votes = [
+        [Example(input="i", output=output) for output in outputs] for outputs in ("aab", "abab")
+    ]
+    assert [majority.answer(shown) for shown in votes] == ["a", "b"]

@@ -1,0 +1,88 @@
+"""The report's charts, as SVG."""
+
+import io
+from collections.abc import Callable
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from shotpick_training.evaluation.report import MethodReport, Report
+
+_COLOURS = {"policy": "#c2410c", "knn": "#1d4ed8"}
+_OTHERS = "#6b7280"
+_LABEL_GAP = 0.042  # Of the axis's height.
+
+
+def charts(report: Report) -> dict[str, str]:
+    """From each chart's title to its SVG."""
+    return {
+        "Score against LLM calls": _scatter(
+            report, "LLM calls spent on configuration", lambda method: method.llm_calls
+        ),
+        "Score against prompt tokens": _scatter(
+            report, "mean prompt tokens", lambda method: method.mean_prompt_tokens
+        ),
+        "Spread of lengths": _lengths(report),
+    }
+
+
+def _scatter(report: Report, label: str, cost: Callable[[MethodReport], float]) -> str:
+    figure, axes = _figure(max(4.0, 0.27 * len(report.methods)))
+    for name, method in report.methods.items():
+        colour, x = _COLOURS.get(name, _OTHERS), cost(method)
+        axes.vlines(x, *method.ci95, color=colour, alpha=0.3)
+        axes.plot(x, method.score, "o", color=colour, zorder=4 if name in _COLOURS else 3)
+    direction = "lower" if report.lower_is_better else "higher"
+    axes.set_xlabel(label)
+    axes.set_ylabel(f"{report.metric} ({direction} is better)", parse_math=False)
+    # Many methods share a cost and a score, so names stand in a column, in order of score.
+    low, high = axes.get_ylim()
+    ranked = sorted(report.methods.items(), key=lambda item: item[1].score)
+    place = -1.0
+    for rank, (name, method) in enumerate(ranked):
+        ceiling = 1 - _LABEL_GAP * (len(ranked) - 1 - rank)
+        place = min(max(place + _LABEL_GAP, (method.score - low) / (high - low)), ceiling)
+        colour = _COLOURS.get(name, _OTHERS)
+        axes.annotate(
+            name,
+            (cost(method), method.score),
+            (1.04, place),
+            textcoords="axes fraction",
+            va="center",
+            color=colour,
+            fontsize=9,
+            arrowprops={"arrowstyle": "-", "color": colour, "alpha": 0.25, "relpos": (0, 0.5)},
+        )
+    return _svg(figure)
+
+
+def _lengths(report: Report) -> str:
+    figure, axes = _figure(2.6)
+    name = "policy" if "policy" in report.methods else "knn"
+    shots = report.methods[name].shots
+    axes.bar_label(axes.bar(list(shots), list(shots.values()), color=_COLOURS[name]))
+    axes.set_xticks(range(0, report.max_shots + 1, 1 + report.max_shots // 17))
+    axes.set(
+        xlabel=f"examples shown by {name}", ylabel="queries", xlim=(-0.6, report.max_shots + 0.6)
+    )
+    return _svg(figure)
+
+
+def _figure(height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(6.4, height))
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _svg(figure: Figure) -> str:
+    buffer = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(
+            buffer,
+            format="svg",
+            bbox_inches="tight",
+            metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
+        )
+    return "<svg" + buffer.getvalue().partition("<svg")[2]

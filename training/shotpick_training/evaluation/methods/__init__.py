@@ -1,0 +1,33 @@
+"""Every method, by the name it has in `--methods` and in reports."""
+
+from shotpick_training.evaluation.methods import datamodel, greedy, ordering, policy, retrieval
+from shotpick_training.evaluation.methods.base import Method
+
+CHEAP: dict[str, type[Method]] = {
+    "policy": policy.Policy,
+    "knn": retrieval.Knn,
+    "knn-tuned": retrieval.TunedKnn,
+    "knn-probe": retrieval.ProbeKnn,
+    "mmr": retrieval.Mmr,
+    "bm25": retrieval.Bm25,
+    "random": retrieval.Random,
+    "zero-shot": retrieval.ZeroShot,
+    "policy-shuffled": policy.Shuffled,
+    "policy-fixed": policy.FixedLength,
+    "policy-majority": policy.Majority,
+}
+METHODS: dict[str, type[Method]] = {
+    **CHEAP,
+    "max-entropy": greedy.MaxEntropy,
+    "re-ordering": ordering.ReOrdering,
+    "greedy-oracle": greedy.GreedyOracle,
+    "globale": ordering.GlobalE,
+    "locale": ordering.LocalE,
+    "mdl": ordering.Mdl,
+    "topk+locale": ordering.TopKLocalE,
+    "topk+mdl": ordering.TopKMdl,
+    "datamodel": datamodel.DataModel,
+    "datamodel+topk+mdl": datamodel.DataModelTopKMdl,
+}
+
+__all__ = ["CHEAP", "METHODS", "Method"]

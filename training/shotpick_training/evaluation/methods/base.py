@@ -1,0 +1,58 @@
+"""The one interface behind which every method stands."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from shotpick import Example
+from shotpick_training.evaluation.bench import Ask, Bench, usable
+from shotpick_training.judge import Outcome
+
+
+class Method(ABC):
+    """Making one costs nothing and fixes its plan. `configure` and `select` then carry it out."""
+
+    kinds: ClassVar[tuple[str, ...]] = ("label", "choice", "text", "number")
+    """The tasks that it is defined for."""
+    needs_probabilities: ClassVar[bool] = False
+
+    upfront_calls = 0
+    calls_per_query = 0
+
+    def __init__(self, bench: Bench, ask: Ask, budget: int | None = None) -> None:
+        self.bench, self._ask = bench, ask
+        self.calls = 0
+        self.plan(budget)
+
+    def plan(self, budget: int | None) -> None:  # noqa: B027
+        """Set the most calls it will make: within `budget`, or without one, its usual number."""
+
+    def configure(self) -> None:  # noqa: B027
+        """Work that is done once, before any query."""
+
+    @abstractmethod
+    def select(self, query: Example) -> list[Example]:
+        """Demonstrations in prompt order. It must not look at `query.output`."""
+
+    def answer(self, shown: Sequence[Example]) -> str | None:
+        """The answer, for a method that gives one without the LLM."""
+        return None
+
+    def ask(self, trials: Iterable[tuple[Example, Sequence[Example]]]) -> list[Outcome]:
+        listed = [(query, usable(query, shown)) for query, shown in trials]
+        self.calls += len(listed)
+        return self._ask(listed)
+
+
+class Static(Method):
+    """Shows every query the same examples."""
+
+    shown: list[Example]
+
+    def select(self, query: Example) -> list[Example]:
+        return usable(query, self.shown)
+
+
+def entropy(probabilities: Iterable[float]) -> float:
+    return -sum(p * math.log(p) for p in probabilities if p > 0)

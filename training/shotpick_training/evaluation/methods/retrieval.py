@@ -1,0 +1,117 @@
+"""Methods that never consult the LLM."""
+
+import bm25s
+import numpy as np
+import torch
+
+from shotpick import Example
+from shotpick.limits import MAX_SHOTS
+from shotpick.values import as_text
+from shotpick_training.evaluation.bench import picks, usable
+from shotpick_training.evaluation.methods.base import Method
+from shotpick_training.metrics import WORD
+
+_SPARE = 32  # Fetched beyond the shots, in case some repeat each other or the query.
+
+
+class ZeroShot(Method):
+    def select(self, query: Example) -> list[Example]:
+        return []
+
+
+class Random(Method):
+    """Drawn afresh for each query."""
+
+    def select(self, query: Example) -> list[Example]:
+        drawn = self.bench.sample(self.bench.shots + _SPARE, "random", query.id)
+        return usable(query, drawn)[: self.bench.shots]
+
+
+class Bm25(Method):
+    """The best matches by words, best last."""
+
+    def configure(self) -> None:
+        self._index = bm25s.BM25()
+        self._index.index([self._words(e) for e in self.bench.pool], show_progress=False)
+
+    def select(self, query: Example) -> list[Example]:
+        order = np.argsort(-self._index.get_scores(self._words(query)), kind="stable")
+        best = [self.bench.pool[row] for row in order[: self.bench.shots + _SPARE]]
+        return usable(query, best)[: self.bench.shots][::-1]
+
+    def _words(self, example: Example) -> list[str]:
+        text = self.bench.selector.manifest.template.embedded(example.input)
+        return WORD.findall(text.casefold()) or [text]
+
+
+class Knn(Method):
+    """The nearest neighbours on the stock encoder, nearest last."""
+
+    def configure(self) -> None:
+        self._knn = self.bench.knn
+
+    def select(self, query: Example) -> list[Example]:
+        return picks(self._knn, query, self.bench.shots)
+
+
+class TunedKnn(Knn):
+    """The same, on the bundle's tuned encoder."""
+
+    def configure(self) -> None:
+        self._knn = self.bench.knn_on_own_encoder
+
+
+class ProbeKnn(Method):
+    """The nearest neighbours within the label that a linear probe predicts."""
+
+    kinds = ("label",)
+
+    def configure(self) -> None:
+        bench = self.bench
+        self._vectors = bench.vectors(bench.pool)
+        number = {label: i for i, label in enumerate(bench.task.labels)}
+        self._labels = np.array([number[as_text(example.output)] for example in bench.pool])
+        self._probe = _logistic_regression(self._vectors, self._labels, len(number))
+
+    def select(self, query: Example) -> list[Example]:
+        vector = self.bench.embed(query)
+        label = int(self._probe(torch.from_numpy(vector)).argmax())
+        rows = np.flatnonzero(self._labels == label)
+        order = rows[np.argsort(-self._vectors[rows] @ vector, kind="stable")]
+        best = [self.bench.pool[row] for row in order[: self.bench.shots + _SPARE]]
+        return usable(query, best)[: self.bench.shots][::-1]
+
+
+def _logistic_regression(vectors: np.ndarray, labels: np.ndarray, count: int) -> torch.nn.Linear:
+    """With an L2 penalty like scikit-learn's at C = 10, which suits unit vectors."""
+    probe = torch.nn.Linear(vectors.shape[1], count)
+    for parameter in probe.parameters():
+        torch.nn.init.zeros_(parameter)
+    optimizer = torch.optim.LBFGS(probe.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimizer.zero_grad()
+        predicted = probe(torch.from_numpy(vectors))
+        total = torch.nn.functional.cross_entropy(predicted, torch.from_numpy(labels))
+        total = total + probe.weight.square().sum() / (20 * len(labels))
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    return probe.requires_grad_(False)
+
+
+class Mmr(Knn):
+    """Maximal marginal relevance among the 20 nearest, at LangChain's weight of one half."""
+
+    def select(self, query: Example) -> list[Example]:
+        bench = self.bench
+        near = picks(self._knn, query, min(MAX_SHOTS, max(20, bench.shots)))[::-1]
+        vectors = bench.vectors(near)
+        relevance, similarity = vectors @ bench.embed(query), vectors @ vectors.T
+        chosen = [0] if near else []
+        while len(chosen) < min(bench.shots, len(near)):
+            merit = relevance - similarity[:, chosen].max(axis=1)
+            merit[chosen] = -np.inf
+            chosen.append(int(merit.argmax()))
+        return [near[i] for i in reversed(chosen)]

@@ -1,0 +1,20 @@
+"""`report.html`: one file, with no script and nothing fetched."""
+
+from pathlib import Path
+
+import jinja2
+
+from shotpick.values import as_text
+from shotpick_training.evaluation.charts import charts
+from shotpick_training.evaluation.report import Report
+
+
+def write_report(report: Report, folder: Path) -> None:
+    """Write `report.json` and `report.html`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "report.json").write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["text"] = as_text
+    page = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
+    html = page.render(report=report, charts=charts(report))
+    (folder / "report.html").write_text(html, encoding="utf-8")

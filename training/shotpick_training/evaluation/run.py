@@ -1,0 +1,186 @@
+"""Running an evaluation."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shotpick import Example, Selector
+from shotpick.examples import query_fingerprint
+from shotpick.pool.segment import QUERY
+from shotpick.progress import SILENT, Advance, Progress
+from shotpick.template import InputCheck
+from shotpick_training.errors import TrainingError
+from shotpick_training.evaluation import tally
+from shotpick_training.evaluation.bench import Bench
+from shotpick_training.evaluation.methods import CHEAP, METHODS, Method
+from shotpick_training.evaluation.methods.policy import FixedLength, Policy
+from shotpick_training.evaluation.report import Report
+from shotpick_training.judge import Judge
+from shotpick_training.llm import LLM, Reply
+from shotpick_training.llm.cache import ReplyCache
+from shotpick_training.llm.meter import Meter
+from shotpick_training.settings import MIN_BUDGET, default_cache_dir
+from shotpick_training.task import Task, infer_task
+
+_ROWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    methods: Sequence[str] = ()
+    """Default: the cheap ones. `all` is every one that suits the task. kNN always runs."""
+    budget: int | None = None
+    """The calls that each method may spend on configuration."""
+    budget_tokens: int | None = None
+    """A cap on all tokens sent to the LLM that answers."""
+    task: str | None = None
+    metric: str | None = None
+    seed: int = 0
+    cache_dir: Path = field(default_factory=default_cache_dir)
+
+
+def evaluate(
+    selector: Selector,
+    test: Sequence[Example],
+    *,
+    llm: LLM,
+    config_llm: LLM | None = None,
+    validation: Sequence[Example] = (),
+    settings: EvalSettings | None = None,
+    progress: Progress = SILENT,
+) -> Report:
+    """Compare methods on `test`. `llm` answers; methods consult `config_llm` if there is one."""
+    settings = settings or EvalSettings()
+    if not test:
+        raise TrainingError("there are no test rows to evaluate")
+    if settings.budget is not None and settings.budget < (
+        least := max(MIN_BUDGET, 2 * selector.manifest.max_shots)
+    ):
+        raise TrainingError(f"--budget must be at least {least}")
+    task, template = _task(selector, settings), selector.manifest.template
+    for example in [*test, *validation]:
+        InputCheck(template)(example)
+        task.check(example)
+    cache = ReplyCache(settings.cache_dir)
+    judge = config = Judge(task, template, Meter(llm, cache, task.metric.name))
+    judge.meter.charge_probes()
+    judge.meter.max_tokens = settings.budget_tokens or math.inf
+    if config_llm:
+        config = Judge(task, template, Meter(config_llm, cache, task.metric.name))
+    bench = Bench(selector, task, len(test), validation, settings.seed, progress)
+    names = _method_names(settings.methods, bench, config.meter.llm)
+    methods = {name: METHODS[name](bench, config, settings.budget) for name in names}
+
+    configuring = sum(m.upfront_calls + m.calls_per_query * len(test) for m in methods.values())
+    answering = len(test) * sum(method.answer([]) is None for method in methods.values())
+    progress.note(f"Task: {task}\nLLM: {llm}")
+    progress.note(
+        f"At most {answering + configuring:,} LLM calls: {answering:,} to answer {len(test):,} "
+        f"rows, and {configuring:,} for {config.meter.llm.name} to configure methods. "
+        "Repeated and cached calls are free."
+    )
+    runs = {}
+    for name, method in methods.items():
+        with progress.stage(name, len(test)) as advance:
+            runs[name] = _run(method, test, judge, config.meter.llm.name, advance)
+    has_policy = "policy" in runs
+    return Report(
+        selector=selector.name,
+        version=selector.manifest.version,
+        llm=llm.name,
+        task=task.kind,
+        metric=task.metric.name,
+        lower_is_better=task.metric.lower_is_better,
+        rows=len(test),
+        max_shots=bench.shots,
+        seed=settings.seed,
+        budget=settings.budget,
+        methods={
+            name: tally.method_report(run, runs["knn"], task.metric, llm.name)
+            for name, run in runs.items()
+        },
+        most_picked=tally.most_picked(runs["policy"]) if has_policy else [],
+        won=tally.contests(test, runs, "policy", "knn", task.metric) if has_policy else [],
+        lost=tally.contests(test, runs, "knn", "policy", task.metric) if has_policy else [],
+        notes=_notes(selector, test, runs, settings),
+    )
+
+
+def _task(selector: Selector, settings: EvalSettings) -> Task:
+    """As the bundle was trained, unless the settings say otherwise."""
+    training = selector.manifest.training or {}
+    kind = settings.task or training.get("task")
+    metric = settings.metric or (None if settings.task else training.get("metric"))
+    if metric and ":" in metric and not settings.metric:  # A bundle never gets to run code.
+        raise TrainingError(
+            f"this bundle was trained with --metric {metric}; pass --metric here too"
+        )
+    return infer_task(list(selector.pool), kind, metric)
+
+
+def _method_names(wanted: Sequence[str], bench: Bench, config_llm: LLM) -> list[str]:
+    def obstacle(name: str) -> str | None:
+        if name not in METHODS:
+            return f"is unknown; use all, or some of {', '.join(METHODS)}"
+        if bench.task.kind not in METHODS[name].kinds:
+            return f"needs a {' or '.join(METHODS[name].kinds)} task, not {bench.task.kind}"
+        if METHODS[name].needs_probabilities and config_llm.scoring == "text":
+            return f"needs probabilities, which {config_llm.name} does not give; use --config-llm"
+        if name == "knn-tuned" and not bench.selector.manifest.encoder.tuned:
+            return "needs a bundle trained with --tune-encoder"
+        return None
+
+    if not wanted or list(wanted) == ["all"]:
+        return [name for name in (METHODS if wanted else CHEAP) if not obstacle(name)]
+    for name in wanted:
+        if problem := obstacle(name):
+            raise TrainingError(f"the method {name!r} {problem}")
+    return list(dict.fromkeys([*wanted, "knn"]))
+
+
+def _run(
+    method: Method, test: Sequence[Example], judge: Judge, config_name: str, advance: Advance
+) -> tally.Run:
+    method.configure()
+    upfront = method.calls
+    shown, outcomes, seconds = [], [], []
+    for start in range(0, len(test), _ROWS_AT_ONCE):
+        trials = []
+        for query in test[start : start + _ROWS_AT_ONCE]:
+            began = time.perf_counter()
+            trials.append((query, method.select(query)))
+            seconds.append(time.perf_counter() - began)
+        shown += [examples for _, examples in trials]
+        if method.answer([]) is None:
+            outcomes += judge(trials)
+        else:
+            outcomes += [judge.outcome(q, Reply(0, 0, method.answer(e))) for q, e in trials]
+        advance(len(trials))
+    per_query = method.calls - upfront
+    if isinstance(method, Policy | FixedLength):
+        training = method.bench.selector.manifest.training or {}
+        upfront, config_name = training.get("llm_calls", 0), training.get("llm", "none")
+    return tally.Run(shown, outcomes, seconds, upfront, per_query, config_name)
+
+
+def _notes(
+    selector: Selector, test: Sequence[Example], runs: dict[str, tally.Run], settings: EvalSettings
+) -> list[str]:
+    notes = []
+    pooled = set(selector.pool.facts[QUERY].tolist())
+    if repeated := sum(query_fingerprint(e.input, e.choices) in pooled for e in test):
+        notes.append(
+            f"{repeated} of the test rows are also in the pool. None was shown to itself, but a "
+            "trained policy has seen them, which flatters it."
+        )
+    if settings.budget and "policy" in runs and runs["policy"].upfront_calls > settings.budget:
+        notes.append(
+            f"The policy was trained with {runs['policy'].upfront_calls:,} calls, more than the "
+            f"others' {settings.budget:,}. Train it with the same --budget for a fair table."
+        )
+    for name, run in runs.items():
+        if count := sum(outcome.unparseable for outcome in run.outcomes):
+            notes.append(f"{name}: {count} answers could not be read, and count as wrong.")
+    return notes

@@ -1,0 +1,84 @@
+"""From each method's answers to the figures of a report."""
+
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from shotpick import Example
+from shotpick.values import as_text
+from shotpick_training.evaluation.intervals import interval, paired
+from shotpick_training.evaluation.report import Contest, MethodReport, Picked
+from shotpick_training.judge import Outcome
+from shotpick_training.metrics import Metric
+
+_MOST_PICKED = 15
+
+
+@dataclass(frozen=True)
+class Run:
+    """One method over all test rows."""
+
+    shown: list[list[Example]]
+    outcomes: list[Outcome]
+    seconds: list[float]
+    upfront_calls: int
+    query_calls: int
+    configured_with: str | None
+
+    @property
+    def scores(self) -> list[float]:
+        return [outcome.score for outcome in self.outcomes]
+
+
+def method_report(run: Run, knn: Run, metric: Metric, answering: str) -> MethodReport:
+    calls = run.upfront_calls + run.query_calls
+    difference, difference_interval = paired(run.scores, knn.scores)
+    return MethodReport(
+        score=statistics.fmean(run.scores),
+        ci95=interval(run.scores, binary=not metric.lower_is_better and {*run.scores} <= {0, 1}),
+        difference_from_knn=difference,
+        difference_ci95=difference_interval,
+        llm_calls=calls,
+        llm_calls_upfront=run.upfront_calls,
+        llm_calls_per_query=run.query_calls / len(run.shown),
+        configured_with=run.configured_with if calls else None,
+        answering_llm_calls=calls if run.configured_with == answering else 0,
+        mean_prompt_tokens=statistics.fmean(o.prompt_tokens for o in run.outcomes),
+        mean_shots=statistics.fmean(map(len, run.shown)),
+        shots=dict(sorted(Counter(map(len, run.shown)).items())),
+        selection_ms=1000 * statistics.median(run.seconds),
+        unparseable=sum(outcome.unparseable for outcome in run.outcomes),
+        scores=run.scores,
+    )
+
+
+def most_picked(run: Run) -> list[Picked]:
+    examples = {example.id: example for shown in run.shown for example in shown}
+    counts = Counter(example.id for shown in run.shown for example in shown)
+    return [
+        Picked(id=name, input=examples[name].input, output=examples[name].output, times=times)
+        for name, times in counts.most_common(_MOST_PICKED)
+    ]
+
+
+def contests(
+    test: Sequence[Example], runs: Mapping[str, Run], better: str, worse: str, metric: Metric
+) -> list[Contest]:
+    """The queries on which one method beat another, by the widest margin first."""
+    sign = -1 if metric.lower_is_better else 1
+    margins = [sign * (a - b) for a, b in zip(runs[better].scores, runs[worse].scores, strict=True)]
+    rows = sorted((i for i, margin in enumerate(margins) if margin > 0), key=lambda i: -margins[i])
+    return [
+        Contest(
+            id=test[i].id,
+            input=test[i].input,
+            output=test[i].output,
+            answers={name: runs[name].outcomes[i].answer for name in (better, worse)},
+            shown={
+                name: [f"{as_text(e.input)} → {as_text(e.output)}" for e in runs[name].shown[i]]
+                for name in (better, worse)
+            },
+        )
+        for i in rows
+    ]
