@@ -2,8 +2,9 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 PINS := --constraint requirements/constraints.txt
+TICKETS := cli/shotpick_cli/demo_data/tickets.jsonl
 
-.PHONY: run install test lint test-install install-gpu test-gpu benchmark-quality
+.PHONY: run install test lint test-install test-manifests test-images install-gpu test-gpu benchmark-quality
 
 run: install  ## Train on the demo set, once, and serve it
 	$(BIN)/shotpick demo --port $(PORT)
@@ -26,7 +27,15 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 test-install: install  ## Install from a wheel and from git, outside the checkout
-	bash tests/install.sh
+	bash tests/deploy/install.sh
+
+test-manifests:  ## Needs etcd, kube-apiserver and kubectl
+	bash tests/deploy/manifests.sh
+
+test-images: install  ## Replay each Dockerfile's commands; downloads the GPU wheels
+	$(BIN)/shotpick index $(TICKETS) --out bundles/image-test
+	for file in docker/Dockerfile*; do \
+		$(BIN)/python tests/deploy/replay_image.py $$file bundles/image-test || exit; done
 
 benchmark-quality: install  ## The tables of docs/quality.md; about 90 minutes on two cores
 	$(BIN)/python benchmarks/quality.py --data '$(or $(DATA),$(error set DATA to the data folder))'
@@ -42,5 +51,5 @@ install-gpu: .venv-gpu/installed
 	touch $@
 
 test-gpu: install install-gpu
-	$(BIN)/shotpick train cli/shotpick_cli/demo_data/tickets.jsonl --out bundles/gpu-test --llm none
+	$(BIN)/shotpick train $(TICKETS) --out bundles/gpu-test --llm none
 	SHOTPICK_TEST_BUNDLE=bundles/gpu-test .venv-gpu/bin/pytest -m gpu tests/gpu

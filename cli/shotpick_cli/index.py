@@ -1,8 +1,7 @@
 """`shotpick index`."""
 
-from shotpick import build_index
+from shotpick import ExampleFile, build_index
 from shotpick.encoders import DEFAULT_ENCODER, EncoderFiles, NoOnnxGraphError, fetch_encoder
-from shotpick.reading import iter_examples
 from shotpick.template import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import progress
@@ -21,7 +20,7 @@ def index(
     """Build a nearest-neighbour bundle. Needs no LLM and no torch."""
     layout = options.make_template(template, instruction, embed_fields)
     manifest = build_index(
-        iter_examples(examples, check=InputCheck(layout)),
+        ExampleFile(examples, check=InputCheck(layout)),
         out,
         template=layout,
         encoder=_encoder(encoder),

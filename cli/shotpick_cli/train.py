@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from shotpick import read_examples
+from shotpick import ExampleFile, read_examples
 from shotpick.bundle import check_destination
 from shotpick.encoders import DEFAULT_ENCODER
 from shotpick.template import InputCheck
@@ -56,7 +56,8 @@ def train(
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
     check = InputCheck(options.make_template(template, instruction, embed_fields))
-    pool = read_examples(examples, check=check)
+    file = ExampleFile(examples, check=check)
+    pool = list(file)
     unseen = read_examples(validation, check=check) if validation else None
     check_destination(out)
 
@@ -85,6 +86,7 @@ def train(
         llm=training.open_llm(llm, format=llm_format, device=device, connection=connection),
         validation=unseen,
         template=check.template,
+        origin=file.origin,
         settings=settings,
         progress=progress(),
     )

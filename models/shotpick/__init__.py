@@ -10,7 +10,7 @@ from shotpick.errors import (
     ShotpickError,
 )
 from shotpick.examples import Example
-from shotpick.reading import read_examples
+from shotpick.reading import ExampleFile, read_examples
 from shotpick.request import Request
 from shotpick.selection import Demonstration, Selection
 from shotpick.selector import Selector
@@ -25,6 +25,7 @@ __all__ = [
     "DeviceError",
     "EncoderError",
     "Example",
+    "ExampleFile",
     "Request",
     "RequestError",
     "Selection",

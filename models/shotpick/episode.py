@@ -74,10 +74,16 @@ class Episode:
         tied: list[int] = rows[allowed == best].tolist()
         row = tied[0] if len(tied) == 1 else min(tied, key=lambda row: self._pool.example(row).id)
         if not self.picks:
-            self.distance = 1 - best
+            self.distance = self._cosine_distance(target, row)
         self.picks.append((row, best))
         self._constraints.take(row)
         return True
+
+    def _cosine_distance(self, target: Floats, row: int) -> float:
+        """By the keys' first row, which stands for the input whatever else a policy weighs."""
+        width = self._spec.key_shape[-1]
+        a, b = target[:width], self._pool.keys(np.array([row]))[0, :width]
+        return max(0.0, 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 or 1))
 
     def _scan(self, target: Floats) -> Ints:
         """The nearest eligible rows and all that tie with them, by scoring every one."""

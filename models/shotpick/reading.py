@@ -4,7 +4,7 @@ import codecs
 import io
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from shotpick.errors import DataError, first_problem
 from shotpick.examples import Example, distinct
+from shotpick.origin import Origin, parse_origin
 
 _SHAPE = 'a row is {"input": ..., "output": ...} with optional "id", "choices" and "metadata"'
 
@@ -23,35 +24,53 @@ def read_examples(
 
     `check` sees each example, and may refuse it by raising a `DataError`.
     """
-    return list(iter_examples(path, check=check))
+    return list(ExampleFile(path, check=check))
 
 
-def iter_examples(
-    path: str | os.PathLike[str], *, check: Callable[[Example], object] | None = None
-) -> Iterator[Example]:
+class ExampleFile:
     """`read_examples`, one row at a time."""
-    number = 0
 
-    def parsed() -> Iterator[Example]:
-        nonlocal number
-        for number, line in enumerate(_lines(Path(path)), 1):  # noqa: B007
-            if line.strip():
-                example = _example(_parse(line))
-                if check:
-                    check(example)
+    def __init__(
+        self, path: str | os.PathLike[str], *, check: Callable[[Example], object] | None = None
+    ) -> None:
+        self._path, self._check, self._line = Path(path), check, 0
+        self.origin: Origin | None = None
+        """Set while reading, if the file is a server's export."""
+
+    def __iter__(self) -> Iterator[Example]:
+        empty = True
+        try:
+            for example in distinct(self._parsed()):
+                empty = False
                 yield example
+        except DataError as error:
+            raise DataError(f"{self._path}, line {self._line}: {error}") from None
+        except OSError as error:
+            raise DataError(f"{self._path}: cannot read it: {error.strerror}") from None
+        if empty:
+            raise DataError(f"{self._path}: holds no examples; {_SHAPE}")
 
-    empty = True
-    try:
-        for example in distinct(parsed()):
-            empty = False
+    def _parsed(self) -> Iterator[Example]:
+        self.origin = None
+        for line, text in enumerate(_lines(self._path), 1):
+            self._line = line
+            if not text.strip():
+                continue
+            row = _parse(text)
+            if origin := parse_origin(row):
+                if self.origin:
+                    raise DataError("starts a second export; a bundle can follow only one")
+                self.origin = origin
+                continue
+            example = _example(row)
+            if self._check:
+                self._check(example)
             yield example
-    except DataError as error:
-        raise DataError(f"{path}, line {number}: {error}") from None
-    except OSError as error:
-        raise DataError(f"{path}: cannot read it: {error.strerror}") from None
-    if empty:
-        raise DataError(f"{path}: holds no examples; {_SHAPE}")
+
+
+def origin_of(examples: Iterable[Example]) -> Origin | None:
+    """The origin of examples that have been read from an export."""
+    return examples.origin if isinstance(examples, ExampleFile) else None
 
 
 def _lines(path: Path) -> Iterator[str]:

@@ -35,7 +35,7 @@ class Selection(BaseModel):
         description="The encoder saw only the start of the query. The prompt holds all of it."
     )
     pool_distance: float | None = Field(
-        description="From the query, as the policy sees it, to the nearest example."
+        description="Cosine distance, as the policy sees it, from the query to its first pick."
     )
     prompt: str | None = Field(default=None, exclude_if=is_none)
     system: str | None = Field(default=None, exclude_if=is_none)

@@ -4,7 +4,8 @@ from fastapi import FastAPI
 
 from shotpick import __version__
 from shotpick_service.errors import handle_errors
-from shotpick_service.routes import operations, select, selectors
+from shotpick_service.middleware import Observed
+from shotpick_service.routes import examples, operations, select, selectors
 from shotpick_service.service import Service
 from shotpick_service.settings import Settings
 
@@ -17,9 +18,11 @@ def create_app(settings: Settings) -> FastAPI:
         version=__version__,
         summary="Which few-shot examples go into a prompt, in what order, and how many.",
         redoc_url=None,
+        lifespan=lambda app: service.running(),
     )
     app.state.service = service
     handle_errors(app)
-    for module in (select, selectors, operations):
+    app.add_middleware(Observed, service.metrics, settings.max_body_bytes)
+    for module in (select, selectors, examples, operations):
         app.include_router(module.router(service))
     return app

@@ -5,8 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
+
+from shotpick import RequestError
+from shotpick.limits import MAX_NESTING
+from shotpick_service.edits import StoreError
 
 _MOST_PROBLEMS = 20
 _REMEDIES = {
@@ -32,8 +37,8 @@ def invalid(location: Sequence[str | int], message: str) -> RequestValidationErr
     )
 
 
-def not_found(message: str) -> HTTPException:
-    return HTTPException(404, message)
+def try_later(status: int, message: str) -> HTTPException:
+    return HTTPException(status, message, {"Retry-After": "1"})
 
 
 def handle_errors(app: FastAPI) -> None:
@@ -42,6 +47,23 @@ def handle_errors(app: FastAPI) -> None:
         detail = [_entry(problem) for problem in error.errors()[:_MOST_PROBLEMS]]
         # Escaped to ASCII, since an unknown field's name may not be valid Unicode.
         return Response(json.dumps({"detail": detail}), 422, media_type="application/json")
+
+    @app.exception_handler(400)
+    async def unreadable_body(request: Request, error: Exception) -> Response:
+        problem = "the body is not valid UTF-8 JSON"
+        if isinstance(error.__cause__, RecursionError):
+            problem = f"the body is nested deeper than the limit of {MAX_NESTING} levels"
+        return await invalid_request(request, invalid([], problem))
+
+    @app.exception_handler(RequestError)
+    async def no_longer_fits(request: Request, error: RequestError) -> Response:
+        """A reload changed the shape of queries while this one was waiting."""
+        return await invalid_request(request, invalid([error.field], error.problem))
+
+    @app.exception_handler(StoreError)
+    async def store_down(request: Request, error: StoreError) -> Response:
+        message = f"{error}. The change may or may not have been stored; it is safe to repeat"
+        return await http_exception_handler(request, try_later(503, message))
 
 
 def _entry(problem: dict[str, Any]) -> dict[str, Any]:

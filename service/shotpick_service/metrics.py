@@ -1,12 +1,101 @@
-"""Prometheus metrics."""
+"""Prometheus metrics. No label ever holds text from a request."""
 
-from prometheus_client import CollectorRegistry, Counter, ProcessCollector
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from shotpick import Selection, Selector
+
+_SECONDS = (0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+_DISTANCES = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1)
+_STAGES = ("queue", "encode", "loop", "render")
+_ERRORS = ("refused", "overloaded", "unavailable", "cache", "internal")
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, selectors: Iterable[str]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.selections = Counter(
-            "shotpick_selections", "Selections", ["selector", "stop_reason"], registry=self.registry
+        self.requests = self._counter("requests", "HTTP requests.", "route", "status")
+        self.errors = self._counter("errors", "Failures, by kind.", "kind")
+        self.cache = self._counter("cache_lookups", "Cache lookups.", "result")
+        self.reloads = self._counter("reloads", "Reloads of a bundle.", "selector", "result")
+        self._selections = self._counter("selections", "Selections.", "selector", "stop_reason")
+        self._truncated = self._counter(
+            "truncated_queries", "Queries longer than the encoder's window.", "selector"
         )
+        self.latency = self._histogram("request_seconds", "Time to answer.", _SECONDS, "route")
+        stages = self._histogram("stage_seconds", "A batch's time in a stage.", _SECONDS, "stage")
+        self.stages = {stage: stages.labels(stage) for stage in _STAGES}
+        self.batch_size = self._histogram(
+            "batch_size", "Requests a batch.", [2**n for n in range(8)]
+        )
+        self._shots = self._histogram(
+            "shots", "Examples shown.", [*range(7), 8, 16, 32], "selector"
+        )
+        self._distance = self._histogram(
+            "pool_distance", "From a query to its first pick.", _DISTANCES, "selector"
+        )
+        self.queue_depth = Gauge(
+            "shotpick_queue_depth", "Selections waiting or running.", registry=self.registry
+        )
+        self.queue_capacity = Gauge(
+            "shotpick_queue_capacity", "The depth at which 429 begins.", registry=self.registry
+        )
+        # A series that first appears at 1 shows no increase, and so would raise no alert.
+        for kind in _ERRORS:
+            self.errors.labels(kind)
+        for result in ("hit", "miss"):
+            self.cache.labels(result)
+        for name in selectors:
+            self.reloads.labels(name, "failed")
+            self._truncated.labels(name)
+
+    def selected(self, selection: Selection) -> None:
+        name = selection.selector
+        self._selections.labels(name, selection.stop_reason).inc()
+        self._shots.labels(name).observe(len(selection.demonstrations))
+        if selection.pool_distance is not None:
+            self._distance.labels(name).observe(selection.pool_distance)
+        if selection.truncated:
+            self._truncated.labels(name).inc()
+
+    def answered(self, route: str, status: int, seconds: float) -> None:
+        self.requests.labels(route, status).inc()
+        self.latency.labels(route).observe(seconds)
+        if status >= 400 and route != "/readyz":
+            kinds = {429: "overloaded", 503: "unavailable", 500: "internal"}
+            self.errors.labels(kinds.get(status, "refused")).inc()
+
+    def watch(self, served: Callable[[], Iterable[tuple[Selector, bool]]]) -> None:
+        """`served` gives each selector, and whether its edit store answers, at every scrape."""
+        self.registry.register(_Selectors(served))
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(f"shotpick_{name}", text, labels, registry=self.registry)
+
+    def _histogram(self, name: str, text: str, buckets: Sequence[float], *labels: str) -> Histogram:
+        return Histogram(f"shotpick_{name}", text, labels, buckets=buckets, registry=self.registry)
+
+
+class _Selectors(Collector):
+    def __init__(self, served: Callable[[], Iterable[tuple[Selector, bool]]]) -> None:
+        self._served = served
+
+    def collect(self) -> Iterator[Metric]:
+        def family(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"shotpick_{name}", text, labels=["selector", *labels])
+
+        info = family("selector_info", "What is being served.", "version", "method", "device")
+        size = family("pool_size", "Examples in the pool.")
+        revision = family("pool_revision", "The latest edit applied.")
+        store = family("store_up", "Whether the edit store answers.")
+        for selector, store_up in self._served():
+            name, manifest = selector.name, selector.manifest
+            info.add_metric([name, manifest.version, manifest.policy.method, selector.device], 1)
+            size.add_metric([name], len(selector.pool))
+            revision.add_metric([name], selector.pool_revision)
+            store.add_metric([name], store_up)
+        yield from (info, size, revision, store)

@@ -4,10 +4,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from shotpick import Request, Selection, Selector
+from shotpick import Example, Request, Selection, Selector
 from shotpick.values import Text
 
 MAX_BATCH = 256
+MAX_EXAMPLES = 1000
 
 _EXAMPLES: list[Any] = [
     {"query": "My card never arrived"},
@@ -26,6 +27,11 @@ class SelectRequest(Request):
 
     selector: Text | None = Field(
         default=None, max_length=128, description="Required when several are served."
+    )
+    min_revision: int = Field(
+        default=0,
+        ge=0,
+        description="An edit's pool_revision. Waits briefly for it, and then answers 503.",
     )
 
 
@@ -72,6 +78,31 @@ class SelectorInfo(BaseModel):
 
 class SelectorList(BaseModel):
     selectors: list[SelectorInfo]
+
+
+class Upsert(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        json_schema_extra={
+            "examples": [
+                {"examples": [{"id": "a1", "input": "Where is my card?", "output": "card"}]}
+            ]
+        },
+    )
+
+    examples: list[Example] = Field(min_length=1, max_length=MAX_EXAMPLES)
+
+
+class Edited(BaseModel):
+    ids: list[str]
+    pool_revision: int
+
+
+class ExamplePage(BaseModel):
+    examples: list[Example]
+    total: int
+    next_offset: int | None
+    pool_revision: int
 
 
 class Status(BaseModel):

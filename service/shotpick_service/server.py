@@ -2,17 +2,20 @@
 
 import json
 import shlex
+import signal
 import socket
 
 import uvicorn
 
 from shotpick import ShotpickError
 from shotpick_service.app import create_app
+from shotpick_service.logs import log_as_json
 from shotpick_service.settings import Settings
 
 
 def run(settings: Settings, try_query: str | None = None) -> None:
     """Serve until a signal ends it. Prints the address on standard output once it listens."""
+    log_as_json(settings.log_level)
     app = create_app(settings)
     listener = _listen(settings.host, settings.port)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -24,7 +27,19 @@ def run(settings: Settings, try_query: str | None = None) -> None:
             f"Try it:\n  curl {url}/select -H 'Content-Type: application/json' -d {body}",
             flush=True,
         )
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,  # Longer than load balancers', so that they close first.
+        timeout_graceful_shutdown=settings.drain_seconds,
+    )
+    server = uvicorn.Server(config)
+    # After draining, Uvicorn raises the signal again. A clean drain should exit with status 0.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,33 +1,140 @@
-"""The selectors that one process serves."""
+"""The selectors that one process serves, and a request's way to an answer."""
 
 import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
 
-from shotpick import Selection, Selector
-from shotpick_service.errors import invalid, not_found
+from fastapi import HTTPException
+
+from shotpick import RequestError, Selection
+from shotpick_service.batcher import Batcher
+from shotpick_service.cache import Cache, MemoryCache, RedisCache, cache_key
+from shotpick_service.edits import EditLog
+from shotpick_service.edits.redis_log import RedisLog
+from shotpick_service.edits.sqlite_log import SqliteLog
+from shotpick_service.errors import invalid, try_later
+from shotpick_service.live import LiveSelector
 from shotpick_service.metrics import Metrics
+from shotpick_service.middleware import Trace
 from shotpick_service.schemas import SelectRequest
 from shotpick_service.settings import Settings
+
+logger = logging.getLogger("shotpick.service")
+
+Location = tuple[str | int, ...]
+"""Where in the body a request stands, for its errors."""
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
-        self.metrics = Metrics()
+        self.settings = settings
+        self.metrics = metrics = Metrics(settings.bundles)
         self.selectors = {
-            name: Selector.load(path, device=settings.device, name=name)
-            for name, path in settings.bundles.items()
+            name: LiveSelector(name, folder, settings.device, self._edit_log(name, folder), metrics)
+            for name, folder in settings.bundles.items()
         }
+        self._batcher = Batcher(settings.max_batch, metrics)
+        self._cache: Cache | None = None
+        if settings.cache and settings.redis_url:
+            self._cache = RedisCache(settings.redis_url, settings.cache_ttl, metrics)
+        elif settings.cache:
+            self._cache = MemoryCache(settings.cache_megabytes)
+        self._admitted = 0
+        metrics.queue_depth.set_function(lambda: self._admitted)
+        metrics.queue_capacity.set(settings.max_queue)
+        metrics.watch(lambda: [(s.now.selector, s.store_up) for s in self.selectors.values()])
 
-    def find(self, name: str | None, location: tuple[str | int, ...] = ()) -> Selector:
-        names = ", ".join(self.selectors)
-        if name is None:
-            if len(self.selectors) > 1:
-                raise invalid([*location, "selector"], f"is required; use one of: {names}")
+    def _edit_log(self, name: str, folder: Path) -> EditLog:
+        settings = self.settings
+        if settings.redis_url:
+            return RedisLog(settings.redis_url, name)
+        state = settings.state_dir or Path(os.path.abspath(folder)).parent / ".shotpick-state"
+        return SqliteLog(state, name, writable=bool(settings.admin_key))
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Stored edits are applied before the first request, unless their store is down."""
+        for live in self.selectors.values():
+            await live.poll()
+            selector = live.now.selector
+            about = {"selector": live.name, "version": selector.manifest.version}
+            about |= {"device": selector.device, "edits": str(live.log)}
+            logger.info("loaded", extra={"fields": about})
+        followers = [asyncio.create_task(live.follow()) for live in self.selectors.values()]
+        self._batcher.start()
+        yield
+        for follower in followers:
+            follower.cancel()
+        await asyncio.gather(*followers, return_exceptions=True)
+        await asyncio.to_thread(self._batcher.stop)
+        for live in self.selectors.values():
+            await live.log.close()
+        if self._cache:
+            await self._cache.close()
+
+    def find(self, name: str | None, location: Location = ()) -> LiveSelector:
+        if name in self.selectors:
+            return self.selectors[str(name)]
+        if name is None and len(self.selectors) == 1:
             return next(iter(self.selectors.values()))
-        if name not in self.selectors:
-            raise not_found(f"there is no selector {name!r}; use one of: {names}")
-        return self.selectors[name]
+        remedy = f"use one of: {', '.join(self.selectors)}"
+        if name is None:
+            raise invalid([*location, "selector"], f"is required; {remedy}")
+        raise HTTPException(404, f"there is no selector {name!r}; {remedy}")
 
-    async def select(self, selector: Selector, request: SelectRequest) -> Selection:
-        (selection,) = await asyncio.to_thread(selector.run, [request])
-        self.metrics.selections.labels(selector.name, selection.stop_reason).inc()
-        return selection
+    async def select(
+        self, requests: Sequence[tuple[SelectRequest, Location]], trace: Trace
+    ) -> list[bytes]:
+        """Each request's response as JSON. They are admitted, or refused, together."""
+        targets = [self._checked(*pair) for pair in requests]
+        # An idle server takes a batch of any allowed size, so that none is refused for ever.
+        if self._admitted and self._admitted + len(requests) > self.settings.max_queue:
+            raise try_later(429, "the queue is full; retry shortly")
+        self._admitted += len(requests)
+        try:
+            answers = [
+                self._answer(live, request, trace)
+                for live, (request, _) in zip(targets, requests, strict=True)
+            ]
+            if len(answers) == 1:
+                return [await answers[0]]
+            return _all_or_first_error(await asyncio.gather(*answers, return_exceptions=True))
+        finally:
+            self._admitted -= len(requests)
+
+    def _checked(self, request: SelectRequest, location: Location) -> LiveSelector:
+        live = self.find(request.selector, location)
+        try:
+            live.now.selector.check(request)
+        except RequestError as error:
+            raise invalid([*location, error.field], error.problem) from None
+        return live
+
+    async def _answer(self, live: LiveSelector, request: SelectRequest, trace: Trace) -> bytes:
+        wanted = request.min_revision
+        if wanted and not await live.wait_for(wanted, self.settings.revision_wait):
+            have = live.now.ledger.revision
+            raise try_later(503, f"min_revision is {wanted}, and this replica is at {have}; retry")
+        now, cache = live.now, self._cache
+        key = cache_key(now, request) if cache else ""
+        if cache and (body := await cache.get(key)):
+            self.metrics.cache.labels("hit").inc()
+            self.metrics.selected(Selection.model_validate_json(body))
+            return body
+        selection, trace.seconds = await self._batcher.submit(now.selector, request)
+        self.metrics.selected(selection)
+        body = selection.model_dump_json().encode()
+        if cache:
+            self.metrics.cache.labels("miss").inc()
+            cache.put(key, body)
+        return body
+
+
+def _all_or_first_error(results: Sequence[bytes | BaseException]) -> list[bytes]:
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return [result for result in results if isinstance(result, bytes)]

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from shotpick import ShotpickError
@@ -18,6 +18,20 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 8000
     device: DeviceChoice = "auto"
+    api_key: str | None = field(default=None, repr=False)
+    admin_key: str | None = field(default=None, repr=False)
+    redis_url: str | None = field(default=None, repr=False)
+    state_dir: Path | None = None
+    revision_wait: float = 2.0
+    cache: bool = True
+    cache_megabytes: int = 32
+    cache_ttl: int = 3600
+    max_queue: int = 256
+    max_batch: int = 32
+    max_body_bytes: int = 4 << 20
+    drain_seconds: int = 20
+    log_level: str = "info"
+    log_queries: bool = False
 
 
 def parse_bundles(arguments: Iterable[str]) -> dict[str, Path]:

@@ -10,6 +10,9 @@ import time
 import httpx
 
 COMMAND = [sys.executable, "-m", "shotpick_cli"]
+ADMIN_KEY = "admin-key-for-tests"
+ADMIN = {"Authorization": f"Bearer {ADMIN_KEY}"}
+WRITABLE = {"SHOTPICK_ADMIN_KEY": ADMIN_KEY}
 
 
 def shotpick(*arguments, **kwargs):
@@ -25,6 +28,10 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "waited too long"
         time.sleep(0.02)
     return result
+
+
+def metric(http, series):
+    return float(re.search(rf"^{re.escape(series)} (.+)", http.get("/metrics").text, re.M)[1])
 
 
 class Server:

@@ -12,6 +12,7 @@ from shotpick import Example, Template
 from shotpick.bundle import Manifest, Model, check_destination, write_bundle
 from shotpick.device import resolve_device
 from shotpick.examples import distinct
+from shotpick.origin import Origin
 from shotpick.policy import KnnPolicy
 from shotpick.progress import SILENT, Progress
 from shotpick.template import InputCheck
@@ -51,6 +52,7 @@ def train(
     llm: LLM | None,
     validation: Sequence[Example] | None = None,
     template: Template | None = None,
+    origin: Origin | None = None,
     settings: Settings | None = None,
     progress: Progress = SILENT,
 ) -> Trained:
@@ -124,6 +126,7 @@ def train(
         examples,
         max_shots=settings.max_shots,
         training=asdict(summary),
+        origin=origin,
         device=onnx_device,
         progress=progress,
     )

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from shotpick.encoders import EncoderSpec
 from shotpick.errors import BundleError, DataError, first_problem
+from shotpick.origin import Origin
 from shotpick.policy import PolicySpec
 from shotpick.template import Template
 from shotpick.values import digest
@@ -35,6 +36,7 @@ class Manifest(BaseModel):
     encoder: EncoderSpec
     policy: PolicySpec
     training: dict[str, Any] | None = None
+    origin: Origin | None = None
     files: dict[str, str]
 
 

@@ -18,9 +18,11 @@ from shotpick.errors import DataError
 from shotpick.examples import Example, distinct
 from shotpick.keying import Keyer
 from shotpick.limits import MAX_SHOTS
+from shotpick.origin import Origin
 from shotpick.policy import KnnPolicy, OnnxPolicy, PolicySpec
 from shotpick.pool import Segment
 from shotpick.progress import SILENT, Progress
+from shotpick.reading import origin_of
 from shotpick.template import Template
 from shotpick.tokens import TokenCounter
 
@@ -54,6 +56,7 @@ def write_bundle(
     *,
     max_shots: int,
     training: dict[str, Any] | None = None,
+    origin: Origin | None = None,
     device: Device = "cpu",
     progress: Progress = SILENT,
 ) -> Manifest:
@@ -90,6 +93,7 @@ def write_bundle(
             encoder=model.encoder.spec,
             policy=keyer.policy.spec,
             training=training,
+            origin=origin or origin_of(examples),
             files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
         )
         return write_manifest(folder, manifest)

@@ -88,8 +88,10 @@ class Pool:
         return mask
 
     def keys(self, rows: Ints) -> Floats:
+        keys: Floats
         if self._added_index is None:
-            return self._base.keys[rows]
+            keys = self._base.keys[rows]
+            return keys
         keys = np.empty((len(rows), self._base.keys.shape[1]), np.float32)
         in_base = rows < self._base_size
         keys[in_base] = self._base.keys[rows[in_base]]

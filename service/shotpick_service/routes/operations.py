@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from shotpick_service.errors import documented, try_later
 from shotpick_service.schemas import Status
 from shotpick_service.service import Service
 
@@ -16,9 +17,11 @@ def router(service: Service) -> APIRouter:
         """The process is alive."""
         return Status(status="ok")
 
-    @routes.get("/readyz")
+    @routes.get("/readyz", responses=documented(503))
     async def readyz() -> Status:
-        """Every selector is loaded."""
+        """Every selector is loaded, and has caught up with its edits."""
+        if behind := [live.name for live in service.selectors.values() if not live.ready]:
+            raise try_later(503, f"not yet caught up with the edits of: {', '.join(behind)}")
         return Status(status="ready")
 
     @routes.get("/metrics", response_class=PlainTextResponse)

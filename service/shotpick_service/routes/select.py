@@ -1,33 +1,39 @@
 """Selection."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 
-from shotpick import RequestError, Selection, Selector
-from shotpick_service.errors import documented, invalid
+from shotpick import Selection
+from shotpick_service.access import readers
+from shotpick_service.errors import documented
 from shotpick_service.schemas import BatchRequest, BatchResponse, SelectRequest
 from shotpick_service.service import Service
 
 
 def router(service: Service) -> APIRouter:
-    routes = APIRouter(tags=["select"], responses=documented(404))
+    settings = service.settings
+    routes = APIRouter(
+        tags=["select"],
+        dependencies=readers(settings),
+        responses=documented(401, 404, 413, 429, 503),
+    )
 
-    def checked(request: SelectRequest, *location: str | int) -> Selector:
-        selector = service.find(request.selector, location)
-        try:
-            selector.check(request)
-        except RequestError as error:
-            raise invalid([*location, error.field], error.problem) from None
-        return selector
-
-    @routes.post("/select")
-    async def select(body: SelectRequest) -> Selection:
+    @routes.post("/select", response_model=Selection)
+    async def select(body: SelectRequest, http: Request) -> Response:
         """Ordered demonstrations for one query, and the finished prompt."""
-        return await service.select(checked(body), body)
+        trace = http.scope["trace"]
+        if settings.log_queries:
+            trace.fields["query"] = body.query
+        (answer,) = await service.select([(body, ())], trace)
+        return Response(answer, media_type="application/json")
 
-    @routes.post("/select/batch")
-    async def select_batch(body: BatchRequest) -> BatchResponse:
+    @routes.post("/select/batch", response_model=BatchResponse)
+    async def select_batch(body: BatchRequest, http: Request) -> Response:
         """Several requests at once, answered in order."""
-        jobs = [(checked(one, "requests", i), one) for i, one in enumerate(body.requests)]
-        return BatchResponse(results=[await service.select(*job) for job in jobs])
+        trace = http.scope["trace"]
+        if settings.log_queries:
+            trace.fields["queries"] = [request.query for request in body.requests]
+        requests = [(request, ("requests", i)) for i, request in enumerate(body.requests)]
+        answers = await service.select(requests, trace)
+        return Response(b'{"results":[%b]}' % b",".join(answers), media_type="application/json")
 
     return routes

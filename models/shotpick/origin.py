@@ -1,0 +1,34 @@
+"""Where an exported pool came from, so that a bundle retrained on it replays only later edits."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from shotpick.errors import DataError
+
+FORMAT = 1
+_KEY = "shotpick_export"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Written as the first line of an export, and kept in the manifest of a bundle made from it."""
+
+    log: str | None
+    """Identifies the edit log. Revisions of another log say nothing about this pool."""
+    pool_revision: int
+
+    def header(self) -> str:
+        return json.dumps({_KEY: {"format": FORMAT, **asdict(self)}})
+
+
+def parse_origin(row: Any) -> Origin | None:
+    """The origin that a row declares, or None if it is not an export's header."""
+    if not (isinstance(row, dict) and _KEY in row):
+        return None
+    match row[_KEY]:
+        case {"format": int(found)} if found > FORMAT:
+            raise DataError(f"this export has format {found}; upgrade Shotpick to read it")
+        case {"log": str() | None as log, "pool_revision": int(revision)}:
+            return Origin(log, revision)
+    raise DataError(f'the "{_KEY}" line is damaged; export the pool again')

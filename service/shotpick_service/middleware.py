@@ -1,0 +1,87 @@
+"""What every request passes through: its id, the body limit, its log line and its metrics."""
+
+import logging
+import os
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastapi import HTTPException
+from fastapi.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from shotpick_service.metrics import Metrics
+
+logger = logging.getLogger("shotpick.service")
+
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
+_QUIET_ROUTES = {"/healthz", "/readyz", "/metrics"}
+
+
+@dataclass
+class Trace:
+    """What a route adds to its request's `Server-Timing` header and log line."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+class Observed:
+    def __init__(self, app: ASGIApp, metrics: Metrics, max_body_bytes: int) -> None:
+        self._app, self._metrics, self._max_body = app, metrics, max_body_bytes
+        self._too_large = (
+            f"the body is over the limit of {max_body_bytes:,} bytes; send less at once"
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        began, headers = time.perf_counter(), dict(scope["headers"])
+        request_id = headers.get(b"x-request-id", b"")
+        if not _REQUEST_ID.fullmatch(request_id):
+            request_id = os.urandom(8).hex().encode()
+        trace = scope["trace"] = Trace(fields={"request_id": request_id.decode()})
+        status = received = 0
+
+        async def limited() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > self._max_body:
+                raise HTTPException(413, self._too_large)
+            return message
+
+        async def stamped(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                seconds = {**trace.seconds, "total": time.perf_counter() - began}
+                timing = ", ".join(f"{name};dur={1000 * s:.2f}" for name, s in seconds.items())
+                added = [(b"x-request-id", request_id), (b"server-timing", timing.encode())]
+                message["headers"] = [*message.get("headers", ()), *added]
+            await send(message)
+
+        try:
+            if int(headers.get(b"content-length", 0)) > self._max_body:
+                await JSONResponse({"detail": self._too_large}, 413)(scope, receive, stamped)
+            else:
+                await self._app(scope, limited, stamped)
+        except Exception:
+            logger.exception("unexpected error", extra={"fields": trace.fields})
+            if status:
+                raise
+            detail = f"unexpected error; the server's log has it under {request_id.decode()}"
+            await JSONResponse({"detail": detail}, 500)(scope, receive, stamped)
+        finally:
+            self._record(scope, trace, status, time.perf_counter() - began)
+        return None
+
+    def _record(self, scope: Scope, trace: Trace, status: int, seconds: float) -> None:
+        route = getattr(scope.get("route"), "path_format", "other")
+        self._metrics.answered(route, status, seconds)
+        level = logging.DEBUG if route in _QUIET_ROUTES else logging.INFO
+        if logger.isEnabledFor(level):
+            fields = {"method": scope["method"], "route": route, "status": status}
+            fields |= {"ms": round(1000 * seconds, 2), **trace.fields}
+            logger.log(level, "request", extra={"fields": fields})
