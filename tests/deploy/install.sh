@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the committed project outside the checkout, as users would, and uses each install.
 set -euo pipefail
-repo=$(cd "$(dirname "$0")/.." && pwd)
+repo=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"

@@ -1,0 +1,22 @@
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+REPO = Path(__file__).parents[2]
+
+
+def test_hadolint_accepts_the_dockerfiles():
+    files = sorted(REPO.glob("docker/Dockerfile*"))
+    assert len(files) == 3
+    subprocess.run([Path(sys.executable).with_name("hadolint"), *files], check=True)
+
+
+def test_the_gpu_requirements_follow_the_project_s():
+    project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
+    lines = (REPO / "requirements/gpu.txt").read_text().splitlines()
+    gpu = {Requirement(line).name for line in lines if not line.startswith("#")}
+    cpu = {Requirement(line).name for line in project}
+    assert gpu ^ cpu == {"faiss-cpu", "faiss-gpu", "onnxruntime", "onnxruntime-gpu"}

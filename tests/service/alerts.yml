@@ -1,0 +1,28 @@
+rule_files: [../../docker/monitoring/alerts.yml]
+tests:
+  - name: a failed reload alerts, and an idle server does not
+    interval: 1m
+    input_series:
+      - series: 'shotpick_reloads_total{selector="a",result="failed"}'
+        values: 0x10 1x10
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="ShotpickReloadFailed"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="ShotpickReloadFailed",alertstate="firing"})
+        eval_time: 13m
+        exp_samples: [{labels: "{}", value: 1}]
+  - name: replicas on different versions alert once the rollout should be over
+    interval: 1m
+    input_series:
+      - series: 'shotpick_selector_info{selector="a",version="1",instance="x"}'
+        values: 1x30
+      - series: 'shotpick_selector_info{selector="a",version="2",instance="y"}'
+        values: 1x30
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="ShotpickVersionsDiffer",alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="ShotpickVersionsDiffer",alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: "{}", value: 1}]
