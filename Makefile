@@ -1,10 +1,14 @@
 PYTHON ?= python3
 PORT ?= 8000
+DEVICE ?= cpu
+WITH_DATA = --data '$(or $(DATA),$(error set DATA to the data folder))'
 BIN := .venv/bin
 PINS := --constraint requirements/constraints.txt
 TICKETS := cli/shotpick_cli/demo_data/tickets.jsonl
 
-.PHONY: run install test lint test-install test-manifests test-images install-gpu test-gpu benchmark-quality
+.PHONY: run install test lint install-gpu test-gpu
+.PHONY: test-install test-manifests test-llama-server test-images
+.PHONY: benchmark-quality benchmark-speed benchmark-scale
 
 run: install  ## Train on the demo set, once, and serve it
 	$(BIN)/shotpick demo --port $(PORT)
@@ -32,13 +36,23 @@ test-install: install  ## Install from a wheel and from git, outside the checkou
 test-manifests:  ## Needs etcd, kube-apiserver and kubectl
 	bash tests/deploy/manifests.sh
 
+test-llama-server: install  ## Needs llama-server
+	$(BIN)/python tests/deploy/llama_server.py
+
 test-images: install  ## Replay each Dockerfile's commands; downloads the GPU wheels
 	$(BIN)/shotpick index $(TICKETS) --out bundles/image-test
 	for file in docker/Dockerfile*; do \
 		$(BIN)/python tests/deploy/replay_image.py $$file bundles/image-test || exit; done
 
-benchmark-quality: install  ## The tables of docs/quality.md; about 90 minutes on two cores
-	$(BIN)/python benchmarks/quality.py --data '$(or $(DATA),$(error set DATA to the data folder))'
+benchmark-quality: install  ## The tables of docs/quality.md
+	$(BIN)/python benchmarks/quality.py $(WITH_DATA)
+
+benchmark-speed: install  ## Against LangChain; DEVICE=cuda needs the GPU wheels
+	$(BIN)/pip install --quiet $(PINS) --requirement requirements/benchmarks.txt
+	$(BIN)/python benchmarks/speed.py $(WITH_DATA) --device $(DEVICE)
+
+benchmark-scale: install  ## Up to a million examples; needs 8 GB of disk
+	$(BIN)/python benchmarks/scale.py $(WITH_DATA)
 
 # The GPU wheels get an environment of their own: the CPU wheels would overwrite them without a
 # word, and torch brings another CUDA version.

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from quality_tables import TASKS, plot, tables
+from quality_tables import ENCODER_TASKS, TASKS, plot, tables
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGER = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -54,9 +54,18 @@ class Benchmark:
         self.evaluate(task, "feedback", ",".join(methods))
         self.evaluate(task, "none", "policy")
 
-    def stock_encoder(self) -> None:
-        self.train("trec", "stock", SMALL)
-        self.evaluate("trec", "stock", "policy")
+    def speed_bundles(self, task: str) -> dict[str, Path]:
+        """The policy on stock MiniLM, and on the table that is distilled from it."""
+        self.train(task, "stock", SMALL)
+        self.train(task, "fast", SMALL, "--encoder", "fast")
+        return {"default": self.out / task / "stock", "fast": self.out / task / "fast"}
+
+    def encoders(self) -> None:
+        for task in ENCODER_TASKS:
+            self.speed_bundles(task)
+            self.train(task, "exact", SMALL, "--index", "flat")
+            for name in ("stock", "exact", "fast"):
+                self.evaluate(task, name, "policy")
 
     def larger_llm(self) -> None:
         self.train("trec", "feedback", SMALL, "--tune-encoder")
@@ -82,7 +91,7 @@ def shotpick(*arguments: object) -> None:
 
 
 def main() -> None:
-    extras = ["stock_encoder", "larger_llm", "equal_budget", "transfer"]
+    extras = ["encoders", "larger_llm", "equal_budget", "transfer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder for each data set")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks/quality"))

@@ -10,7 +10,8 @@ services:
       SHOTPICK_ADMIN_KEY:
       SHOTPICK_API_KEY:
     # The parent folder, since training replaces a bundle's own folder whole.
-    volumes: ["../bundles:/bundles:ro"]
+    # /tmp holds the working copy of a large bundle.
+    volumes: ["../bundles:/bundles:ro", /tmp]
     read_only: true
     cap_drop: [ALL]
     stop_grace_period: 30s

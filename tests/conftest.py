@@ -39,7 +39,7 @@ def encoder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoder")
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     onnx.save(model, folder / "model.onnx")
-    (folder / "tokenizer.json").write_bytes(fetch_encoder().tokenizer)
+    (folder / "tokenizer.json").write_bytes(fetch_encoder().preprocessor)
     return folder
 
 

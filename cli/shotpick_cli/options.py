@@ -10,12 +10,16 @@ from typer import Argument, Option
 from shotpick import ShotpickError, Template
 from shotpick.device import DeviceChoice
 from shotpick.limits import MAX_SHOTS
+from shotpick.pool.approximate import IndexChoice
 
 Examples = Annotated[Path, Argument(metavar="EXAMPLES", help="A JSON Lines file of examples.")]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A bundle's folder.")]
 Out = Annotated[Path, Option(metavar="BUNDLE", help="The folder to write.")]
 MaxShots = Annotated[int, Option(min=1, max=MAX_SHOTS, help="The most examples in a prompt.")]
-EncoderName = Annotated[str, Option(help="A sentence encoder, by hub name or folder.")]
+EncoderName = Annotated[
+    str, Option(help="By hub name or folder; or fast, for a table of token vectors.")
+]
+Index = Annotated[IndexChoice, Option(help="auto is exact for as long as that is quick.")]
 TemplateText = Annotated[
     str | None,
     Option(help=r"How an example is written. Default: 'Input: {input}\nOutput: {output}'."),

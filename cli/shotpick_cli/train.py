@@ -1,5 +1,7 @@
 """`shotpick train`."""
 
+from collections import deque
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -43,6 +45,7 @@ def train(
     init_from: Annotated[
         Path | None, Option(metavar="BUNDLE", help="Start from this bundle's policy and encoder.")
     ] = None,
+    index: options.Index = "auto",
     template: options.TemplateText = None,
     instruction: options.Instruction = "",
     embed_fields: options.EmbedFields = "",
@@ -56,8 +59,9 @@ def train(
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
     check = InputCheck(options.make_template(template, instruction, embed_fields))
-    file = ExampleFile(examples, check=check)
-    pool = list(file)
+    pool = ExampleFile(examples, check=check)
+    if examples.is_file():  # Refuse a wrong file before an LLM is loaded. A pipe reads only once.
+        deque(islice(pool, 1000), maxlen=0)
     unseen = read_examples(validation, check=check) if validation else None
     check_destination(out)
 
@@ -73,6 +77,7 @@ def train(
         metric=metric,
         encoder=encoder,
         tune_encoder=tune_encoder,
+        index=index,
         init_from=init_from,
         resume=resume,
         seed=seed,
@@ -86,7 +91,6 @@ def train(
         llm=training.open_llm(llm, format=llm_format, device=device, connection=connection),
         validation=unseen,
         template=check.template,
-        origin=file.origin,
         settings=settings,
         progress=progress(),
     )

@@ -1,13 +1,15 @@
 """Building a plain nearest-neighbour bundle: no LLM and no torch."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from shotpick.bundle import Manifest, Model, check_destination, write_bundle
 from shotpick.device import DeviceChoice, resolve_device
 from shotpick.encoders import DEFAULT_ENCODER, EncoderFiles, fetch_encoder
+from shotpick.encoders.distil import distil, fast_source
 from shotpick.examples import Example
+from shotpick.pool.approximate import IndexChoice
 from shotpick.progress import SILENT, Progress
 from shotpick.template import Template
 
@@ -19,17 +21,23 @@ def build_index(
     template: Template | None = None,
     encoder: str | EncoderFiles = DEFAULT_ENCODER,
     max_shots: int = 4,
+    index: IndexChoice = "auto",
     device: DeviceChoice = "auto",
     progress: Progress = SILENT,
+    fetch: Callable[[str], EncoderFiles] = fetch_encoder,
 ) -> Manifest:
-    """Write a kNN bundle to `out`."""
+    """Write a kNN bundle to `out`. `fetch` finds an encoder by its name."""
     check_destination(Path(out))
-    files = fetch_encoder(encoder) if isinstance(encoder, str) else encoder
+    where = resolve_device(device)
+    if isinstance(encoder, str):
+        source = fast_source(encoder)
+        encoder = distil(fetch(source), where, progress) if source else fetch(encoder)
     return write_bundle(
         Path(out),
-        Model(template or Template(), files),
+        Model(template or Template(), encoder),
         examples,
         max_shots=max_shots,
-        device=resolve_device(device),
+        index=index,
+        device=where,
         progress=progress,
     )

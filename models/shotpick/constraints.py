@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shotpick.arrays import Ints, Mask
+from shotpick.arrays import Ints
 from shotpick.examples import query_fingerprint
 from shotpick.pool import Pool
 from shotpick.pool.segment import CONTENT, OUTPUT, QUERY, TOKENS
@@ -26,17 +26,27 @@ class Constraints:
         self._outputs: list[int] = []
         self.tokens = 0
 
-    def eligible(self, rows: Ints, *, ignore_budget: bool = False) -> Mask:
-        mask = self._allowed[rows]
+    def allows(self, row: int) -> bool:
+        """`all_eligible` for one row. Most picks need no more than that."""
+        if not self._allowed[row]:
+            return False
+        facts = self._facts[:, row].tolist()
         for fact, value in self._banned:
-            mask &= self._facts[fact][rows] != value
-        if self._budget is not None and not ignore_budget:
-            mask &= self._facts[TOKENS][rows] <= self._budget - self.tokens
-        return mask
+            if facts[fact] == value:
+                return False
+        return self._budget is None or facts[TOKENS] <= self._budget - self.tokens
+
+    def at_most(self) -> int:
+        """A quick upper bound on the number of eligible rows."""
+        return int(np.count_nonzero(self._allowed))
 
     def all_eligible(self, *, ignore_budget: bool = False) -> Ints:
         rows = np.flatnonzero(self._allowed)
-        return rows[self.eligible(rows, ignore_budget=ignore_budget)]
+        for fact, value in self._banned:
+            rows = rows[self._facts[fact][rows] != value]
+        if self._budget is not None and not ignore_budget:
+            rows = rows[self._facts[TOKENS][rows] <= self._budget - self.tokens]
+        return rows
 
     def take(self, row: int) -> None:
         """Record a pick."""

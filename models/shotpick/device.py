@@ -61,6 +61,8 @@ def open_graph(graph: bytes, device: Device, *, threads: int = 1) -> ort.Inferen
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    # Between runs, spinning threads would take a core from the loop and the event loop.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     if device == "cpu":
         return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     # TF32 keeps 10 bits of mantissa, enough to change which of two near examples wins.

@@ -1,5 +1,7 @@
 """One query's way through the loop: its candidates, its picks, and why it ended."""
 
+import math
+
 import numpy as np
 
 from shotpick.arrays import Floats, Ints
@@ -9,12 +11,17 @@ from shotpick.pool import Pool
 from shotpick.request import Request
 from shotpick.selection import StopReason
 
-_SCAN_ROWS = 16_384
+_SCAN_ROWS = 16_384  # With more eligible rows than this, a wide search is tried before a scan.
+_WIDE = 1024
 _ROUNDING = 1e-5  # FAISS and exact scoring may order keys differently within this.
+_NO_ROWS: Ints = np.empty(0, np.int64)
 
 
 class Episode:
     """Picks, step by step, the eligible example nearest each target. Ties go to the lowest id."""
+
+    _target: Floats
+    picked_key: Floats
 
     def __init__(self, request: Request, pool: Pool, spec: PolicySpec, trained_shots: int) -> None:
         self._pool = pool
@@ -24,9 +31,12 @@ class Episode:
         self._max_shots = request.max_shots
         if self._max_shots is None:
             self._max_shots = max(trained_shots, request.min_shots)
-        self._searched: Floats | None = None
-        self._candidates: Ints = np.empty(0, np.int64)
+        self._aimed = b""
+        self._candidates = _NO_ROWS
+        self.needs_search = False
         self.picks: list[tuple[int, float]] = []
+        self.stop_logits: list[float] = []
+        """Before each pick, and last at the point where the policy stopped, if it did."""
         self.distance: float | None = None
         self.stop_reason: StopReason | None = None if self._max_shots else "max_shots"
 
@@ -39,59 +49,61 @@ class Episode:
         """Rows and their scores in prompt order."""
         return self.picks[::-1] if self._spec.order == "reversed" else self.picks
 
-    def consider_stopping(self, logit: float) -> None:
-        if logit > 0 and len(self.picks) >= self._min_shots:
-            self.stop_reason = "eos"
+    def aim(self, target: Floats, stop: float) -> None:
+        """Take the policy's next step. Candidates last as long as the target does not move."""
+        if self.stop_reason is None:
+            self.stop_logits.append(stop)
+            if stop > 0 and len(self.picks) >= self._min_shots:
+                self.stop_reason = "eos"
+        aimed = target.tobytes()
+        self.needs_search = self.stop_reason is None and aimed != self._aimed
+        self._target, self._aimed = target, aimed
 
-    def needs_search(self, target: Floats) -> bool:
-        """Candidates last for as long as the target stays where it was."""
-        return self._searched is None or not np.array_equal(target, self._searched)
+    def offer(self, rows: Ints) -> None:
+        self._candidates = rows
 
-    def offer(self, target: Floats, rows: Ints) -> None:
-        self._searched, self._candidates = target, rows
-
-    def pick(self, target: Floats) -> None:
+    def pick(self) -> None:
         """Take the best example, or end the episode if none is eligible."""
-        if not self._pick_among_candidates(target, exhaustive=False):
-            self.offer(target, self._scan(target))
-            if not self._pick_among_candidates(target, exhaustive=True):
+        if self.stop_reason:
+            return
+        picked = self._pick_among_candidates(exhaustive=False)
+        if not picked and self._constraints.at_most() > _SCAN_ROWS:
+            self.offer(self._pool.search(self._target[None], _WIDE, wide=True)[0])
+            picked = self._pick_among_candidates(exhaustive=False)
+        if not picked:
+            eligible = self._constraints.all_eligible()
+            self.offer(self._pool.scan(self._target, eligible, self._spec.candidates))
+            if not self._pick_among_candidates(exhaustive=True):
                 too_long = len(self._constraints.all_eligible(ignore_budget=True)) > 0
                 self.stop_reason = "max_demo_tokens" if too_long else "pool_exhausted"
         if len(self.picks) == self._max_shots:
             self.stop_reason = "max_shots"
 
-    def _pick_among_candidates(self, target: Floats, *, exhaustive: bool) -> bool:
-        rows = self._candidates
-        if not len(rows):
-            return False
-        scores = self._pool.scores(self._pool.keys(rows), target)
-        allowed = np.where(self._constraints.eligible(rows), scores, -np.inf)
-        best = float(allowed.max())
+    def _pick_among_candidates(self, *, exhaustive: bool) -> bool:
+        pool, keys = self._pool, self._pool.keys(self._candidates)
+        found = pool.scores(keys, self._target)
+        rows, scores = self._candidates.tolist(), found.tolist()
+        order = found.argsort()[::-1].tolist()
+        best, tied = -math.inf, []
+        for i in order:
+            if not scores[i] >= best:  # Written so that NaN ends it too.
+                break
+            if self._constraints.allows(rows[i]):
+                best = scores[i]
+                tied.append(i)
         # A candidate as far as the last one fetched may be tied with rows that were left out.
-        complete = exhaustive or len(rows) == len(self._pool.alive)
-        if not best > (-np.inf if complete else scores.min() + _ROUNDING):
+        complete = exhaustive or len(rows) == len(pool.alive)
+        if not (tied and (complete or best > scores[order[-1]] + _ROUNDING)):
             return False
-        tied: list[int] = rows[allowed == best].tolist()
-        row = tied[0] if len(tied) == 1 else min(tied, key=lambda row: self._pool.example(row).id)
-        if not self.picks:
-            self.distance = self._cosine_distance(target, row)
-        self.picks.append((row, best))
-        self._constraints.take(row)
+        i = tied[0] if len(tied) == 1 else min(tied, key=lambda i: pool.example(rows[i]).id)
+        self._take(rows[i], keys[i], best)
         return True
 
-    def _cosine_distance(self, target: Floats, row: int) -> float:
-        """By the keys' first row, which stands for the input whatever else a policy weighs."""
-        width = self._spec.key_shape[-1]
-        a, b = target[:width], self._pool.keys(np.array([row]))[0, :width]
-        return max(0.0, 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 or 1))
-
-    def _scan(self, target: Floats) -> Ints:
-        """The nearest eligible rows and all that tie with them, by scoring every one."""
-        rows = self._constraints.all_eligible()
-        if len(rows) <= self._spec.candidates:
-            return rows
-        parts = np.split(rows, range(_SCAN_ROWS, len(rows), _SCAN_ROWS))
-        scores = np.concatenate([self._pool.scores(self._pool.keys(p), target) for p in parts])
-        cutoff = np.partition(scores, -self._spec.candidates)[-self._spec.candidates]
-        nearest: Ints = rows[scores >= cutoff]
-        return nearest
+    def _take(self, row: int, key: Floats, score: float) -> None:
+        if not self.picks:  # By the keys' first row, which stands for the input.
+            width = self._spec.key_shape[-1]
+            a, b = self._target[:width], key[:width]
+            self.distance = max(0.0, 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 or 1))
+        self.picks.append((row, score))
+        self.picked_key = key
+        self._constraints.take(row)

@@ -68,6 +68,15 @@ class Example(BaseModel):
             self.id = digest([self.input, self.output, self.choices, self.metadata], 8).hex()
         return self
 
+    @property
+    def question_print(self) -> int:
+        return query_fingerprint(self.input, self.choices)
+
+    @property
+    def content_print(self) -> int:
+        """Equal for examples that look the same in a prompt."""
+        return fingerprint([self.input, self.output, self.choices])
+
 
 def query_fingerprint(value: Input, choices: list[str] | None) -> int:
     """Equal for an example and a query that ask the same thing."""

@@ -55,4 +55,4 @@ class Keyer:
             outputs = self.encoder.encode([as_text(e.output) for e in examples])
             keys = self.policy.keys(inputs, outputs, example_features(examples))
         tokens = self.counter.count([self.template.demonstration(e) for e in examples])
-        return Segment.of(examples, keys, tokens)
+        return Segment.of(examples, keys, tokens, inputs)

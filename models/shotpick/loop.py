@@ -10,6 +10,8 @@ from shotpick.policy import Policy
 from shotpick.pool import Pool
 from shotpick.request import Request
 
+_FLOATS_PER_BATCH = 1 << 18  # A policy's state grows with its keys, and some keys are matrices.
+
 
 def run_loop(
     policy: Policy, pool: Pool, queries: Floats, requests: Sequence[Request], trained_shots: int
@@ -17,27 +19,33 @@ def run_loop(
     """Select for a batch of embedded queries, which share each policy call and each search."""
     spec = policy.spec
     episodes = [Episode(request, pool, spec, trained_shots) for request in requests]
-    if not episodes:
-        return episodes
-    state = policy.start(queries)
+    size = max(1, _FLOATS_PER_BATCH // spec.key_size)
+    for start in range(0, len(episodes), size):
+        _run(policy, pool, queries[start : start + size], episodes[start : start + size])
+    return episodes
+
+
+def _run(policy: Policy, pool: Pool, queries: Floats, batch: list[Episode]) -> None:
+    spec = policy.spec
+    targets, stops, memory = policy.start(queries)
     if spec.anchor:
-        padding = spec.key_size - queries.shape[1]
-        state = state._replace(target=np.pad(queries, ((0, 0), (0, padding))))
-    batch = episodes
+        targets = np.pad(queries, ((0, 0), (0, spec.key_size - queries.shape[1])))
     while True:
-        for episode, logit in zip(batch, state.stop.tolist(), strict=True):
-            if episode.stop_reason is None:
-                episode.consider_stopping(logit)
-        active = [i for i, episode in enumerate(batch) if episode.stop_reason is None]
-        if searching := [i for i in active if batch[i].needs_search(state.target[i])]:
-            found = pool.search(state.target[searching], spec.candidates)
+        for episode, target, stop in zip(batch, targets, stops.tolist(), strict=True):
+            episode.aim(target, stop)
+        if searching := [i for i, episode in enumerate(batch) if episode.needs_search]:
+            found = pool.search(_rows(targets, searching), spec.candidates)
             for i, rows in zip(searching, found, strict=True):
-                batch[i].offer(state.target[i], rows)
-        for i in active:
-            batch[i].pick(state.target[i])
-        active = [i for i in active if batch[i].stop_reason is None]
+                batch[i].offer(rows)
+        for episode in batch:
+            episode.pick()
+        active = [i for i, episode in enumerate(batch) if episode.stop_reason is None]
         if not active:
-            return episodes
+            return
         batch = [batch[i] for i in active]
-        picked = pool.keys(np.array([episode.picks[-1][0] for episode in batch]))
-        state = policy.advance(state.memory[active], picked)
+        picked = np.array([episode.picked_key for episode in batch])
+        targets, stops, memory = policy.advance(_rows(memory, active), picked)
+
+
+def _rows(array: Floats, chosen: list[int]) -> Floats:
+    return array if len(chosen) == len(array) else array[chosen]

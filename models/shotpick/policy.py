@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -27,7 +28,7 @@ class PolicySpec:
     candidates: int = 32
     """How many keys one search fetches for exact scoring."""
 
-    @property
+    @cached_property
     def key_size(self) -> int:
         return math.prod(self.key_shape)
 

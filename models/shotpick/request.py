@@ -1,12 +1,12 @@
 """A query with its options: the body of `POST /select`."""
 
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from shotpick import limits
 from shotpick.errors import RequestError, first_problem
-from shotpick.examples import Choices, Input
+from shotpick.examples import Choices, Example, Input
 from shotpick.values import Checked, Text, as_text
 
 Format = Literal["text", "messages", "anthropic"]
@@ -60,6 +60,12 @@ class Request(BaseModel):
         max_length=limits.MAX_CONTEXT_CHARS,
         description="Rendered before the query and never embedded.",
     )
+
+    @classmethod
+    def about(cls, example: Example, **options: Any) -> Self:
+        """A request for an example's own question, which may not be shown its own answer."""
+        question = {"query": example.input, "choices": example.choices}
+        return cls.model_construct(None, **question, exclude_query=True, **options)
 
     @field_validator("query")
     @classmethod

@@ -46,7 +46,7 @@ class Selector:
         """Check the bundle at `path` whole and load it. Needs no network."""
         bundle = Bundle(path)
         where = resolve_device(device)
-        pool = Pool(bundle.segment(), bundle.manifest.policy.metric, where)
+        pool = bundle.pool(where)
         name = name or Path(os.path.abspath(path)).name
         return cls(name, bundle.manifest, where, bundle.model().open(where), pool)
 
@@ -96,17 +96,13 @@ class Selector:
         for request in requests:
             self.check(request)
         encoder, template = self.keyer.encoder, self.keyer.template
-        tokenized = [encoder.tokenize(template.embedded(request.query)) for request in requests]
-        queries = encoder.encode_tokens([ids for ids, _ in tokenized])
+        queries, cut = encoder.embed([template.embedded(request.query) for request in requests])
         encoded = time.perf_counter()
         episodes = run_loop(
             self.keyer.policy, self.pool, queries, requests, self.manifest.max_shots
         )
         looped = time.perf_counter()
-        selections = [
-            self._render(request, episode, truncated)
-            for request, episode, (_, truncated) in zip(requests, episodes, tokenized, strict=True)
-        ]
+        selections = [self._render(*parts) for parts in zip(requests, episodes, cut, strict=True)]
         if seconds is not None:
             rendered = time.perf_counter()
             seconds.update(encode=encoded - began, loop=looped - encoded, render=rendered - looped)

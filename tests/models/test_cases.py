@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from shotpick import Example, Selector
-from shotpick.encoders import Encoder
+from shotpick.encoders.transformer import TransformerEncoder
 from support.rows import ids, topic_rows
 from support.servers import shotpick
 
@@ -112,7 +112,9 @@ def test_a_copied_bundle_answers_the_same_offline_in_a_new_process(trained_bundl
 
 
 def test_loading_embeds_no_example(make_bundle, monkeypatch):
-    bundle, embedded, run = make_bundle(topic_rows(50)), [], Encoder._run
-    monkeypatch.setattr(Encoder, "_run", lambda self, ids: embedded.extend(ids) or run(self, ids))
+    bundle, embedded, run = make_bundle(topic_rows(50)), [], TransformerEncoder.pooled
+    monkeypatch.setattr(
+        TransformerEncoder, "pooled", lambda self, ids: embedded.extend(ids) or run(self, ids)
+    )
     Selector.load(bundle)
     assert len(embedded) == 1  # One dummy text, to learn the encoder's width.

@@ -7,7 +7,7 @@ from huggingface_hub import hf_hub_download
 
 from shotpick import DeviceError, EncoderError, Selector
 from shotpick.device import cpu_count, open_graph, resolve_device
-from shotpick.encoders import Encoder, fetch_encoder
+from shotpick.encoders import fetch_encoder, open_encoder
 from shotpick.tokens import TokenCounter, estimate_tokens
 
 without_gpu = pytest.mark.skipif(
@@ -17,7 +17,7 @@ without_gpu = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def minilm():
-    return Encoder(fetch_encoder())
+    return open_encoder(fetch_encoder())
 
 
 def test_minilm_knows_paraphrases_and_ignores_its_batch(minilm):

@@ -21,7 +21,7 @@ def tiny_bert(tmp_path):
         hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=64
     )
     transformers.BertModel(config).save_pretrained(tmp_path / "bert")
-    (tmp_path / "bert/tokenizer.json").write_bytes(fetch_encoder().tokenizer)
+    (tmp_path / "bert/tokenizer.json").write_bytes(fetch_encoder().preprocessor)
     return tmp_path / "bert"
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from shotpick import Template
-from shotpick.encoders import Encoder, fetch_encoder
+from shotpick.encoders import fetch_encoder, open_encoder
 from shotpick.progress import SILENT
 from shotpick.tokens import TokenCounter
 from shotpick_training import Settings, TrainingError
@@ -50,7 +50,7 @@ def playing(encoder):
     torch.manual_seed(0)
     split = split_rows(topic_rows(80), None, Settings())
     rows = Rows(split, "label", Template(), TokenCounter(), torch.device("cpu"))
-    vectors = embed(rows, Encoder(fetch_encoder(str(encoder))), SILENT)
+    vectors = embed(rows, open_encoder(fetch_encoder(str(encoder))), SILENT)
     policy = random_policy()
     return policy, Arena(rows, vectors, TorchPolicy(policy), 3)
 

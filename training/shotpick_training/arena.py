@@ -59,10 +59,7 @@ class Arena:
     def select(self, policy: Policy, queries: Tensor) -> Tensor:
         """The sequences that serving would give, with each query excluded from its own."""
         asked = [self.rows.examples[row] for row in queries.tolist()]
-        requests = [
-            Request.model_construct(query=e.input, choices=e.choices, exclude_query=True)
-            for e in asked
-        ]
+        requests = [Request.about(example) for example in asked]
         vectors = self.vectors.inputs[queries].cpu().numpy()
         episodes = run_loop(policy, self._pool, vectors, requests, self.shots)
         picks = [[row for row, _ in episode.picks] for episode in episodes]

@@ -8,11 +8,10 @@ from torch import Tensor
 
 from shotpick import Example, Template
 from shotpick.encoders import Encoder
-from shotpick.examples import query_fingerprint
 from shotpick.keying import example_features
 from shotpick.progress import Progress
 from shotpick.tokens import TokenCounter
-from shotpick.values import as_text, fingerprint
+from shotpick.values import as_text
 from shotpick_training.agreement import Agreement
 from shotpick_training.split import Split
 
@@ -37,9 +36,9 @@ class Rows:
         self.features = torch.from_numpy(example_features(self.examples)).to(device)
         tokens = counter.count([template.demonstration(e) for e in self.examples])
         self.tokens = torch.tensor(tokens, device=device)
-        asks = [query_fingerprint(e.input, e.choices) for e in self.examples]
+        asks = [e.question_print for e in self.examples]
         self.asks = torch.tensor(asks, device=device)
-        contents = [fingerprint([e.input, e.output, e.choices]) for e in self.examples]
+        contents = [e.content_print for e in self.examples]
         self.contents = torch.tensor(contents, device=device)
 
     def same_question(self, queries: Tensor, candidates: Tensor) -> Tensor:

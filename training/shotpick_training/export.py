@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from shotpick.policy import OnnxPolicy, State
 from shotpick_training.arena import Arena, TorchPolicy
 from shotpick_training.errors import TrainingError
+from shotpick_training.folded import FoldedPolicy
 from shotpick_training.onnx_graph import to_onnx
 from shotpick_training.policy import AutoSelectPolicy
 
@@ -19,7 +20,7 @@ _ALLOWED_MISMATCH = 0.02  # Rounding can swap two examples that are all but tied
 
 
 class _Method(nn.Module):
-    def __init__(self, policy: AutoSelectPolicy, name: str) -> None:
+    def __init__(self, policy: nn.Module, name: str) -> None:
         super().__init__()
         self.policy, self._name = policy, name
 
@@ -33,10 +34,11 @@ def export_policy(policy: AutoSelectPolicy) -> dict[str, bytes]:
     vectors = torch.ones(2, len(policy.aim.centre))
     target, _, memory = (part.detach() for part in policy.start(vectors))
     examples = {"inputs": vectors, "outputs": vectors.clone(), "features": torch.ones(2, 2)}
+    folded = FoldedPolicy(policy)
     graphs = [
         to_onnx(_Method(policy, "keys"), examples, ["keys"]),
-        to_onnx(_Method(policy, "start"), {"queries": vectors}, State._fields),
-        to_onnx(_Method(policy, "advance"), {"previous": memory, "picked": target}, State._fields),
+        to_onnx(_Method(folded, "start"), {"queries": vectors}, State._fields),
+        to_onnx(_Method(folded, "advance"), {"previous": memory, "picked": target}, State._fields),
     ]
     weights = safetensors.torch.save(policy.state_dict())
     return {**dict(zip(OnnxPolicy.GRAPHS, graphs, strict=True)), WEIGHTS: weights}

@@ -18,7 +18,7 @@ GAMMA = 10.0
 
 _WIDTH = 48
 _MIXES = 5  # The aim's two rows, the picks' two rows, and the wanted length.
-_NEVER = -4.0
+NEVER = -4.0
 
 Step = tuple[Tensor, Tensor, Tensor]
 """`shotpick.policy.State` as tensors: target, stop logit, memory."""
@@ -114,7 +114,7 @@ class AutoSelectPolicy(nn.Module):
         self.gate = nn.Sequential(
             nn.Linear(4 * ROW + _WIDTH + shots, 32), nn.Tanh(), _zeroed(nn.Linear(32, 1))
         )
-        self.step_stop = nn.Parameter(torch.full((shots, 1), _NEVER))
+        self.step_stop = nn.Parameter(torch.full((shots, 1), NEVER))
 
     @torch.no_grad()
     def inherit(self, weights: dict[str, Tensor]) -> None:
@@ -133,7 +133,7 @@ class AutoSelectPolicy(nn.Module):
         hidden = torch.tanh(self.begin(aim))
         first = 0 * aim[:, :1] + (torch.arange(self.shots, device=aim.device) == 0)
         target, stop, memory = self._step(aim, 0 * aim, hidden, first)
-        return target, 0 * stop + _NEVER, memory  # Training never tries an empty prompt.
+        return target, 0 * stop + NEVER, memory  # Training never tries an empty prompt.
 
     def advance(self, previous: Tensor, picked: Tensor) -> Step:
         aim, total, hidden, step = previous.split([2 * ROW, 2 * ROW, _WIDTH, self.shots], 1)

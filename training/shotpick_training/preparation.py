@@ -9,7 +9,8 @@ from torch import Tensor
 
 from shotpick.bundle import Bundle
 from shotpick.device import Device
-from shotpick.encoders import Encoder, EncoderFiles
+from shotpick.encoders import EncoderFiles, open_encoder
+from shotpick.encoders.distil import as_table, distil, fast_source
 from shotpick.progress import Progress
 from shotpick.values import digest
 from shotpick_training.checkpoint import Checkpoint, bytes_as_tensor
@@ -40,9 +41,9 @@ def prepare(
     checkpoint = Checkpoint(settings.cache_dir, _key(rows, kind, settings, encoder, weights))
     if settings.resume and (saved := checkpoint.load()):
         progress.note("Resuming after the warm start")
-        return _restored(saved, stock, encoder, rows, settings)
+        return _fast_only(_restored(saved, stock, rows, settings))
 
-    vectors = stock_vectors = embed(rows, Encoder(stock, device), progress)
+    vectors = stock_vectors = embed(rows, open_encoder(stock, device), progress)
     teacher = Teacher(rows, stock_vectors.inputs)
 
     def warmed(vectors: Embedded) -> tuple[AutoSelectPolicy, float]:
@@ -56,26 +57,36 @@ def prepare(
         progress.note(f"Warm start: output agreement {agreement:.3f} on practice rows")
         return policy.eval(), agreement
 
+    fast = fast_source(settings.encoder) is not None
+    if fast:
+        encoder = distil(stock, device, progress)
     if encoder is not stock:
-        vectors = embed(rows, Encoder(encoder, device), progress)
+        vectors = embed(rows, open_encoder(encoder, device), progress)
     policy, agreement = warmed(vectors)
-    if settings.tune_encoder:
-        tuned = tune_encoder(stock, policy.aim, rows, vectors, teacher, settings, progress)
-        tuned_vectors = embed(rows, Encoder(tuned, device), progress)
+    if settings.tune_encoder or fast:
+        tuned = tune_encoder(encoder, policy.aim, rows, vectors, teacher, settings, progress)
+        tuned_vectors = embed(rows, open_encoder(tuned, device), progress)
         tuned_policy, tuned_agreement = warmed(tuned_vectors)
         if tuned_agreement >= agreement:
             encoder, vectors, policy = tuned, tuned_vectors, tuned_policy
         else:
-            progress.note("Tuning did not help on practice rows; keeping the stock encoder")
+            progress.note("Tuning did not help on practice rows; keeping the encoder as it was")
     prepared = Prepared(stock, stock_vectors, encoder, vectors, policy)
     checkpoint.save(_tensors(prepared))
-    return prepared
+    return _fast_only(prepared)
+
+
+def _fast_only(prepared: Prepared) -> Prepared:
+    """A user who asks for a table must not get a transformer, even if kNN wins the gate."""
+    if prepared.encoder.spec.kind != "table":
+        return prepared
+    return replace(prepared, stock=prepared.encoder, stock_vectors=prepared.vectors)
 
 
 def _starting_point(settings: Settings) -> tuple[EncoderFiles, EncoderFiles, bytes]:
     """The stock encoder, the encoder to start from, and any policy weights to start from."""
     if settings.init_from is None:
-        stock = fetch_or_export_encoder(settings.encoder)
+        stock = fetch_or_export_encoder(fast_source(settings.encoder) or settings.encoder)
         return stock, stock, b""
     model = Bundle(settings.init_from).model()
     if WEIGHTS not in model.policy_files:
@@ -89,7 +100,8 @@ def _key(rows: Rows, kind: str, settings: Settings, encoder: EncoderFiles, weigh
     data = [[rows.template.embedded(e.input), e.input, e.output] for e in rows.examples]
     recipe = [settings.seed, settings.max_shots, settings.warm_steps, settings.tune_encoder]
     recipe += [settings.tune_epochs, *settings.tune_steps, rows.size]
-    start = hashlib.sha256(encoder.graph + weights).hexdigest()
+    recipe += [True] if fast_source(settings.encoder) else []
+    start = hashlib.sha256(encoder.weights + weights).hexdigest()
     return digest([data, kind, recipe, start]).hex()
 
 
@@ -98,22 +110,21 @@ def _tensors(prepared: Prepared) -> dict[str, Tensor]:
     tensors["stock"] = torch.stack([prepared.stock_vectors.inputs, prepared.stock_vectors.outputs])
     if prepared.encoder is not prepared.stock:
         tensors["tuned"] = torch.stack([prepared.vectors.inputs, prepared.vectors.outputs])
-        tensors["graph"] = bytes_as_tensor(prepared.encoder.graph)
+        name = "table" if prepared.encoder.spec.kind == "table" else "graph"
+        tensors[name] = bytes_as_tensor(prepared.encoder.weights)
     return tensors
 
 
 def _restored(
-    saved: dict[str, Tensor],
-    stock: EncoderFiles,
-    encoder: EncoderFiles,
-    rows: Rows,
-    settings: Settings,
+    saved: dict[str, Tensor], stock: EncoderFiles, rows: Rows, settings: Settings
 ) -> Prepared:
+    encoder = stock
     vectors = stock_vectors = Embedded(*saved.pop("stock").to(rows.device))
     if "tuned" in saved:
         vectors = Embedded(*saved.pop("tuned").to(rows.device))
-        graph = saved.pop("graph").numpy().tobytes()
-        encoder = replace(encoder, spec=replace(encoder.spec, tuned=True), graph=graph)
+        spec = as_table(stock.spec) if "table" in saved else replace(stock.spec, tuned=True)
+        weights = saved.pop("table" if "table" in saved else "graph").numpy().tobytes()
+        encoder = replace(stock, spec=spec, weights=weights)
     policy = AutoSelectPolicy(vectors.inputs.shape[1], settings.max_shots)
     policy.load_state_dict({name.removeprefix("policy."): value for name, value in saved.items()})
     return Prepared(stock, stock_vectors, encoder, vectors, policy.to(rows.device).eval())

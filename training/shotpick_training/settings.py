@@ -7,6 +7,7 @@ from pathlib import Path
 from shotpick.device import DeviceChoice
 from shotpick.encoders import DEFAULT_ENCODER
 from shotpick.limits import MAX_SHOTS
+from shotpick.pool.approximate import IndexChoice
 from shotpick_training.errors import TrainingError
 
 MIN_BUDGET = 20
@@ -30,6 +31,7 @@ class Settings:
     metric: str | None = None
     encoder: str = DEFAULT_ENCODER
     tune_encoder: bool = False
+    index: IndexChoice = "auto"
     init_from: Path | None = None
     resume: bool = False
     seed: int = 0

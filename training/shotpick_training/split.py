@@ -1,11 +1,12 @@
 """Dividing rows between the pool, practice queries and the gate."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from shotpick import Example
-from shotpick.examples import query_fingerprint
+from shotpick.examples import distinct
+from shotpick.progress import Progress
 from shotpick_training.errors import TrainingError
 from shotpick_training.settings import Settings
 
@@ -23,13 +24,29 @@ class Split:
     """Queries that nothing is fitted on; they only choose among finished candidates."""
 
 
+def sample_rows(
+    examples: Iterable[Example], settings: Settings, progress: Progress
+) -> tuple[list[Example], int]:
+    """As many rows as training uses, drawn in one pass; and how many there are in all."""
+    rng, room, count = random.Random(settings.seed), settings.training_rows + _MAX_HELD_BACK, 0
+    kept: list[Example] = []
+    with progress.stage("Reading examples", None) as advance:
+        for count, example in enumerate(distinct(examples), 1):
+            if count <= room:
+                kept.append(example)
+            elif (place := rng.randrange(count)) < room:
+                kept[place] = example
+            advance(1)
+    return kept, count
+
+
 def split_rows(
     examples: Sequence[Example], validation: Sequence[Example] | None, settings: Settings
 ) -> Split:
     """Without `validation`, a fifth of the rows is held back. The bundle still gets them all."""
     rng = random.Random(settings.seed)
-    pool = rng.sample(examples, min(len(examples), settings.training_rows + _MAX_HELD_BACK))
-    asked = list(dict.fromkeys(query_fingerprint(e.input, e.choices) for e in pool))
+    pool = rng.sample(examples, len(examples))
+    asked = list(dict.fromkeys(e.question_print for e in pool))
     if len(asked) < _MIN_ROWS:
         raise TrainingError(
             f"training needs at least {_MIN_ROWS} examples with different inputs, and there are "
@@ -37,9 +54,9 @@ def split_rows(
         )
     if validation is None:
         held = set(asked[: min(_MAX_HELD_BACK, len(asked) // 5)])
-        rows = {query_fingerprint(e.input, e.choices): e for e in pool}
+        rows = {e.question_print: e for e in pool}
         validation = [example for mark, example in rows.items() if mark in held]
-        pool = [e for e in pool if query_fingerprint(e.input, e.choices) not in held]
+        pool = [e for e in pool if e.question_print not in held]
     elif len(validation) < 2:
         raise TrainingError("--validation needs at least 2 rows; leave it out to hold rows back")
     unseen = rng.sample(validation, len(validation))

@@ -1,14 +1,16 @@
-"""A Hugging Face sentence encoder in torch, to tune it or to export one that has no ONNX graph."""
+"""Encoders in torch, to tune them or to export one that has no ONNX graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 import transformers
 from torch import Tensor, nn
 
 from shotpick import EncoderError
+from shotpick.arrays import Floats
 from shotpick.encoders import EncoderFiles, EncoderSpec, NoOnnxGraphError, fetch_encoder
 from shotpick.encoders.hub import describe_encoder
+from shotpick.encoders.table import table_bytes
 from shotpick_training.llm.hf import quiet_transformers
 from shotpick_training.onnx_graph import to_onnx
 
@@ -41,9 +43,37 @@ class TorchEncoder(nn.Module):
         pooled = hidden[:, 0] if self._first_token else (hidden * mask[..., None]).sum(1)
         return nn.functional.normalize(pooled)
 
-    def graph(self) -> bytes:
+    def export(self) -> bytes:
         inputs = {"input_ids": torch.ones(2, 5, dtype=torch.long)}
         return to_onnx(self.cpu(), inputs, ["last_hidden_state"], axes=("batch", "tokens"))
+
+
+class TorchTable(nn.Module):
+    """A table of token vectors, of which only the rows in `used` are trained."""
+
+    def __init__(self, table: Floats, used: Iterable[int]) -> None:
+        super().__init__()
+        self._table, self._used = table.copy(), sorted(t for t in set(used) if table[t].any())
+        self._place = {token: place for place, token in enumerate(self._used)}
+        self.vectors = nn.Parameter(torch.from_numpy(table[self._used]))
+        self.log_weights = nn.Parameter(torch.zeros(len(self._used)))
+
+    def embed(self, sequences: Sequence[list[int]]) -> Tensor:
+        bags = [[self._place[t] for t in ids if t in self._place] for ids in sequences]
+        device = self.vectors.device
+        places = torch.tensor([p for bag in bags for p in bag], dtype=torch.long, device=device)
+        starts = torch.tensor([0, *map(len, bags[:-1])], device=device).cumsum(0)
+        # Dropping tokens stands in for the unseen words of real queries.
+        weights = nn.functional.dropout(self.log_weights[places].exp(), 0.1, self.training)
+        summed = nn.functional.embedding_bag(
+            places, self.vectors, starts, mode="sum", per_sample_weights=weights
+        )
+        return nn.functional.normalize(summed, eps=1e-3)
+
+    @torch.no_grad()
+    def export(self) -> bytes:
+        self._table[self._used] = (self.vectors * self.log_weights.exp()[:, None]).cpu().numpy()
+        return table_bytes(self._table)
 
 
 def fetch_or_export_encoder(name: str) -> EncoderFiles:
@@ -52,4 +82,4 @@ def fetch_or_export_encoder(name: str) -> EncoderFiles:
         return fetch_encoder(name)
     except NoOnnxGraphError:
         spec, tokenizer = describe_encoder(name)
-        return EncoderFiles(spec, TorchEncoder(spec).graph(), tokenizer)
+        return EncoderFiles(spec, TorchEncoder(spec).export(), tokenizer)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -11,10 +11,9 @@ import torch
 from shotpick import Example, Template
 from shotpick.bundle import Manifest, Model, check_destination, write_bundle
 from shotpick.device import resolve_device
-from shotpick.examples import distinct
-from shotpick.origin import Origin
 from shotpick.policy import KnnPolicy
 from shotpick.progress import SILENT, Progress
+from shotpick.reading import origin_of
 from shotpick.template import InputCheck
 from shotpick.tokens import TokenCounter
 from shotpick_training.arena import Arena, TorchPolicy
@@ -30,7 +29,7 @@ from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter, Usage
 from shotpick_training.preparation import Prepared, prepare
 from shotpick_training.settings import MIN_BUDGET, Settings
-from shotpick_training.split import split_rows
+from shotpick_training.split import sample_rows, split_rows
 from shotpick_training.summary import Summary
 from shotpick_training.task import infer_task
 
@@ -46,28 +45,31 @@ class Trained:
 
 
 def train(
-    examples: Sequence[Example],
+    examples: Iterable[Example],
     out: str | os.PathLike[str],
     *,
     llm: LLM | None,
     validation: Sequence[Example] | None = None,
     template: Template | None = None,
-    origin: Origin | None = None,
     settings: Settings | None = None,
     progress: Progress = SILENT,
 ) -> Trained:
-    """Train a selector and write it to `out`. Without an `llm`, stop after the warm start."""
+    """Train a selector and write it to `out`. Without an `llm`, stop after the warm start.
+
+    A large pool is read twice and never held in memory, so give an `ExampleFile` for one.
+    """
     settings = settings or Settings()
     check_destination(Path(out))
     if llm and settings.budget < MIN_BUDGET:
         raise TrainingError(
             f"--budget must be at least {MIN_BUDGET}; to spend none, use --llm none"
         )
-    examples = list(distinct(examples))
-    split = split_rows(examples, validation, settings)
+    examples = list(examples) if isinstance(examples, Iterator) else examples
+    sample, count = sample_rows(examples, settings, progress)
+    split = split_rows(sample, validation, settings)
     check = InputCheck(template or Template())
-    task = infer_task(examples, settings.task, settings.metric)
-    for example in [*examples, *(validation or ())]:
+    task = infer_task(sample, settings.task, settings.metric)
+    for example in [*sample, *(validation or ())]:
         check(example)
         task.check(example)
     progress.note(f"Task: {task}" + ("" if settings.task else " (inferred; set it with --task)"))
@@ -123,10 +125,11 @@ def train(
     manifest = write_bundle(
         Path(out),
         model,
-        examples,
+        sample if count == len(sample) else examples,
         max_shots=settings.max_shots,
         training=asdict(summary),
-        origin=origin,
+        origin=origin_of(examples),
+        index=settings.index,
         device=onnx_device,
         progress=progress,
     )

@@ -1,23 +1,25 @@
-"""Fine-tuning the sentence encoder together with the policy's aim."""
+"""Fine-tuning an encoder together with the policy's aim."""
 
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import torch
 from torch import Tensor
 
-from shotpick.encoders import Encoder, EncoderFiles
+from shotpick.encoders import EncoderFiles
+from shotpick.encoders.table import TableEncoder
+from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.progress import Progress
 from shotpick_training.corpus import Embedded, Rows
 from shotpick_training.hardware import has_fast_bfloat16
 from shotpick_training.policy import Aim
 from shotpick_training.settings import Settings
-from shotpick_training.torch_encoder import TorchEncoder
+from shotpick_training.torch_encoder import TorchEncoder, TorchTable
 from shotpick_training.warm_start import Teacher
 
-_BATCH = 32
+_BATCH, _TABLE_BATCH = 32, 64
 
 
 def tune_encoder(
@@ -34,16 +36,26 @@ def tune_encoder(
     Candidates come from a bank that holds each row's latest vector, so a step encodes only its
     queries. `aim` should be warm already: an untrained head would scramble the encoder.
     """
-    encoder = TorchEncoder(stock.spec).to(rows.device).train()
-    encoder.model.get_input_embeddings().requires_grad_(False)
-    tokenize = Encoder(stock).tokenize
-    tokens = [tokenize(rows.template.embedded(e.input))[0] for e in rows.examples[: rows.size]]
+    runtime = TableEncoder(stock) if stock.spec.kind == "table" else TransformerEncoder(stock)
+    texts = [rows.template.embedded(e.input) for e in rows.examples[: rows.size]]
+    tokens = [runtime.tokenize(text)[0] for text in texts]
+    encoder: TorchTable | TorchEncoder
+    if isinstance(runtime, TableEncoder):
+        encoder = TorchTable(runtime.table, chain.from_iterable(tokens)).to(rows.device)
+        rates, batch = [([encoder.vectors], 2e-3), ([encoder.log_weights], 2e-2)], _TABLE_BATCH
+        steps = settings.tune_steps[1]
+    else:
+        encoder = TorchEncoder(stock.spec).to(rows.device)
+        encoder.model.get_input_embeddings().requires_grad_(False)
+        rates, batch = [([p for p in encoder.parameters() if p.requires_grad], 1e-4)], _BATCH
+        fewest, most = settings.tune_steps
+        steps = min(most, max(fewest, settings.tune_epochs * rows.size // _BATCH))
+    encoder.train()
+    halved = isinstance(encoder, TorchEncoder) and has_fast_bfloat16(rows.device)
     aim = copy.deepcopy(aim).train()
     aim.output_weight.fill_(1)
-    fewest, most = settings.tune_steps
-    steps = min(most, max(fewest, settings.tune_epochs * rows.size // _BATCH))
-    weights = [parameter for parameter in encoder.parameters() if parameter.requires_grad]
-    groups = [{"params": weights, "lr": 1e-4}, {"params": list(aim.parameters()), "lr": 1e-3}]
+    weights = [parameter for group, _ in rates for parameter in group]
+    groups = [{"params": group, "lr": lr} for group, lr in [*rates, ([*aim.parameters()], 1e-3)]]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.01, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / (0.1 * steps), (1 - step / steps) / 0.9)
@@ -51,8 +63,8 @@ def tune_encoder(
     bank = vectors.inputs.clone()
     lengths = torch.tensor([len(ids) for ids in tokens], device=rows.device)
     with progress.stage("Tuning the encoder", steps) as advance:
-        for queries in islice(_batches(lengths), steps):
-            with torch.autocast(rows.device.type, torch.bfloat16, has_fast_bfloat16(rows.device)):
+        for queries in islice(_batches(lengths, batch), steps):
+            with torch.autocast(rows.device.type, torch.bfloat16, halved):
                 fresh = encoder.embed([tokens[row] for row in queries.tolist()])
             among = teacher.candidates(queries)
             keys = aim.keys(bank[among], vectors.outputs[among], rows.features[among])
@@ -64,12 +76,12 @@ def tune_encoder(
             schedule.step()
             bank[queries] = fresh.detach()
             advance(1)
-    return EncoderFiles(replace(stock.spec, tuned=True), encoder.graph(), stock.tokenizer)
+    return EncoderFiles(replace(stock.spec, tuned=True), encoder.export(), stock.preprocessor)
 
 
-def _batches(lengths: Tensor) -> Iterator[Tensor]:
+def _batches(lengths: Tensor, size: int) -> Iterator[Tensor]:
     """Epochs without end, in batches of roughly equal length to save on padding."""
     while True:
         jittered = lengths * (1 + 0.3 * torch.rand(len(lengths), device=lengths.device))
-        batches = jittered.argsort().split(_BATCH)
+        batches = jittered.argsort().split(size)
         yield from (batches[i] for i in torch.randperm(len(batches)).tolist())

@@ -10,19 +10,21 @@ from shotpick.encoders import EncoderSpec
 from shotpick.errors import BundleError, DataError, first_problem
 from shotpick.origin import Origin
 from shotpick.policy import PolicySpec
+from shotpick.pool.index import IndexSpec
 from shotpick.template import Template
 from shotpick.values import digest
 
 FORMAT = 1
 
 MANIFEST = "manifest.json"
-ENCODER = "encoder.onnx"
-TOKENIZER = "tokenizer.json"
 LLM_TOKENIZER = "llm_tokenizer.json"
 EXAMPLES = "examples.jsonl"
 KEYS = "keys.npy"
 FACTS = "facts.npy"
 TAGS = "tags.npy"
+VECTORS = "vectors.npy"
+INDEX = "index.faiss"
+POOL_FILES = {EXAMPLES, KEYS, FACTS, TAGS, VECTORS, INDEX}
 
 
 class Manifest(BaseModel):
@@ -35,6 +37,7 @@ class Manifest(BaseModel):
     template: Template
     encoder: EncoderSpec
     policy: PolicySpec
+    index: IndexSpec = IndexSpec()
     training: dict[str, Any] | None = None
     origin: Origin | None = None
     files: dict[str, str]

@@ -2,73 +2,118 @@
 
 import hashlib
 import io
+import mmap
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import faiss
 from numpy.typing import NDArray
 
 from shotpick.bundle import manifest as names
+from shotpick.bundle.arrays import view_array
 from shotpick.bundle.manifest import read_manifest
 from shotpick.bundle.stored import StoredExamples
 from shotpick.bundle.write import Model
+from shotpick.device import Device
 from shotpick.encoders import EncoderFiles
 from shotpick.errors import BundleError
 from shotpick.policy import OnnxPolicy
-from shotpick.pool import Segment
+from shotpick.pool import Pool, Segment
+from shotpick.pool.index import Index
 
 _REMEDY = "copy or build the bundle again"
+_IN_MEMORY_BYTES = 32 << 20
 
 
 class Bundle:
-    """A bundle's folder. `model` and `segment` between them check every file in it."""
+    """A bundle's folder. `model` and `pool` between them check every file in it."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
         self.manifest = read_manifest(self.folder)
+        self._trained = self.manifest.policy.method != "knn"
 
     def model(self) -> Model:
         manifest = self.manifest
-        pool_files = (names.EXAMPLES, names.KEYS, names.FACTS, names.TAGS)
-        trained = manifest.policy.method != "knn"
-        needed = [names.ENCODER, names.TOKENIZER, *(OnnxPolicy.GRAPHS if trained else ())]
-        files = {name: self.read(name) for name in {*needed, *manifest.files} - {*pool_files}}
+        needed = {*manifest.encoder.file_names, *(OnnxPolicy.GRAPHS if self._trained else ())}
+        files = {name: self.read(name) for name in {*needed, *manifest.files} - names.POOL_FILES}
         return Model(
             template=manifest.template,
-            encoder=EncoderFiles(
-                manifest.encoder, files.pop(names.ENCODER), files.pop(names.TOKENIZER)
-            ),
+            encoder=EncoderFiles(manifest.encoder, *map(files.pop, manifest.encoder.file_names)),
             llm_tokenizer=files.pop(names.LLM_TOKENIZER, None),
-            policy=manifest.policy if trained else None,
+            policy=manifest.policy if self._trained else None,
             policy_files=files,
         )
 
-    def segment(self) -> Segment:
-        size = self.manifest.pool_size
-        examples = StoredExamples(self.read(names.EXAMPLES))
+    def pool(self, device: Device = "cpu") -> Pool:
+        size, policy = self.manifest.pool_size, self.manifest.policy
+        examples = StoredExamples(self._view(names.EXAMPLES))
         keys, facts, tags = map(self._array, (names.KEYS, names.FACTS, names.TAGS))
+        vectors = self._array(names.VECTORS) if self._trained else keys
         self._expect(names.EXAMPLES, "examples", len(examples), size)
-        self._expect(names.KEYS, "keys", keys.shape, (size, self.manifest.policy.key_size))
+        self._expect(names.KEYS, "keys", keys.shape, (size, policy.key_size))
         self._expect(names.FACTS, "facts", facts.shape, (5, size))
-        return Segment(examples, keys, facts, tags)
+        self._expect(names.VECTORS, "vectors", len(vectors), size)
+        segment = Segment(examples, keys, facts, tags, vectors)
+        return Pool(segment, policy.metric, device, index=self._index(device))
 
     def read(self, name: str) -> bytes:
-        path = self.folder / name
         try:
-            content = path.read_bytes()
+            content = (self.folder / name).read_bytes()
         except OSError as error:
-            raise BundleError(f"{path} cannot be read ({error.strerror}); {_REMEDY}") from None
-        if hashlib.sha256(content).hexdigest() != self.manifest.files.get(name):
-            raise BundleError(f"{path} is cut off or changed: its checksum is wrong; {_REMEDY}")
+            raise BundleError(
+                f"{self.folder / name} cannot be read ({error.strerror}); {_REMEDY}"
+            ) from None
+        self._check_sum(name, hashlib.sha256(content).hexdigest())
         return content
+
+    def _view(self, name: str) -> bytes | mmap.mmap:
+        """A large file stays on disk, as a nameless copy: the original may be overwritten."""
+        path, checksum = self.folder / name, hashlib.sha256()
+        if not path.is_file() or path.stat().st_size <= _IN_MEMORY_BYTES:
+            return self.read(name)
+        try:
+            with path.open("rb") as original, tempfile.TemporaryFile() as copy:
+                while block := original.read(1 << 20):
+                    checksum.update(block)
+                    copy.write(block)
+                copy.flush()
+                self._check_sum(name, checksum.hexdigest())
+                return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise BundleError(
+                f"cannot make a working copy of {path} ({error.strerror}); "
+                "set TMPDIR to a folder with room for the bundle"
+            ) from None
+
+    def _index(self, device: Device) -> Index | None:
+        spec = self.manifest.index
+        if spec.kind == "flat":
+            return None
+        content = self._view(names.INDEX)
+        if device == "cuda" and spec.kind == "hnsw":  # GPUs have none, and search flat quickly.
+            return None
+        stream = io.BytesIO(content) if isinstance(content, bytes) else content
+        try:
+            index = faiss.read_index(faiss.PyCallbackIOReader(stream.read))
+        except RuntimeError:
+            raise BundleError(f"FAISS cannot read {self.folder / names.INDEX}; {_REMEDY}") from None
+        self._expect(names.INDEX, "keys", index.ntotal, self.manifest.pool_size)
+        return Index(index, spec, device)
 
     def _array(self, name: str) -> NDArray[Any]:
         try:
-            array: NDArray[Any] = np.load(io.BytesIO(self.read(name)), allow_pickle=False)
-        except (ValueError, EOFError) as error:
+            return view_array(self._view(name))
+        except ValueError as error:
             raise BundleError(f"{self.folder / name} is not an array: {error}") from None
-        return array
+
+    def _check_sum(self, name: str, found: str) -> None:
+        if found != self.manifest.files.get(name):
+            raise BundleError(
+                f"{self.folder / name} is cut off or changed: its checksum is wrong; {_REMEDY}"
+            )
 
     def _expect(self, name: str, what: str, found: object, wanted: object) -> None:
         if found != wanted:

@@ -1,15 +1,16 @@
 """A bundle's examples, parsed only when one is asked for."""
 
-import json
 import mmap
 from collections.abc import Sequence
 from typing import overload
 
 import numpy as np
+from pydantic_core import from_json
 
 from shotpick.examples import Example
 
 _BLOCK = 1 << 24
+_ABSENT = dict.fromkeys(Example.model_fields)
 
 
 class StoredExamples(Sequence[Example]):
@@ -22,17 +23,23 @@ class StoredExamples(Sequence[Example]):
             for start in range(0, len(content), _BLOCK)
         ]
         self._ends = np.concatenate([[-1], *ends])
+        self._rows = range(len(self._ends) - 1)
+        if isinstance(content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            content.madvise(mmap.MADV_DONTNEED)
 
     def __len__(self) -> int:
-        return len(self._ends) - 1
+        return len(self._rows)
 
     @overload
     def __getitem__(self, row: int) -> Example: ...
     @overload
     def __getitem__(self, row: slice) -> list[Example]: ...
     def __getitem__(self, row: int | slice) -> Example | list[Example]:
-        rows = range(len(self))[row]
+        rows = self._rows[row]
         if isinstance(rows, range):
             return [self[one] for one in rows]
-        line = self._content[self._ends[rows] + 1 : self._ends[rows + 1]]
-        return Example.model_construct(**json.loads(line))
+        line = self._content[self._ends.item(rows) + 1 : self._ends.item(rows + 1)]
+        # As unpickling does it, in a fifth of the time of `model_construct`.
+        fields, example = from_json(line), Example.__new__(Example)
+        example.__setstate__({"__dict__": _ABSENT | fields, "__pydantic_fields_set__": {*fields}})
+        return example

@@ -1,19 +1,24 @@
 """Writing a bundle."""
 
 import hashlib
+import mmap
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import faiss
 import numpy as np
 
 from shotpick.bundle import manifest as names
+from shotpick.bundle.arrays import growing_array, view_array
 from shotpick.bundle.manifest import Manifest, write_manifest
 from shotpick.bundle.publish import staged
+from shotpick.bundle.stored import StoredExamples
+from shotpick.calibration import calibrate
 from shotpick.device import Device
-from shotpick.encoders import Encoder, EncoderFiles
+from shotpick.encoders import EncoderFiles, open_encoder
 from shotpick.errors import DataError
 from shotpick.examples import Example, distinct
 from shotpick.keying import Keyer
@@ -21,12 +26,15 @@ from shotpick.limits import MAX_SHOTS
 from shotpick.origin import Origin
 from shotpick.policy import KnnPolicy, OnnxPolicy, PolicySpec
 from shotpick.pool import Segment
+from shotpick.pool.approximate import IndexChoice, build_approximate, choose_kind
+from shotpick.pool.index import IndexSpec
 from shotpick.progress import SILENT, Progress
 from shotpick.reading import origin_of
 from shotpick.template import Template
 from shotpick.tokens import TokenCounter
 
 _CHUNK = 2048
+_FLOATS_PER_CHUNK = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class Model:
     llm_tokenizer: bytes | None = None
 
     def open(self, device: Device = "cpu") -> Keyer:
-        encoder = Encoder(self.encoder, device)
+        encoder = open_encoder(self.encoder, device)
         policy = (
             OnnxPolicy(self.policy, self.policy_files, device)
             if self.policy
@@ -57,6 +65,7 @@ def write_bundle(
     max_shots: int,
     training: dict[str, Any] | None = None,
     origin: Origin | None = None,
+    index: IndexChoice = "auto",
     device: Device = "cpu",
     progress: Progress = SILENT,
 ) -> Manifest:
@@ -64,39 +73,80 @@ def write_bundle(
     if not 1 <= max_shots <= MAX_SHOTS:
         raise DataError(f"max_shots is {max_shots}; it must be from 1 to {MAX_SHOTS}")
     keyer = model.open(device)
-    total = len(examples) if isinstance(examples, Sized) else None
-    with staged(out) as folder, progress.stage("Indexing examples", total) as advance:
-        parts = []
-        with (folder / names.EXAMPLES).open("w", encoding="utf-8", newline="\n") as file:
-            rows = distinct(examples)
-            while chunk := list(islice(rows, _CHUNK)):
-                if keyer.template.fields is None:
-                    keyer = replace(keyer, template=keyer.template.fitted(chunk[0]))
-                parts.append(replace(keyer.segment(chunk), examples=()))
-                file.writelines(example.model_dump_json() + "\n" for example in chunk)
-                advance(len(chunk))
-        if not parts:
-            raise DataError("a bundle needs at least one example")
-        pool = Segment.joined(parts)
-        np.save(folder / names.KEYS, pool.keys)
-        np.save(folder / names.FACTS, pool.facts)
-        np.save(folder / names.TAGS, pool.tags)
-        files = {names.ENCODER: model.encoder.graph, names.TOKENIZER: model.encoder.tokenizer}
+    with staged(out) as folder:
+        template, base = _write_pool(folder, keyer, examples, progress)
+        searches = max_shots if model.policy else 1
+        spec = IndexSpec(choose_kind(index, base.keys, searches, device))
+        if spec.kind != "flat":
+            built = build_approximate(base.keys, spec.kind, keyer.policy.spec.metric, progress)
+            spec = calibrate(built, spec.kind, base, keyer.policy, max_shots)
+            progress.note(f"Index: {spec.kind}; {spec.agreement:.1%} of picks are exact search's")
+            with (folder / names.INDEX).open("wb") as file:
+                faiss.write_index(built, faiss.PyCallbackIOWriter(file.write))
+        encoder = model.encoder
+        files = dict(
+            zip(encoder.spec.file_names, (encoder.weights, encoder.preprocessor), strict=True)
+        )
         if model.llm_tokenizer:
             files[names.LLM_TOKENIZER] = model.llm_tokenizer
         for name, content in {**files, **model.policy_files}.items():
             (folder / name).write_bytes(content)
         manifest = Manifest(
             max_shots=max_shots,
-            pool_size=len(pool.keys),
-            template=keyer.template,
-            encoder=model.encoder.spec,
+            pool_size=len(base.keys),
+            template=template,
+            encoder=encoder.spec,
             policy=keyer.policy.spec,
+            index=spec,
             training=training,
             origin=origin or origin_of(examples),
             files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
         )
         return write_manifest(folder, manifest)
+
+
+def _write_pool(
+    folder: Path, keyer: Keyer, examples: Iterable[Example], progress: Progress
+) -> tuple[Template, Segment]:
+    """The fitted template, and the pool as it then lies on disk."""
+    total = len(examples) if isinstance(examples, Sized) else None
+    rows, parts, trained = distinct(examples), [], not isinstance(keyer.policy, KnnPolicy)
+    size = max(1, min(_CHUNK, _FLOATS_PER_CHUNK // keyer.policy.spec.key_size))
+    with (
+        progress.stage("Indexing examples", total) as advance,
+        (folder / names.EXAMPLES).open("w", encoding="utf-8", newline="\n") as file,
+        growing_array(folder / names.KEYS, keyer.policy.spec.key_size) as add_keys,
+        growing_array(folder / names.VECTORS, keyer.encoder.dimension) as add_vectors,
+    ):
+        while chunk := list(islice(rows, size)):
+            if keyer.template.fields is None:
+                keyer = replace(keyer, template=keyer.template.fitted(chunk[0]))
+            part = keyer.segment(chunk)
+            add_keys(part.keys)
+            if trained:
+                add_vectors(part.vectors)
+            nothing = np.empty((len(chunk), 0), np.float32)
+            parts.append(replace(part, examples=(), keys=nothing, vectors=nothing))
+            file.writelines(example.model_dump_json() + "\n" for example in chunk)
+            advance(len(chunk))
+    if not parts:
+        raise DataError("a bundle needs at least one example")
+    if not trained:  # Its keys are its vectors.
+        (folder / names.VECTORS).unlink()
+    joined = Segment.joined(parts)
+    np.save(folder / names.FACTS, joined.facts)
+    np.save(folder / names.TAGS, joined.tags)
+    return keyer.template, replace(
+        joined,
+        examples=StoredExamples(_mapped(folder / names.EXAMPLES)),
+        keys=view_array(_mapped(folder / names.KEYS)),
+        vectors=view_array(_mapped(folder / (names.VECTORS if trained else names.KEYS))),
+    )
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _sha256(path: Path) -> str:

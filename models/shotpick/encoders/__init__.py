@@ -1,7 +1,11 @@
-"""Sentence encoders: text in, unit vectors out."""
+"""Encoders: queries and examples in, vectors out."""
 
+from shotpick.device import Device
+from shotpick.encoders.base import Encoder, EncoderFiles, EncoderSpec
 from shotpick.encoders.hub import DEFAULT_ENCODER, NoOnnxGraphError, fetch_encoder
-from shotpick.encoders.runtime import Encoder, EncoderFiles, EncoderSpec
+from shotpick.encoders.table import TableEncoder
+from shotpick.encoders.transformer import TransformerEncoder
+from shotpick.errors import EncoderError, ShotpickError
 
 __all__ = [
     "DEFAULT_ENCODER",
@@ -10,4 +14,16 @@ __all__ = [
     "EncoderSpec",
     "NoOnnxGraphError",
     "fetch_encoder",
+    "open_encoder",
 ]
+
+
+def open_encoder(files: EncoderFiles, device: Device = "cpu") -> Encoder:
+    try:
+        if files.spec.kind == "table":
+            return TableEncoder(files)
+        return TransformerEncoder(files, device)
+    except ShotpickError:
+        raise
+    except Exception as error:  # ONNX Runtime and tokenizers raise bare Exceptions.
+        raise EncoderError(f"cannot load the encoder {files.spec.source}: {error}") from None

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from shotpick.encoders.runtime import EncoderFiles, EncoderSpec
+from shotpick.encoders.base import EncoderFiles, EncoderSpec
 from shotpick.errors import EncoderError
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -2,19 +2,35 @@
 
 import threading
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal, Self
 
 import faiss
 import numpy as np
 
 from shotpick.arrays import Floats, Ints
-from shotpick.device import Device
+from shotpick.device import Device, cpu_count
 from shotpick.policy import Metric
 
-MAX_K = 2048  # The most neighbours that GPU FAISS returns.
+IndexKind = Literal["flat", "hnsw", "ivf"]
+
+MAX_K = 2048  # The most neighbours that GPU FAISS returns, and the most lists that it probes.
+METRICS = {"l2": faiss.METRIC_L2, "inner_product": faiss.METRIC_INNER_PRODUCT}
 
 _GPU_LOCK = threading.Lock()  # GPU FAISS is not thread-safe, even to search.
+_WORTH_THREADS = 1 << 25  # Multiplications in one search.
+
+
+@dataclass(frozen=True)
+class IndexSpec:
+    """What a manifest records about its index."""
+
+    kind: IndexKind = "flat"
+    effort: int = 0
+    """HNSW's `efSearch`, or IVF's `nprobe`."""
+    agreement: float = 1.0
+    """The share of picks that were those of exact search, for a sample of the pool's inputs."""
 
 
 @cache
@@ -22,25 +38,54 @@ def _gpu_resources() -> Any:
     return faiss.StandardGpuResources()
 
 
+class Threads:
+    """Sets FAISS's threads for a block. OpenMP counts the host's cores, not the container's."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def __enter__(self) -> None:
+        self._before = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(self._count)
+
+    def __exit__(self, *_: object) -> None:
+        faiss.omp_set_num_threads(self._before)
+
+
 class Index:
     """Never changed once built. It uses no removal and no `IDSelector`, which GPUs lack."""
 
-    def __init__(self, keys: Floats, metric: Metric, device: Device = "cpu") -> None:
-        kind = faiss.METRIC_L2 if metric == "l2" else faiss.METRIC_INNER_PRODUCT
-        self.faiss: Any = faiss.IndexFlat(keys.shape[1], kind)
-        self.faiss.add(keys)
-        self._sign = -1.0 if metric == "l2" else 1.0
+    def __init__(self, index: Any, spec: IndexSpec, device: Device = "cpu") -> None:
+        self.faiss, self.spec, self.size = index, spec, int(index.ntotal)
         self._lock: AbstractContextManager[object] = nullcontext()
+        self._cores = cpu_count()
+        self._efforts: dict[bool, Any] = {False: None, True: None}
         if device == "cuda":
+            if spec.kind == "ivf":
+                index.nprobe = min(spec.effort, MAX_K)
             self._lock = _GPU_LOCK
             with self._lock:
-                self.faiss = faiss.index_cpu_to_gpu(_gpu_resources(), 0, self.faiss)
+                self.faiss = faiss.index_cpu_to_gpu(_gpu_resources(), 0, index)
+        elif spec.kind != "flat":
+            self._efforts = {False: self._effort(spec.effort), True: self._effort(8 * spec.effort)}
 
-    def search(self, targets: Floats, k: int) -> tuple[Floats, Ints]:
-        """Scores (higher is nearer) and rows, best first. A row of -1 is no example."""
-        k = min(k, MAX_K, self.faiss.ntotal)
+    @classmethod
+    def flat(cls, keys: Floats, metric: Metric, device: Device = "cpu") -> Self:
+        index = faiss.IndexFlat(keys.shape[1], METRICS[metric])
+        index.add(keys)
+        return cls(index, IndexSpec(), device)
+
+    def _effort(self, amount: int) -> Any:
+        if self.spec.kind == "hnsw":
+            return faiss.SearchParametersHNSW(efSearch=amount)
+        return faiss.SearchParametersIVF(nprobe=amount)
+
+    def search(self, targets: Floats, k: int, *, wide: bool = False) -> tuple[Floats, Ints]:
+        """Distances or inner products, and rows, best first. A row of -1 is no example."""
+        k = min(k, MAX_K, self.size)
         if k == 0:
             return np.empty((len(targets), 0), np.float32), np.empty((len(targets), 0), np.int64)
-        with self._lock:
-            distances, rows = self.faiss.search(targets, k)
-        return self._sign * distances, rows
+        heavy = self.spec.kind == "flat" and targets.size * self.size > _WORTH_THREADS
+        with self._lock, Threads(self._cores if heavy else 1):
+            distances, rows = self.faiss.search(targets, k, params=self._efforts[wide])
+        return distances, rows

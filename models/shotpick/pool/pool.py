@@ -14,6 +14,8 @@ from shotpick.pool.index import Index
 from shotpick.pool.segment import ID, Segment, tag
 from shotpick.values import fingerprint
 
+_FLOATS_AT_ONCE = 1 << 16  # Few enough to stay in the cache while they are scored.
+
 
 class Pool:
     """An edit makes a new pool that shares the base, so searches need no lock.
@@ -21,18 +23,20 @@ class Pool:
     Rows number the base's examples first and then the additions.
     """
 
-    def __init__(self, base: Segment, metric: Metric, device: Device = "cpu") -> None:
+    def __init__(
+        self, base: Segment, metric: Metric, device: Device = "cpu", *, index: Index | None = None
+    ) -> None:
         self.metric = metric
-        self.index = Index(base.keys, metric, device)
-        self._base = base
+        self.index = index or Index.flat(base.keys, metric, device)
+        self.base = base
         self._base_size = len(base.keys)
         self._by_id = np.argsort(base.facts[ID])
         self._set_edits(base.subset(np.empty(0, np.int64)), np.ones(self._base_size, np.bool_))
 
     def _set_edits(self, added: Segment, base_alive: Mask) -> None:
         self._added = added
-        self._added_index = Index(added.keys, self.metric) if len(added.keys) else None
-        self.facts = self._base.facts
+        self._added_index = Index.flat(added.keys, self.metric) if len(added.keys) else None
+        self.facts = self.base.facts
         if len(added.keys):
             self.facts = np.concatenate([self.facts, added.facts], axis=1)
         self.alive: Mask = np.concatenate([base_alive, np.ones(len(added.keys), np.bool_)])
@@ -57,7 +61,7 @@ class Pool:
 
     def example(self, row: int) -> Example:
         if row < self._base_size:
-            return self._base.examples[row]
+            return self.base.examples[row]
         return self._added.examples[row - self._base_size]
 
     def get(self, example_id: str) -> Example | None:
@@ -69,7 +73,7 @@ class Pool:
         wanted = np.array([fingerprint(name) for name in ids], np.int64)
         rows = np.flatnonzero(np.isin(self._added.facts[ID], wanted)) + self._base_size
         if self._base_size:
-            known = self._base.facts[ID]
+            known = self.base.facts[ID]
             places = known.searchsorted(wanted, sorter=self._by_id)
             nearest = self._by_id[np.minimum(places, self._base_size - 1)]
             rows = np.concatenate([nearest[known[nearest] == wanted], rows])
@@ -82,19 +86,17 @@ class Pool:
             found = np.zeros_like(mask)
             for value in values if isinstance(values, list) else [values]:
                 mark = tag(key, value)
-                found[self._base.tagged(mark)] = True
+                found[self.base.tagged(mark)] = True
                 found[self._added.tagged(mark) + self._base_size] = True
             mask &= found
         return mask
 
     def keys(self, rows: Ints) -> Floats:
-        keys: Floats
         if self._added_index is None:
-            keys = self._base.keys[rows]
-            return keys
-        keys = np.empty((len(rows), self._base.keys.shape[1]), np.float32)
+            return np.take(self.base.keys, rows, 0)
+        keys = np.empty((len(rows), self.base.keys.shape[1]), np.float32)
         in_base = rows < self._base_size
-        keys[in_base] = self._base.keys[rows[in_base]]
+        keys[in_base] = self.base.keys[rows[in_base]]
         keys[~in_base] = self._added.keys[rows[~in_base] - self._base_size]
         return keys
 
@@ -102,19 +104,33 @@ class Pool:
         """Exact scores, higher for nearer. With L2 and unit vectors, this is the cosine."""
         scores: Floats
         if self.metric == "inner_product":
-            scores = np.einsum("ij,j->i", keys, target)
+            scores = np.vecdot(keys, target)
         else:
             offsets = keys - target
-            scores = 1 - np.einsum("ij,ij->i", offsets, offsets) / 2
+            scores = 1 - np.vecdot(offsets, offsets) / 2
         return scores
 
-    def search(self, targets: Floats, k: int) -> list[Ints]:
-        """For each target, the nearest `k` rows, tombstoned ones included."""
-        scores, rows = self.index.search(targets, k)
+    def scan(self, target: Floats, rows: Ints, k: int) -> Ints:
+        """The nearest `k` of `rows` and all that tie with them, by scoring every one."""
+        if len(rows) <= k:
+            return rows
+        size = max(1, _FLOATS_AT_ONCE // len(target))
+        parts = np.split(rows, range(size, len(rows), size))
+        scores = np.concatenate([self.scores(self.keys(part), target) for part in parts])
+        nearest: Ints = rows[scores >= np.partition(scores, -k)[-k]]
+        return nearest
+
+    def search(self, targets: Floats, k: int, *, wide: bool = False) -> list[Ints]:
+        """For each target, the nearest `k` rows, tombstoned ones included.
+
+        `wide` makes an approximate index look further.
+        """
+        scores, rows = self.index.search(targets, k, wide=wide)
         if self._added_index is not None:
             more_scores, more = self._added_index.search(targets, k)
             rows = np.hstack([rows, np.where(more < 0, -1, more + self._base_size)])
             # Cut to the best k overall, or a far addition could beat an unfetched base row.
-            best = np.argsort(-np.hstack([scores, more_scores]), axis=1, kind="stable")[:, :k]
+            distances = np.hstack([scores, more_scores]) * (1 if self.metric == "l2" else -1)
+            best = np.argsort(distances, axis=1, kind="stable")[:, :k]
             rows = np.take_along_axis(rows, best, axis=1)
-        return [found[found >= 0] for found in rows]
+        return [found if found.size and found[-1] >= 0 else found[found >= 0] for found in rows]

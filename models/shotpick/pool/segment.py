@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from shotpick.arrays import Floats, Ints
-from shotpick.examples import Example, query_fingerprint
+from shotpick.examples import Example
 from shotpick.values import fingerprint
 
 ID, CONTENT, QUERY, OUTPUT, TOKENS = range(5)
@@ -37,21 +37,30 @@ class Segment:
     """Shape (5, examples)."""
     tags: Ints
     """Shape (2, tags): metadata fingerprints in ascending order, and the row of each."""
+    vectors: Floats
+    """The inputs as the encoder sees them: the keys of plain nearest neighbours."""
 
     @classmethod
-    def of(cls, examples: Sequence[Example], keys: Floats, tokens: Sequence[int]) -> Self:
+    def of(
+        cls,
+        examples: Sequence[Example],
+        keys: Floats,
+        tokens: Sequence[int],
+        vectors: Floats | None = None,
+    ) -> Self:
         facts = [
             (
                 fingerprint(example.id),
-                fingerprint([example.input, example.output, example.choices]),
-                query_fingerprint(example.input, example.choices),
+                example.content_print,
+                example.question_print,
                 fingerprint(example.output),
                 count,
             )
             for example, count in zip(examples, tokens, strict=True)
         ]
         tags = [(t, row) for row, example in enumerate(examples) for t in _tags(example.metadata)]
-        return cls(examples, keys, _columns(facts, 5), _columns(sorted(tags), 2))
+        vectors = keys if vectors is None else vectors
+        return cls(examples, keys, _columns(facts, 5), _columns(sorted(tags), 2), vectors)
 
     @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> Self:
@@ -66,6 +75,7 @@ class Segment:
             np.concatenate([part.keys for part in parts]),
             np.concatenate([part.facts for part in parts], axis=1),
             np.take(tags, np.argsort(tags[0], kind="stable"), axis=1),
+            np.concatenate([part.vectors for part in parts]),
         )
 
     def subset(self, rows: Ints) -> "Segment":
@@ -73,7 +83,8 @@ class Segment:
         renumbered[rows] = np.arange(len(rows))
         tags = np.stack([self.tags[0], renumbered[self.tags[1]]])
         examples = [self.examples[row] for row in rows.tolist()]
-        return Segment(examples, self.keys[rows], self.facts[:, rows], tags[:, tags[1] >= 0])
+        kept = tags[:, tags[1] >= 0]
+        return Segment(examples, self.keys[rows], self.facts[:, rows], kept, self.vectors[rows])
 
     def tagged(self, wanted: int) -> Ints:
         """The rows whose metadata holds the value with this `tag`."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from shotpick import Example, Selector
 from shotpick.arrays import Floats
-from shotpick.encoders import Encoder
+from shotpick.encoders import Encoder, open_encoder
 from shotpick.policy import KnnPolicy
 from shotpick.pool import Pool, Segment
 from shotpick.progress import SILENT, Progress
@@ -43,7 +43,7 @@ class Bench:
         spec = self.selector.manifest.encoder
         if not spec.tuned:
             return self.knn_on_own_encoder
-        return self._knn(Encoder(fetch_or_export_encoder(spec.source), self.selector.device))
+        return self._knn(open_encoder(fetch_or_export_encoder(spec.source), self.selector.device))
 
     @cached_property
     def knn_on_own_encoder(self) -> Selector:

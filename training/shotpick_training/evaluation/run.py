@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shotpick import Example, Selector
-from shotpick.examples import query_fingerprint
 from shotpick.pool.segment import QUERY
 from shotpick.progress import SILENT, Advance, Progress
 from shotpick.template import InputCheck
@@ -170,7 +169,7 @@ def _notes(
 ) -> list[str]:
     notes = []
     pooled = set(selector.pool.facts[QUERY].tolist())
-    if repeated := sum(query_fingerprint(e.input, e.choices) in pooled for e in test):
+    if repeated := sum(e.question_print in pooled for e in test):
         notes.append(
             f"{repeated} of the test rows are also in the pool. None was shown to itself, but a "
             "trained policy has seen them, which flatters it."

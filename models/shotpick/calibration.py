@@ -1,0 +1,39 @@
+"""Setting an approximate index's effort, by how often the loop then picks what it should."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shotpick.loop import run_loop
+from shotpick.policy import Policy
+from shotpick.pool import Pool, Segment
+from shotpick.pool.index import Index, IndexKind, IndexSpec
+from shotpick.request import Request
+
+_QUERIES = 256
+_WANTED = 0.99
+_EFFORTS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+
+
+def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots: int) -> IndexSpec:
+    """The least effort that is good enough, with pool rows as queries and each one excluded."""
+    size = len(base.keys)
+    rows = np.sort(np.random.default_rng(0).choice(size, min(size, _QUERIES), replace=False))
+    requests = [Request.about(base.examples[row], min_shots=shots) for row in rows.tolist()]
+
+    def picks(pool: Pool) -> list[list[int]]:
+        episodes = run_loop(policy, pool, base.vectors[rows], requests, shots)
+        return [[row for row, _ in episode.picks] for episode in episodes]
+
+    exact = picks(Pool(base, policy.spec.metric))
+    for effort in _EFFORTS:
+        spec = IndexSpec(kind, effort)
+        found = picks(Pool(base, policy.spec.metric, index=Index(index, spec)))
+        same = [
+            a == b for x, y in zip(exact, found, strict=True) for a, b in zip(x, y, strict=True)
+        ]
+        agreement = float(np.mean(same)) if same else 1.0
+        if agreement >= _WANTED:
+            break
+    return replace(spec, agreement=round(agreement, 3))

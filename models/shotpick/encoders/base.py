@@ -1,0 +1,63 @@
+"""What every encoder is, at rest and at work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from shotpick.arrays import Floats
+
+_FILE_NAMES = {
+    "transformer": ("encoder.onnx", "tokenizer.json"),
+    "table": ("encoder.npy", "tokenizer.json"),
+}
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """What a manifest records about its encoder."""
+
+    source: str
+    pooling: Literal["mean", "cls"] = "mean"
+    max_tokens: int = 256
+    tuned: bool = False
+    """Its weights are not those that `source` publishes."""
+    kind: Literal["transformer", "table"] = "transformer"
+
+    @property
+    def file_names(self) -> tuple[str, str]:
+        """What a bundle calls the weights and the preprocessor."""
+        return _FILE_NAMES[self.kind]
+
+
+@dataclass(frozen=True)
+class EncoderFiles:
+    """All that is needed to run an encoder, or to put it in a bundle."""
+
+    spec: EncoderSpec
+    weights: bytes
+    preprocessor: bytes
+
+
+class Encoder(ABC):
+    """An item's vector must not depend on the items that come with it."""
+
+    spec: EncoderSpec
+    dimension: int
+
+    @abstractmethod
+    def embed(self, items: Sequence[str]) -> tuple[Floats, list[bool]]:
+        """A vector for each item, and whether the item had to be cut short."""
+
+    def encode(self, items: Sequence[str]) -> Floats:
+        """The vectors alone. A repeated item is embedded once."""
+        unique = {item: row for row, item in enumerate(dict.fromkeys(items))}
+        return self.embed(list(unique))[0][[unique[item] for item in items]]
+
+
+def unit_length(vectors: Floats) -> Floats:
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    unit: Floats = vectors / np.maximum(norms, 1e-12)[:, None]
+    return unit

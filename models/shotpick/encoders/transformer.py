@@ -1,0 +1,55 @@
+"""An ONNX sentence encoder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from shotpick.arrays import Floats
+from shotpick.device import Device, cpu_count, open_graph
+from shotpick.encoders.base import EncoderFiles, unit_length
+from shotpick.encoders.text import TextEncoder
+from shotpick.errors import EncoderError
+
+_TOKENS_PER_RUN = 1024
+_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
+
+
+class TransformerEncoder(TextEncoder):
+    def __init__(self, files: EncoderFiles, device: Device = "cpu") -> None:
+        super().__init__(files)
+        self.session = open_graph(files.weights, device, threads=cpu_count())
+        self._inputs = {item.name for item in self.session.get_inputs()}
+        if unknown := self._inputs - _INPUTS:
+            raise EncoderError(
+                f"{self.spec.source} is not a sentence encoder: its graph needs {sorted(unknown)}"
+            )
+        outputs = [item.name for item in self.session.get_outputs()]
+        self._output = ["sentence_embedding" if "sentence_embedding" in outputs else outputs[0]]
+        self.dimension = self.pooled([self.tokenize("a")[0]]).shape[1]
+
+    def encode_tokens(self, sequences: Sequence[list[int]]) -> Floats:
+        """Only sequences of one length share a run: padding would change the last bits."""
+        by_length = defaultdict(list)
+        for row, ids in enumerate(sequences):
+            by_length[len(ids)].append(row)
+        vectors = np.empty((len(sequences), self.dimension), np.float32)
+        for length, rows in by_length.items():
+            size = max(1, _TOKENS_PER_RUN // length)
+            for start in range(0, len(rows), size):
+                part = rows[start : start + size]
+                vectors[part] = self.pooled([sequences[row] for row in part])
+        return unit_length(vectors)
+
+    def pooled(self, sequences: list[list[int]]) -> Floats:
+        """One run of the graph, on sequences of one length. The vectors are not normalised."""
+        ids = np.array(sequences, np.int64)
+        feed = {"input_ids": ids}
+        if "attention_mask" in self._inputs:
+            feed["attention_mask"] = np.ones_like(ids)
+        if "token_type_ids" in self._inputs:
+            feed["token_type_ids"] = np.zeros_like(ids)
+        vectors: Floats = self.session.run(self._output, feed)[0]
+        if vectors.ndim == 3:
+            vectors = vectors[:, 0] if self.spec.pooling == "cls" else vectors.sum(axis=1)
+        return vectors

@@ -1,0 +1,46 @@
+"""Choosing and building an approximate index."""
+
+import math
+from typing import Any, Literal
+
+import faiss
+import numpy as np
+
+from shotpick.arrays import Floats
+from shotpick.device import Device, cpu_count
+from shotpick.policy import Metric
+from shotpick.pool.index import METRICS, IndexKind, Threads
+from shotpick.progress import Progress
+
+IndexChoice = Literal["auto", "flat", "hnsw", "ivf"]
+
+_FLAT_BYTES = {"cpu": 16 << 20, "cuda": 4 << 30}  # Read for one request in about a millisecond.
+_FEWEST_ROWS = 4096
+_ROWS_AT_ONCE = 16_384
+_ROWS_PER_LIST = 40  # To place IVF's centroids.
+
+
+def choose_kind(choice: IndexChoice, keys: Floats, searches: int, device: Device) -> IndexKind:
+    """Exact for as long as that is quick. `searches` is how many one request may need."""
+    if choice != "auto":
+        return choice
+    quick = len(keys) < _FEWEST_ROWS or searches * keys.nbytes <= _FLAT_BYTES[device]
+    return "flat" if quick else "ivf"
+
+
+def build_approximate(keys: Floats, kind: IndexKind, metric: Metric, progress: Progress) -> Any:
+    """A FAISS index that holds the keys in half precision. The loop re-scores what it finds."""
+    size, width = keys.shape
+    lists = max(1, min(round(2 * math.sqrt(size)), size // _ROWS_PER_LIST))
+    recipe = "HNSW32,SQfp16" if kind == "hnsw" else f"IVF{lists},SQfp16"
+    index = faiss.index_factory(width, recipe, METRICS[metric])
+    with Threads(cpu_count()), progress.stage(f"Building the {kind} index", size) as advance:
+        if kind == "ivf":
+            index.cp.min_points_per_centroid = 1
+            index.by_residual = False
+        count = min(size, _ROWS_PER_LIST * lists)
+        index.train(keys[np.sort(np.random.default_rng(0).choice(size, count, replace=False))])
+        for start in range(0, size, _ROWS_AT_ONCE):
+            index.add(chunk := keys[start : start + _ROWS_AT_ONCE])
+            advance(len(chunk))
+    return index

@@ -1,0 +1,53 @@
+"""What makes serving quick must not change what is picked."""
+
+import pytest
+import torch
+
+from shotpick import ExampleFile, Selector, build_index
+from shotpick_training import train
+from shotpick_training.folded import FoldedPolicy
+from shotpick_training.policy import AutoSelectPolicy
+from support.planted import PlantedLLM, quick_settings
+from support.rows import topic_rows, write_rows
+
+
+@pytest.mark.parametrize("shots", [1, 2, 5])
+@torch.no_grad()
+def test_the_folded_policy_computes_what_the_trained_one_does(shots):
+    torch.manual_seed(shots)
+    policy = AutoSelectPolicy(48, shots).eval()
+    for tensor in policy.state_dict().values():
+        tensor.normal_(0, 0.2)
+    folded, queries = FoldedPolicy(policy), torch.randn(7, 48)
+    expected, found = policy.start(queries), folded.start(queries)
+    for _ in range(shots + 2):
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        picked = torch.randn_like(expected[0])
+        expected, found = policy.advance(expected[2], picked), folded.advance(found[2], picked)
+
+
+def test_the_fast_encoder_is_a_table_that_training_improves(encoder, tmp_path):
+    fast, rows, test = f"fast:{encoder}", topic_rows(400), topic_rows(200, seed=4)
+    untrained = build_index(rows, tmp_path / "knn", encoder=fast)
+    settings = quick_settings(fast, tmp_path, tune_steps=(200, 200))
+    trained = train(rows, tmp_path / "fast", llm=None, settings=settings).manifest
+    for manifest in (untrained, trained):
+        assert "encoder.npy" in manifest.files
+        assert "encoder.onnx" not in manifest.files
+    assert trained.files["encoder.npy"] != untrained.files["encoder.npy"]
+    selector = Selector.load(tmp_path / "fast")
+    assert PlantedLLM().accuracy(selector, test) > 0.97
+    queries = [row.input for row in test]
+    assert selector.select_many(queries) == [selector.select(query) for query in queries]
+    assert selector.select("\u2603").demonstrations
+
+
+def test_training_samples_a_large_pool_and_the_bundle_gets_all_of_it(encoder, tmp_path):
+    rows = topic_rows(2500)
+    settings = quick_settings(encoder, tmp_path, training_rows=200, index="ivf")
+    file = ExampleFile(write_rows(tmp_path / "rows.jsonl", rows))
+    manifest = train(file, tmp_path / "b", llm=None, settings=settings).manifest
+    selector = Selector.load(tmp_path / "b")
+    assert list(selector.pool) == rows
+    assert manifest.index.agreement >= 0.99
+    assert PlantedLLM().accuracy(selector, topic_rows(100, seed=4)) > 0.9
