@@ -1,0 +1,97 @@
+"""Converts SmolLM2-135M-Instruct to GGUF, and trains against a real llama-server on loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gguf
+import httpx
+import safetensors.torch
+from huggingface_hub import hf_hub_download
+
+from shotpick_cli.demo import TICKETS
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def settings(name):
+    return json.loads(Path(hf_hub_download(MODEL, name)).read_bytes())
+
+
+def add_tokenizer(writer, config):
+    tokenizer = settings("tokenizer.json")
+    vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    special = {token["content"] for token in tokenizer["added_tokens"]}
+    kinds = [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types(kinds)
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(settings("tokenizer_config.json")["chat_template"])
+
+
+def convert(path):
+    config, writer = settings("config.json"), gguf.GGUFWriter(path, "llama")
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(heads["q_proj"])
+    writer.add_head_count_kv(heads["k_proj"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    add_tokenizer(writer, config)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    weights = safetensors.torch.load_file(hf_hub_download(MODEL, "model.safetensors"))
+    for name, tensor in weights.items():
+        if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates adjacent pairs.
+            tensor = tensor.view(count, 2, -1, tensor.shape[1]).transpose(1, 2).flatten(0, 2)
+        array = (tensor.half() if tensor.ndim == 2 else tensor.float()).numpy()
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), array)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def wait_until_up(url, server):
+    while server.poll() is None:
+        try:
+            return httpx.get(f"{url}/health", trust_env=False).raise_for_status()
+        except httpx.HTTPError:
+            time.sleep(0.5)
+    sys.exit("llama-server did not start")
+
+
+def main(folder):
+    convert(folder / "model.gguf")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    serve = ["llama-server", "--model", folder / "model.gguf", "--port", str(port), "--log-disable"]
+    train = [sys.executable, "-m", "shotpick_cli", "train", TICKETS, "--out", folder / "bundle"]
+    train += ["--llm", "openai:smollm2", "--llm-url", f"{url}/v1", "--llm-format", "text"]
+    with subprocess.Popen([*serve, "--ctx-size", "4096", *sys.argv[1:]]) as server:
+        try:
+            wait_until_up(url, server)
+            subprocess.run([*train, "--budget", "150", "--cache-dir", folder], check=True)
+        finally:
+            server.terminate()
+    training = json.loads((folder / "bundle/manifest.json").read_bytes())["training"]
+    assert 0 < training["llm_calls"] <= 150
+    assert training["validation"][training["winner"]]["score"] > 0.5  # Chance is one in eight.
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
