@@ -18,7 +18,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml requirements/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shotpick needs Python 3.11 or later; set PYTHON=")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PINS) --editable '.[train,dev]'
+	$(BIN)/pip install --quiet $(PINS) --editable '.[train,dask,langchain,dspy,llamaindex,dev]'
 	touch $@
 
 test: lint

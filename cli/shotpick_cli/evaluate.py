@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from typer import Argument, Option
 
-from shotpick import Selector, ShotpickError, read_examples
+from shotpick import ExampleFile, Selector, ShotpickError, read_examples
+from shotpick.pool.segment import QUERY
 from shotpick.template import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import printable, progress
@@ -22,6 +23,9 @@ def evaluate(
     methods: Annotated[
         str, Option(metavar="A,B", help="Names, or all. Default: those that need no LLM calls.")
     ] = "",
+    input_column: options.InputColumn = None,
+    output_column: options.OutputColumn = None,
+    sheet: options.Sheet = None,
     limit: Annotated[int | None, Option(min=1, help="Use only this many rows.")] = None,
     skip: Annotated[int, Option(min=0, help="Leave out this many rows at the start.")] = 0,
     budget: Annotated[
@@ -49,8 +53,11 @@ def evaluate(
     options.require_training("eval")
     selector = Selector.load(bundle, device=device)
     check = InputCheck(selector.manifest.template)
-    rows = read_examples(test, check=check)[skip:][:limit]
-    labelled = read_examples(validation, check=check) if validation else []
+    columns = options.make_columns(input_column, output_column, sheet, check.template)
+    file = ExampleFile(test, check=check, columns=columns)
+    rows = list(file)[skip:][:limit]
+    file.warn_of_overlap(selector.pool.facts[QUERY])
+    labelled = read_examples(validation, check=check, columns=columns) if validation else []
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:

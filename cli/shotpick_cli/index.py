@@ -10,6 +10,9 @@ from shotpick_cli.console import progress
 def index(
     examples: options.Examples,
     out: options.Out,
+    input_column: options.InputColumn = None,
+    output_column: options.OutputColumn = None,
+    sheet: options.Sheet = None,
     max_shots: options.MaxShots = 4,
     encoder: options.EncoderName = DEFAULT_ENCODER,
     index: options.Index = "auto",
@@ -20,8 +23,9 @@ def index(
 ) -> None:
     """Build a nearest-neighbour bundle. Needs no LLM and no torch."""
     layout = options.make_template(template, instruction, embed_fields)
+    columns = options.make_columns(input_column, output_column, sheet, layout)
     manifest = build_index(
-        ExampleFile(examples, check=InputCheck(layout)),
+        ExampleFile(examples, check=InputCheck(layout), columns=columns),
         out,
         template=layout,
         encoder=encoder,

@@ -1,18 +1,25 @@
 """Options that several commands share."""
 
+import json
 import re
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from shotpick import ShotpickError, Template
+from shotpick import Columns, RequestError, ShotpickError, Template
 from shotpick.device import DeviceChoice
+from shotpick.extras import installed
 from shotpick.limits import MAX_SHOTS
 from shotpick.pool.approximate import IndexChoice
 
-Examples = Annotated[Path, Argument(metavar="EXAMPLES", help="A JSON Lines file of examples.")]
+FILE_KINDS = "JSONL, JSON, CSV, TSV, xlsx or Parquet"
+Examples = Annotated[Path, Argument(metavar="EXAMPLES", help=f"A {FILE_KINDS} file.")]
+InputColumn = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Repeat it for an input with named fields.")
+]
+OutputColumn = Annotated[str | None, Option(metavar="NAME", help="Default: one with a usual name.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="Of a workbook with several.")]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A bundle's folder.")]
 Out = Annotated[Path, Option(metavar="BUNDLE", help="The folder to write.")]
 MaxShots = Annotated[int, Option(min=1, max=MAX_SHOTS, help="The most examples in a prompt.")]
@@ -56,6 +63,16 @@ CacheDir = Annotated[
     ),
 ]
 
+ShotsAtMost = Annotated[int | None, Option(help="Default: the trained length.")]
+MinShots = Annotated[int, Option(help="Do not stop before this many.")]
+MaxDemoTokens = Annotated[int | None, Option(help="Token budget for examples.")]
+Filter = Annotated[str | None, Option(metavar="JSON", help="Metadata to match.")]
+ExcludeQuery = Annotated[
+    bool, Option("--exclude-query", help="Drop examples that equal the query.")
+]
+MaxPerOutput = Annotated[int | None, Option(help="Cap on equal outputs.")]
+Context = Annotated[str | None, Option(help="Text to show before the query.")]
+
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 
 
@@ -66,10 +83,24 @@ def make_template(text: str | None, instruction: str, embed_fields: str) -> Temp
     return Template(unescaped, instruction, embed_fields=fields)
 
 
+def make_columns(
+    inputs: list[str] | None, output: str | None, sheet: str | None, template: Template
+) -> Columns:
+    return Columns(tuple(inputs or ()), output, sheet, template.named_fields)
+
+
+def json_object(field: str, text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise RequestError(field, 'must be a JSON object, such as {"name": "value"}')
+    return value
+
+
 def can_train() -> bool:
-    return all(
-        map(find_spec, ("torch", "transformers", "onnx", "safetensors", "bm25s", "matplotlib"))
-    )
+    return installed("torch", "transformers", "onnx", "safetensors", "bm25s", "matplotlib")
 
 
 def require_training(command: str) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from shotpick import ExampleFile, read_examples
+from shotpick import ExampleFile
 from shotpick.bundle import check_destination
 from shotpick.encoders import DEFAULT_ENCODER
 from shotpick.template import InputCheck
@@ -25,6 +25,9 @@ def train(
     validation: Annotated[
         Path | None, Option(metavar="FILE", help="Unseen rows. Default: hold some back.")
     ] = None,
+    input_column: options.InputColumn = None,
+    output_column: options.OutputColumn = None,
+    sheet: options.Sheet = None,
     budget: Annotated[int, Option(metavar="CALLS", help="Hard cap on LLM calls.")] = 1000,
     budget_tokens: options.BudgetTokens = None,
     max_shots: options.MaxShots = 4,
@@ -59,10 +62,11 @@ def train(
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
     check = InputCheck(options.make_template(template, instruction, embed_fields))
-    pool = ExampleFile(examples, check=check)
-    if examples.is_file():  # Refuse a wrong file before an LLM is loaded. A pipe reads only once.
-        deque(islice(pool, 1000), maxlen=0)
-    unseen = read_examples(validation, check=check) if validation else None
+    columns = options.make_columns(input_column, output_column, sheet, check.template)
+    held = ExampleFile(validation, check=check, columns=columns) if validation else None
+    pool = ExampleFile(examples, check=check, columns=columns, unseen=held)
+    unseen = list(held) if held else None
+    deque(islice(pool, 1000), maxlen=0)  # Refuse a wrong file before an LLM is loaded.
     check_destination(out)
 
     import shotpick_training as training

@@ -75,6 +75,8 @@ def open_graph(graph: bytes, device: Device, *, threads: int = 1) -> ort.Inferen
 
 def cpu_count(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may use, after affinity and a container's CPU limit."""
+    if (chosen := os.environ.get("SHOTPICK_THREADS", "")).isdecimal():
+        return max(1, int(chosen))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:

@@ -1,6 +1,7 @@
 """One query's way through the loop: its candidates, its picks, and why it ended."""
 
 import math
+from itertools import zip_longest
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from shotpick.arrays import Floats, Ints
 from shotpick.constraints import Constraints
 from shotpick.policy import PolicySpec
 from shotpick.pool import Pool
+from shotpick.pool.segment import TOKENS
 from shotpick.request import Request
-from shotpick.selection import StopReason
+from shotpick.selection import Step, StopReason
 
 _SCAN_ROWS = 16_384  # With more eligible rows than this, a wide search is tried before a scan.
 _WIDE = 1024
@@ -35,8 +37,7 @@ class Episode:
         self._candidates = _NO_ROWS
         self.needs_search = False
         self.picks: list[tuple[int, float]] = []
-        self.stop_logits: list[float] = []
-        """Before each pick, and last at the point where the policy stopped, if it did."""
+        self._stop_logits: list[float] = []
         self.distance: float | None = None
         self.stop_reason: StopReason | None = None if self._max_shots else "max_shots"
 
@@ -49,10 +50,25 @@ class Episode:
         """Rows and their scores in prompt order."""
         return self.picks[::-1] if self._spec.order == "reversed" else self.picks
 
+    def steps(self) -> list[Step]:
+        """Each decision that was taken. The last may have picked nothing."""
+        steps, tokens = [], 0
+        for logit, pick in zip_longest(self._stop_logits, self.picks):
+            tokens += int(self._pool.facts[TOKENS, pick[0]]) if pick else 0
+            steps.append(
+                Step(
+                    stop_probability=round((1 + math.tanh(logit / 2)) / 2, 4),
+                    id=self._pool.example(pick[0]).id if pick else None,
+                    score=round(pick[1], 4) if pick else None,
+                    demo_tokens=tokens,
+                )
+            )
+        return steps
+
     def aim(self, target: Floats, stop: float) -> None:
         """Take the policy's next step. Candidates last as long as the target does not move."""
         if self.stop_reason is None:
-            self.stop_logits.append(stop)
+            self._stop_logits.append(stop)
             if stop > 0 and len(self.picks) >= self._min_shots:
                 self.stop_reason = "eos"
         aimed = target.tobytes()

@@ -35,6 +35,30 @@ class DeviceError(ShotpickError):
     """The requested device is not usable."""
 
 
+class ServiceError(ShotpickError):
+    """A server gave no selection. `status` is that of its last answer, if there was one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class AuthenticationError(ServiceError):
+    """The key is missing or wrong, or the server takes no writes."""
+
+
+class NotFoundError(ServiceError):
+    """There is no such selector or example."""
+
+
+class UnavailableError(ServiceError):
+    """The server could not be reached, or stayed busy through every retry."""
+
+
+class ServiceTimeoutError(UnavailableError):
+    """The server did not answer in time."""
+
+
 def first_problem(error: ValidationError) -> tuple[str, str]:
     """The field and the plain message of a validation error's first entry."""
     entry = error.errors(include_url=False, include_input=False)[0]

@@ -83,13 +83,20 @@ def query_fingerprint(value: Input, choices: list[str] | None) -> int:
     return fingerprint([value, choices])
 
 
-def distinct(examples: Iterable[Example]) -> Iterator[Example]:
-    """Drop exact repeats, and refuse two different examples with one id."""
-    seen: dict[str, int] = {}
-    for example in examples:
-        content = fingerprint([example.input, example.output, example.choices, example.metadata])
-        if example.id not in seen:
-            seen[example.id] = content
-            yield example
-        elif seen[example.id] != content:
+class Identities:
+    """The ids seen so far."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, int] = {}
+
+    def is_new(self, example: Example) -> bool:
+        """False for an exact repeat. Refuses a different example with an id already seen."""
+        content = fingerprint([example.content_print, example.metadata])
+        known = example.id in self._seen
+        if self._seen.setdefault(example.id, content) != content:
             raise DataError(f"id {example.id!r} is already used by a different example")
+        return not known
+
+
+def distinct(examples: Iterable[Example]) -> Iterator[Example]:
+    return filter(Identities().is_new, examples)

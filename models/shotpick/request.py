@@ -1,5 +1,6 @@
 """A query with its options: the body of `POST /select`."""
 
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -25,6 +26,7 @@ class Options(TypedDict, total=False):
     format: Format
     choices: list[str] | None
     context: str | None
+    explain: bool
 
 
 class Request(BaseModel):
@@ -60,6 +62,7 @@ class Request(BaseModel):
         max_length=limits.MAX_CONTEXT_CHARS,
         description="Rendered before the query and never embedded.",
     )
+    explain: bool = Field(default=False, description="Trace each step, and add kNN's picks.")
 
     @classmethod
     def about(cls, example: Example, **options: Any) -> Self:
@@ -94,9 +97,15 @@ class Request(BaseModel):
         return wanted
 
 
-def make_request(query: Input, options: Options) -> Request:
+def make_request(query: Input, options: Mapping[str, Any]) -> Request:
     """A validated request, or a `RequestError` that names the field."""
     try:
         return Request(query=query, **options)
     except ValidationError as error:
         raise RequestError(*first_problem(error)) from None
+
+
+def make_requests(queries: Iterable[Input], options: Options) -> list[Request]:
+    if isinstance(queries, str | dict):
+        raise RequestError("queries", "is one query; pass a list, or call select")
+    return [make_request(query, options) for query in queries]

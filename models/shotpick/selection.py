@@ -20,6 +20,22 @@ class Demonstration(BaseModel):
     score: float = Field(description="A diagnostic; not comparable between versions.")
 
 
+class Step(BaseModel):
+    """One decision of the policy."""
+
+    stop_probability: float = Field(description="Above a half, it stops once min_shots is met.")
+    id: str | None = Field(description="The example that it then picked, if any.")
+    score: float | None
+    demo_tokens: int = Field(description="Of all the picks so far.")
+
+
+class Explanation(BaseModel):
+    steps: list[Step] = Field(description="In the order of picking, which may not be the prompt's.")
+    knn: "Selection" = Field(
+        description="The same request answered by nearest neighbours, on the bundle's encoder."
+    )
+
+
 class Selection(BaseModel):
     """Demonstrations in prompt order, and the finished prompt in the requested format."""
 
@@ -40,3 +56,7 @@ class Selection(BaseModel):
     prompt: str | None = Field(default=None, exclude_if=is_none)
     system: str | None = Field(default=None, exclude_if=is_none)
     messages: list[dict[str, str]] | None = Field(default=None, exclude_if=is_none)
+    explanation: Explanation | None = Field(default=None, exclude_if=is_none)
+
+
+Explanation.model_rebuild()

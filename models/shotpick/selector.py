@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, Unpack
 
+from shotpick.arrays import Floats
 from shotpick.bundle import Bundle, Manifest
 from shotpick.device import Device, DeviceChoice, resolve_device
 from shotpick.episode import Episode
@@ -14,9 +15,10 @@ from shotpick.errors import DataError, RequestError
 from shotpick.examples import Example, Input
 from shotpick.keying import Keyer
 from shotpick.loop import run_loop
+from shotpick.policy import KnnPolicy
 from shotpick.pool import Pool
-from shotpick.request import Options, Request, make_request
-from shotpick.selection import Demonstration, Selection
+from shotpick.request import Options, Request, make_request, make_requests
+from shotpick.selection import Demonstration, Explanation, Selection
 
 _BATCH = 256
 
@@ -59,9 +61,7 @@ class Selector:
 
     def select_many(self, queries: Iterable[Input], **options: Unpack[Options]) -> list[Selection]:
         """The same answers as `select` for each query, computed in batches."""
-        if isinstance(queries, str | dict):
-            raise RequestError("queries", "is one query; pass a list, or call select")
-        requests = [make_request(query, options) for query in queries]
+        requests = make_requests(queries, options)
         batches = (requests[start : start + _BATCH] for start in range(0, len(requests), _BATCH))
         return [selection for batch in batches for selection in self.run(batch)]
 
@@ -103,10 +103,18 @@ class Selector:
         )
         looped = time.perf_counter()
         selections = [self._render(*parts) for parts in zip(requests, episodes, cut, strict=True)]
+        for i, request in enumerate(requests):
+            if request.explain:
+                knn = self._render(request, self._nearest(request, queries[i : i + 1]), cut[i])
+                selections[i].explanation = Explanation(steps=episodes[i].steps(), knn=knn)
         if seconds is not None:
             rendered = time.perf_counter()
             seconds.update(encode=encoded - began, loop=looped - encoded, render=rendered - looped)
         return selections
+
+    def _nearest(self, request: Request, query: Floats) -> Episode:
+        knn, shots = KnnPolicy(query.shape[1]), self.manifest.max_shots
+        return run_loop(knn, self.pool.by_input(), query, [request], shots)[0]
 
     def _render(self, request: Request, episode: Episode, truncated: bool) -> Selection:
         template = self.keyer.template

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from shotpick.errors import DataError
 from shotpick.examples import Example, Input
+from shotpick.selection import Demonstration
 from shotpick.values import as_text
 
 DEFAULT_TEMPLATE = "Input: {input}\nOutput: {output}"
@@ -42,10 +43,15 @@ class Template:
         """This template, expecting inputs of the same kind as `example`'s."""
         return replace(self, fields=() if isinstance(example.input, str) else (*example.input,))
 
+    @property
+    def named_fields(self) -> tuple[str, ...]:
+        """The fields of an input, as far as they are known."""
+        return self.fields or self._required
+
     def check(self, value: Input) -> None:
         """Raise `DataError` unless `value` can be rendered and embedded."""
         if isinstance(value, str):
-            if names := self.fields or self._required:
+            if names := self.named_fields:
                 raise DataError(f"is text, but an object with the fields {list(names)} is expected")
         elif self.fields == ():
             raise DataError("is an object, but this pool's inputs are text")
@@ -83,7 +89,7 @@ class Template:
         """What follows `question` in a demonstration."""
         return self._gap + as_text(output) + self.tail
 
-    def demonstration(self, example: Example) -> str:
+    def demonstration(self, example: Example | Demonstration) -> str:
         """One example as it stands in a prompt, with the separator after it."""
         question = self.question(example.input, example.choices)
         return question + self.answer(example.output) + self.separator

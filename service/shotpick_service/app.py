@@ -5,7 +5,7 @@ from fastapi import FastAPI
 from shotpick import __version__
 from shotpick_service.errors import handle_errors
 from shotpick_service.middleware import Observed
-from shotpick_service.routes import examples, operations, select, selectors
+from shotpick_service.routes import examples, operations, playground, select, selectors
 from shotpick_service.service import Service
 from shotpick_service.settings import Settings
 
@@ -25,4 +25,5 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(Observed, service.metrics, settings.max_body_bytes)
     for module in (select, selectors, examples, operations):
         app.include_router(module.router(service))
+    app.include_router(playground.router())
     return app

@@ -57,6 +57,8 @@ class SelectorInfo(BaseModel):
     pool_size: int
     pool_revision: int
     fields: list[str] = Field(description="The named fields of a query; empty if it is text.")
+    template: str = Field(description="How an example is written.")
+    separator: str
     training: dict[str, Any] | None
 
     @classmethod
@@ -72,6 +74,8 @@ class SelectorInfo(BaseModel):
             pool_size=len(selector.pool),
             pool_revision=selector.pool_revision,
             fields=list(manifest.template.fields or ()),
+            template=manifest.template.text,
+            separator=manifest.template.separator,
             training=manifest.training,
         )
 

@@ -11,6 +11,7 @@ from shotpick.examples import Example
 
 _BLOCK = 1 << 24
 _ABSENT = dict.fromkeys(Example.model_fields)
+_NO_EXTRAS = dict.fromkeys(["__pydantic_extra__", "__pydantic_private__"])
 
 
 class StoredExamples(Sequence[Example]):
@@ -41,5 +42,6 @@ class StoredExamples(Sequence[Example]):
         line = self._content[self._ends.item(rows) + 1 : self._ends.item(rows + 1)]
         # As unpickling does it, in a fifth of the time of `model_construct`.
         fields, example = from_json(line), Example.__new__(Example)
-        example.__setstate__({"__dict__": _ABSENT | fields, "__pydantic_fields_set__": {*fields}})
+        state = {"__dict__": _ABSENT | fields, "__pydantic_fields_set__": {*fields}}
+        example.__setstate__(state | _NO_EXTRAS)
         return example

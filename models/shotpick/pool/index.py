@@ -4,6 +4,7 @@ import threading
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, Literal, Self
 
 import faiss
@@ -74,6 +75,12 @@ class Index:
         index = faiss.IndexFlat(keys.shape[1], METRICS[metric])
         index.add(keys)
         return cls(index, IndexSpec(), device)
+
+    @classmethod
+    def in_place(cls, keys: Floats) -> Self:
+        """Exact L2 search that holds no copy of the keys, which may lie on disk."""
+        search = lambda targets, k, params: faiss.knn(targets, keys, k)  # noqa: E731
+        return cls(SimpleNamespace(ntotal=len(keys), search=search), IndexSpec())
 
     def _effort(self, amount: int) -> Any:
         if self.spec.kind == "hnsw":

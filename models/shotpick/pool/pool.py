@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,15 @@ class Pool:
         pool._set_edits(Segment.joined([kept, add]) if add else kept, alive[: self._base_size])
         return pool
 
+    def by_input(self) -> "Pool":
+        """The same rows, with the keys of plain nearest neighbours."""
+        pool = copy.copy(self)
+        pool.metric, pool.base = "l2", replace(self.base, keys=self.base.vectors)
+        pool.index = Index.in_place(self.base.vectors)
+        added = replace(self._added, keys=self._added.vectors)
+        pool._set_edits(added, self.alive[: self._base_size])
+        return pool
+
     def __len__(self) -> int:
         return self._size
 
@@ -92,12 +102,10 @@ class Pool:
         return mask
 
     def keys(self, rows: Ints) -> Floats:
-        if self._added_index is None:
-            return np.take(self.base.keys, rows, 0)
-        keys = np.empty((len(rows), self.base.keys.shape[1]), np.float32)
-        in_base = rows < self._base_size
-        keys[in_base] = self.base.keys[rows[in_base]]
-        keys[~in_base] = self._added.keys[rows[~in_base] - self._base_size]
+        keys: Floats = self.base.keys.take(rows, 0, mode="clip")
+        if self._added_index is not None:
+            added = rows >= self._base_size
+            keys[added] = self._added.keys[rows[added] - self._base_size]
         return keys
 
     def scores(self, keys: Floats, target: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Probes and metrics. They need no key, and never wait for inference."""
 
 from fastapi import APIRouter, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from shotpick_service.errors import documented, try_later
@@ -28,9 +28,5 @@ def router(service: Service) -> APIRouter:
     async def metrics() -> Response:
         """Prometheus metrics, named `shotpick_*`."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
-    @routes.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
 
     return routes

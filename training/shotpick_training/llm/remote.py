@@ -1,18 +1,16 @@
 """What LLMs behind HTTP share: concurrency, time-outs, retries, and keeping the key secret."""
 
 import os
-import random
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 
+from shotpick.retrying import backoff, retry_after
 from shotpick.tokens import estimate_tokens
 from shotpick_training.errors import LLMError
 from shotpick_training.llm.base import LLM, Call, Reply
@@ -105,7 +103,7 @@ class RemoteLLM(LLM):
         url = self._url.copy_with(path=self._url.path.rstrip("/") + path)
         settings, was_empty = self._connection, False
         for attempt in range(settings.retries + 1):
-            wait = settings.backoff * 2**attempt * random.uniform(0.5, 1)
+            wait = backoff(settings.backoff, attempt)
             try:
                 response = self._http.post(url, json=body)
                 if response.is_success:
@@ -114,7 +112,7 @@ class RemoteLLM(LLM):
                 if response.status_code < 500 and response.status_code not in _PASSING:
                     message = f"{self._public_url}{path} answered {problem}"
                     raise RefusedError(message, response.status_code)
-                wait = max(wait, _retry_after(response))
+                wait = max(wait, retry_after(response))
             except EmptyReplyError as error:
                 if error.deliberate and was_empty:
                     return error.deliberate
@@ -140,14 +138,3 @@ def counted(call: Call, text: str, prompt: int | None, written: int | None) -> R
     """A reply with the server's token counts, or with estimates where it gave none."""
     prompt = int(prompt or estimate_tokens(call.text))
     return Reply(prompt, prompt + int(written or estimate_tokens(text)), text)
-
-
-def _retry_after(response: httpx.Response) -> float:
-    value = response.headers.get("Retry-After", "0")
-    try:
-        return float(value)
-    except ValueError:
-        try:
-            return (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()
-        except (ValueError, TypeError):
-            return 0.0

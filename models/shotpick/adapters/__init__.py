@@ -1,0 +1,1 @@
+"""Shotpick inside other frameworks: `langchain`, `dspy` and `llamaindex`."""

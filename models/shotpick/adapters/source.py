@@ -1,0 +1,78 @@
+"""A local bundle or a server, behind the few calls that adapters make."""
+
+import os
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from shotpick.client import Client
+from shotpick.errors import DataError, RequestError, first_problem
+from shotpick.examples import Example, Input
+from shotpick.request import Options, make_request
+from shotpick.selection import Demonstration
+from shotpick.selector import Selector
+from shotpick.template import Template
+from shotpick.values import as_text
+
+Location = str | os.PathLike[str] | Selector | Client
+"""A bundle's folder, a server's URL, or either one already opened."""
+
+
+class Source:
+    def __init__(self, location: Location, options: Options) -> None:
+        make_request("Refuses a wrong option now, not at the first query.", options)
+        if isinstance(location, str) and location.startswith(("http://", "https://")):
+            location = Client(location)
+        elif not isinstance(location, Selector | Client):
+            location = Selector.load(location)
+        self._selector, self._options, self._editing = location, options, threading.Lock()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Frameworks copy their prompts and modules. The copies share one selector."""
+        return self
+
+    @cached_property
+    def template(self) -> Template:
+        if isinstance(self._selector, Selector):
+            return self._selector.manifest.template
+        about = self._selector.describe()
+        return Template(about["template"], separator=about["separator"], fields=(*about["fields"],))
+
+    def select(self, variables: Mapping[str, Any], input_key: str) -> list[Demonstration]:
+        query = self._input(variables, input_key)
+        return self._selector.select(query, **self._options).demonstrations
+
+    def add(self, variables: Mapping[str, Any], input_key: str, output_key: str) -> str:
+        """The other variables become metadata. A local bundle's folder is not changed."""
+        if output_key not in variables:
+            raise DataError(f"the example lacks {output_key!r}; it has {list(variables)}")
+        used = {output_key, *(self.template.fields or [input_key])}
+        rest = {name: value for name, value in variables.items() if name not in used}
+        try:
+            given = self._input(variables, input_key)
+            example = Example(input=given, output=variables[output_key], metadata=rest)
+        except ValidationError as error:
+            raise DataError(" ".join(first_problem(error))) from None
+        with self._editing:
+            if isinstance(self._selector, Client):
+                self._selector.add([example])
+            else:
+                self._selector = self._selector.edited(add=[example])
+        return example.id
+
+    def _input(self, variables: Mapping[str, Any], input_key: str) -> Input:
+        if fields := self.template.fields:
+            return {name: variables[name] for name in fields if name in variables}
+        if input_key not in variables:
+            raise RequestError("input_key", f"is {input_key!r}, which is not in {list(variables)}")
+        return as_text(variables[input_key])
+
+
+def as_variables(shown: Demonstration, input_key: str, output_key: str) -> dict[str, Any]:
+    """A demonstration as one flat dictionary, the way frameworks keep examples."""
+    given = shown.input if isinstance(shown.input, dict) else {input_key: shown.input}
+    choices = {"choices": shown.choices} if shown.choices else {}
+    return {**shown.metadata, **choices, **given, output_key: shown.output}

@@ -1,0 +1,5 @@
+"""Clients of a Shotpick server."""
+
+from shotpick.client.clients import AsyncClient, Client
+
+__all__ = ["AsyncClient", "Client"]

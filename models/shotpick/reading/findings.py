@@ -1,0 +1,68 @@
+"""What is worth knowing about a file's examples, though it stops nothing."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from shotpick.arrays import Ints
+from shotpick.examples import Example
+
+_LISTED = 10
+
+
+class Findings:
+    """Keeps three numbers for each example, so that a large file needs little memory."""
+
+    def __init__(self, unit: str) -> None:
+        self._unit = unit
+        self._numbers, self._questions, self._contents = array("q"), array("q"), array("q")
+        self.empty: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def add(self, number: int, example: Example) -> None:
+        self._numbers.append(number)
+        self._questions.append(example.question_print)
+        self._contents.append(example.content_print)
+
+    @property
+    def questions(self) -> Ints:
+        return np.array(self._questions, np.int64)
+
+    def __iter__(self) -> Iterator[str]:
+        numbers, contents = np.array(self._numbers), np.array(self._contents)
+        if self.empty:
+            yield self._listing("left out for an empty input or output cell", self.empty)
+        first = _first_equal(contents)
+        repeated = first != np.arange(len(first))
+        if repeated.any():
+            yield self._listing("duplicates", numbers[repeated], numbers[first[repeated]], "of")
+        first = _first_equal(self.questions)
+        if (differs := (contents != contents[first]) & ~repeated).any():
+            what = "conflicting labels (one input, different outputs)"
+            yield self._listing(what, numbers[differs], numbers[first[differs]], "with")
+
+    def overlap(self, pool: Ints) -> Iterator[str]:
+        """About these rows' questions that are among `pool`'s."""
+        if (shared := np.isin(self.questions, pool)).any():
+            yield self._listing("overlap with the pool", np.array(self._numbers)[shared])
+
+    def _listing(
+        self,
+        what: str,
+        rows: Sequence[int] | Ints,
+        earlier: Ints | None = None,
+        relation: str = "",
+    ) -> str:
+        items = [str(row) for row in rows[:_LISTED]]
+        if earlier is not None:
+            items = [f"{a} ({relation} {b})" for a, b in zip(items, earlier, strict=False)]
+        more = f" and {len(rows) - _LISTED:,} more" if len(rows) > _LISTED else ""
+        return f"{what}: {self._unit}{'s' * (len(rows) > 1)} {', '.join(items)}{more}"
+
+
+def _first_equal(values: Ints) -> Ints:
+    _, first, group = np.unique(values, return_index=True, return_inverse=True)
+    return first[group]

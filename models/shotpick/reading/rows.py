@@ -1,0 +1,106 @@
+"""Telling a file's format, and reading its rows."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Literal
+
+from shotpick.errors import DataError
+from shotpick.reading.chat import from_chat
+from shotpick.reading.columns import Columns
+from shotpick.reading.delimited import delimited
+from shotpick.reading.json_rows import json_document, json_lines
+from shotpick.reading.parquet import parquet
+from shotpick.reading.record import Record
+from shotpick.reading.text import find_encoding, open_text
+
+Kind = Literal["jsonl", "json", "csv", "xlsx", "parquet"]
+
+_MAGIC: dict[bytes, Kind] = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}
+_REFUSED = {
+    b"\xd0\xcf\x11\xe0": "is an old or password-protected Excel file; save it as plain xlsx",
+    b"\x1f\x8b\x08": "is compressed; unpack it first",
+}
+
+
+class RowFile:
+    """A file's rows, one at a time. It can be read again, even if it is a pipe."""
+
+    def __init__(self, path: str | os.PathLike[str], columns: Columns) -> None:
+        self.path, self.columns = Path(path), columns
+
+    def __iter__(self) -> Iterator[Record]:
+        """A bad row is a record with a problem. `DataError` means that the rest is unreadable."""
+        try:
+            for record in self._records():
+                yield record if record.problem else self._unwrapped(record)
+        except OSError as error:
+            raise DataError(f"{self.path}: cannot read it: {error.strerror}") from None
+        except DataError as error:
+            comma = "," if str(error).startswith(("line ", "row ")) else ":"
+            raise DataError(f"{self.path}{comma} {error}") from None
+
+    @property
+    def unit(self) -> str:
+        return "line" if self.kind in ("jsonl", "json") else "row"
+
+    @cached_property
+    def stored(self) -> Path:
+        """The file itself, or a private copy of what came through a pipe."""
+        if self.path.is_file():
+            return self.path
+        with self.path.open("rb") as pipe, tempfile.NamedTemporaryFile(delete=False) as copy:
+            weakref.finalize(self, os.unlink, copy.name)
+            shutil.copyfileobj(pipe, copy)
+        return Path(copy.name)
+
+    @cached_property
+    def kind(self) -> Kind:
+        """By content first, since files are often named wrongly."""
+        with self.stored.open("rb") as file:
+            magic = file.read(4)
+        if problem := next((why for mark, why in _REFUSED.items() if magic.startswith(mark)), None):
+            raise DataError(problem)
+        if magic in _MAGIC:
+            return _MAGIC[magic]
+        with open_text(self.stored, self._encoding) as text:
+            first, _, _ = (head := text.read(1 << 16).lstrip()).partition("\n")
+        suffix = self.path.suffix.lower()
+        if head.startswith("[") and suffix not in (".csv", ".tsv"):
+            return "json" if head[1:].lstrip()[:1] in "{]" else "jsonl"
+        if head.startswith("{"):
+            whole = first.rstrip().endswith("}") and first != head.rstrip()
+            return "jsonl" if whole or (suffix == ".jsonl" and len(first.strip()) > 1) else "json"
+        return "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
+
+    @cached_property
+    def _encoding(self) -> str:
+        return find_encoding(self.stored, str(self.path))
+
+    def _records(self) -> Iterator[Record]:
+        if self.kind == "xlsx":
+            from shotpick.reading.workbook import workbook  # A server should not pay its import.
+
+            yield from workbook(self.stored, self.columns)
+        elif self.kind == "parquet":
+            yield from parquet(self.stored)
+        elif self.kind == "csv":
+            opened = partial(open_text, self.stored, self._encoding)
+            yield from delimited(opened, self.columns, tabs=self.path.suffix.lower() == ".tsv")
+        else:
+            with open_text(self.stored, self._encoding) as file:
+                by_line = self.kind == "jsonl"
+                yield from json_lines(file) if by_line else json_document(file, self.columns)
+
+    def _unwrapped(self, record: Record) -> Record:
+        row = record.content
+        if self.columns.inputs or "input" in row or not isinstance(row.get("messages"), list):
+            return record
+        try:
+            return Record(record.number, from_chat(row))
+        except DataError as error:
+            return Record(record.number, row, str(error))
