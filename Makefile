@@ -8,7 +8,7 @@ TICKETS := cli/shotpick_cli/demo_data/tickets.jsonl
 
 .PHONY: run install test lint install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
-.PHONY: benchmark-quality benchmark-speed benchmark-scale
+.PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
 
 run: install  ## Train on the demo set, once, and serve it
 	$(BIN)/shotpick demo --port $(PORT)
@@ -46,6 +46,9 @@ test-images: install  ## Replay each Dockerfile's commands; downloads the GPU wh
 
 benchmark-quality: install  ## The tables of docs/quality.md
 	$(BIN)/python benchmarks/quality.py $(WITH_DATA)
+
+benchmark-papers: install  ## The tables of docs/papers.md
+	$(BIN)/python benchmarks/papers.py $(WITH_DATA)
 
 benchmark-speed: install  ## Against LangChain; DEVICE=cuda needs the GPU wheels
 	$(BIN)/pip install --quiet $(PINS) --requirement requirements/benchmarks.txt

@@ -78,3 +78,29 @@ def trained_bundle(tmp_path_factory, encoder):
     trained = train(topic_rows(200), folder / "learned", llm=PlantedLLM(), settings=options)
     assert trained.summary.winner == "feedback"
     return folder / "learned"
+
+
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    """The folder of a tiny SigLIP with random weights, and no ONNX graph."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+    config = transformers.SiglipVisionConfig(**sizes, num_hidden_layers=1, image_size=32)
+    folder = tmp_path_factory.mktemp("siglip")
+    transformers.SiglipVisionModel(config).save_pretrained(folder)
+    transformers.SiglipImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def image_bundle(tmp_path_factory, siglip):
+    from shotpick_training import train
+    from support.pictures import picture_rows
+    from support.planted import quick_settings
+
+    folder = tmp_path_factory.mktemp("images")
+    train(picture_rows(45), folder / "colours", llm=None, settings=quick_settings(siglip, folder))
+    return folder / "colours"

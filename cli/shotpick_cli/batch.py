@@ -66,7 +66,8 @@ def batch(
         "context": context,
         "format": "messages" if format == "openai-batch" else format,
     }
-    job = Job(str(bundle.absolute()), manifest.version, device, columns, defaults)
+    images = queries.absolute().parent if manifest.template.images else None
+    job = Job(str(bundle.absolute()), manifest.version, device, columns, defaults, images)
     runner = choose_runner(workers, scheduler)
     done = run_job(job, RowFile(queries, columns), out, runner, writer, progress())
     print(printable(f"Wrote {done.answered:,} prompts to {', '.join(map(str, done.files))}"))

@@ -70,7 +70,10 @@ def evaluate(
 
     def opened(spec: str, url: str | None, format: str | None) -> LLM:
         connection = Connection(url, llm_concurrency, llm_timeout)
-        model = open_llm(spec, format=format, device=device, connection=connection)
+        format = format or ("messages" if check.template.images else None)
+        model = open_llm(
+            spec, format=format, device=device, connection=connection, cache_dir=cache_dir
+        )
         if model is None:
             raise ShotpickError(f"eval needs a real LLM: {options.LLM_FORMS}")
         return model

@@ -38,12 +38,12 @@ def index(
     print(f"Wrote {out}: {manifest.pool_size:,} examples, version {manifest.version}")
 
 
-def _encoder(name: str) -> EncoderFiles:
+def _encoder(name: str, images: bool) -> EncoderFiles:
     try:
-        return fetch_encoder(name)
+        return fetch_encoder(name, images)
     except NoOnnxGraphError:
         if not options.can_train():
             raise
     from shotpick_training.torch_encoder import fetch_or_export_encoder
 
-    return fetch_or_export_encoder(name)
+    return fetch_or_export_encoder(name, images)

@@ -1,6 +1,7 @@
 """`shotpick select`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -23,6 +24,7 @@ def select(
     exclude_query: options.ExcludeQuery = False,
     max_per_output: options.MaxPerOutput = None,
     choice: Annotated[list[str] | None, Option(help="A choice of the query. Repeatable.")] = None,
+    image: Annotated[Path | None, Option(metavar="FILE", help="The query's image.")] = None,
     context: options.Context = None,
     explain: Annotated[bool, Option("--explain", help="Add a trace; implies --json.")] = False,
     format: Annotated[Format, Option(help="Other than text, implies --json.")] = "text",
@@ -40,6 +42,7 @@ def select(
         exclude_query=exclude_query,
         max_per_output=max_per_output,
         choices=choice or None,
+        image=image,
         context=context,
         format=format,
         explain=explain,

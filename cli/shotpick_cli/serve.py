@@ -44,7 +44,10 @@ def serve(
     cache_ttl: Annotated[int, _option("CACHE_TTL", "Seconds, in Redis.", min=1)] = 3600,
     max_queue: Annotated[int, _option("MAX_QUEUE", "Selections held before 429.", min=1)] = 256,
     max_batch: Annotated[int, _option("MAX_BATCH", "Selections run together.", min=1)] = 32,
-    max_body_bytes: Annotated[int, _option("MAX_BODY_BYTES", "More gets 413.", min=1)] = 4 << 20,
+    max_body_bytes: Annotated[
+        int | None,
+        _option("MAX_BODY_BYTES", "More gets 413. Default: 4 MiB, or 12 with images.", min=1),
+    ] = None,
     drain_seconds: Annotated[
         int, _option("DRAIN_SECONDS", "How long SIGTERM waits for open requests.", min=0)
     ] = 20,

@@ -34,7 +34,14 @@ def train(
     token_cost: Annotated[
         float, Option(help="What one average example must add to the reward to be shown.")
     ] = 0.01,
-    method: Annotated[Literal["autoselect"], Option(help="The policy to train.")] = "autoselect",
+    method: Annotated[
+        Literal["autoselect", "autoselect-vit", "lsd"],
+        Option(help="The default policy, or one of the papers' own models."),
+    ] = "autoselect",
+    pad_length: Annotated[int, Option(help="autoselect-vit: tokens in a matrix.")] = 320,
+    episodes: Annotated[
+        int | None, Option(help="autoselect-vit and lsd. Default: by the budget.")
+    ] = None,
     task: options.Task = None,
     metric: options.Metric = None,
     llm_url: options.LlmUrl = None,
@@ -77,6 +84,9 @@ def train(
         budget_tokens=budget_tokens,
         max_shots=max_shots,
         token_cost=token_cost,
+        method=method,
+        pad_length=pad_length,
+        episodes=episodes,
         task=task,
         metric=metric,
         encoder=encoder,
@@ -92,7 +102,13 @@ def train(
     trained = training.train(
         pool,
         out,
-        llm=training.open_llm(llm, format=llm_format, device=device, connection=connection),
+        llm=training.open_llm(
+            llm,
+            format=llm_format or ("messages" if check.template.images else None),
+            device=device,
+            connection=connection,
+            cache_dir=cache_dir,
+        ),
         validation=unseen,
         template=check.template,
         settings=settings,
@@ -120,6 +136,11 @@ def describe(trained: "Trained", out: Path) -> str:
         if summary.winner == "knn":
             verdict = "neither trained policy beat it, so the bundle holds nearest neighbours"
         lines += ["", f"Winner: {summary.winner}: {verdict}."]
+    elif summary.episodes:
+        lines.append(
+            f"Trained {summary.winner} for {summary.episodes:,} episodes. It has no validation "
+            "gate, so compare it with kNN by `shotpick eval`."
+        )
     else:
         lines.append("Winner: warm start. With --llm none, nothing compared it with kNN.")
     cached = summary.llm_calls - trained.paid.calls

@@ -1,7 +1,8 @@
 """Building a plain nearest-neighbour bundle: no LLM and no torch."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from shotpick.bundle import Manifest, Model, check_destination, write_bundle
@@ -24,14 +25,18 @@ def build_index(
     index: IndexChoice = "auto",
     device: DeviceChoice = "auto",
     progress: Progress = SILENT,
-    fetch: Callable[[str], EncoderFiles] = fetch_encoder,
+    fetch: Callable[[str, bool], EncoderFiles] = fetch_encoder,
 ) -> Manifest:
     """Write a kNN bundle to `out`. `fetch` finds an encoder by its name."""
     check_destination(Path(out))
     where = resolve_device(device)
     if isinstance(encoder, str):
-        source = fast_source(encoder)
-        encoder = distil(fetch(source), where, progress) if source else fetch(encoder)
+        first = list(islice(examples, 1))
+        examples = chain(first, examples) if isinstance(examples, Iterator) else examples
+        images = any(example.image for example in first)
+        source = fast_source(encoder, images)
+        files = fetch(source or encoder, images)
+        encoder = distil(files, where, progress) if source else files
     return write_bundle(
         Path(out),
         Model(template or Template(), encoder),

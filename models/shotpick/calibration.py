@@ -14,6 +14,7 @@ from shotpick.request import Request
 _QUERIES = 256
 _WANTED = 0.99
 _EFFORTS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_IVFPQ_EFFORT = 10  # The LSD paper's. Its codes lose more picks than further lists would find.
 
 
 def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots: int) -> IndexSpec:
@@ -27,7 +28,7 @@ def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots:
         return [[row for row, _ in episode.picks] for episode in episodes]
 
     exact = picks(Pool(base, policy.spec.metric))
-    for effort in _EFFORTS:
+    for effort in [_IVFPQ_EFFORT] if kind == "ivfpq" else _EFFORTS:
         spec = IndexSpec(kind, effort)
         found = picks(Pool(base, policy.spec.metric, index=Index(index, spec)))
         same = [

@@ -3,7 +3,6 @@
 import numpy as np
 
 from shotpick.arrays import Ints
-from shotpick.examples import query_fingerprint
 from shotpick.pool import Pool
 from shotpick.pool.segment import CONTENT, OUTPUT, QUERY, TOKENS
 from shotpick.request import Request
@@ -20,7 +19,7 @@ class Constraints:
             self._allowed[pool.rows_of(request.exclude_ids)] = False
         self._banned: list[tuple[int, int]] = []
         if request.exclude_query:
-            self._banned.append((QUERY, query_fingerprint(request.query, request.choices)))
+            self._banned.append((QUERY, request.question_print))
         self._budget = request.max_demo_tokens
         self._per_output = request.max_per_output
         self._outputs: list[int] = []

@@ -9,9 +9,11 @@ from shotpick.arrays import Floats, Ints
 from shotpick.constraints import Constraints
 from shotpick.policy import PolicySpec
 from shotpick.pool import Pool
-from shotpick.pool.segment import TOKENS
+from shotpick.pool.segment import ID, TOKENS
 from shotpick.request import Request
+from shotpick.sampling import gumbel
 from shotpick.selection import Step, StopReason
+from shotpick.values import fingerprint
 
 _SCAN_ROWS = 16_384  # With more eligible rows than this, a wide search is tried before a scan.
 _WIDE = 1024
@@ -20,9 +22,13 @@ _NO_ROWS: Ints = np.empty(0, np.int64)
 
 
 class Episode:
-    """Picks, step by step, the eligible example nearest each target. Ties go to the lowest id."""
+    """Picks, step by step, the eligible example nearest each target. Ties go to the lowest id.
+
+    A policy with a temperature draws among the eligible candidates and EOS instead.
+    """
 
     _target: Floats
+    _stop: float
     picked_key: Floats
 
     def __init__(self, request: Request, pool: Pool, spec: PolicySpec, trained_shots: int) -> None:
@@ -33,6 +39,7 @@ class Episode:
         self._max_shots = request.max_shots
         if self._max_shots is None:
             self._max_shots = max(trained_shots, request.min_shots)
+        self._seed = request.question_print if spec.temperature else 0
         self._aimed = b""
         self._candidates = _NO_ROWS
         self.needs_search = False
@@ -67,13 +74,16 @@ class Episode:
 
     def aim(self, target: Floats, stop: float) -> None:
         """Take the policy's next step. Candidates last as long as the target does not move."""
-        if self.stop_reason is None:
-            self._stop_logits.append(stop)
-            if stop > 0 and len(self.picks) >= self._min_shots:
-                self.stop_reason = "eos"
+        if self.stop_reason is None and not self._spec.temperature:
+            self._weigh_eos(stop, wins=stop > 0)
         aimed = target.tobytes()
         self.needs_search = self.stop_reason is None and aimed != self._aimed
-        self._target, self._aimed = target, aimed
+        self._target, self._aimed, self._stop = target, aimed, stop
+
+    def _weigh_eos(self, logit: float, *, wins: bool) -> None:
+        self._stop_logits.append(logit)
+        if wins and len(self.picks) >= self._min_shots:
+            self.stop_reason = "eos"
 
     def offer(self, rows: Ints) -> None:
         self._candidates = rows
@@ -98,6 +108,8 @@ class Episode:
     def _pick_among_candidates(self, *, exhaustive: bool) -> bool:
         pool, keys = self._pool, self._pool.keys(self._candidates)
         found = pool.scores(keys, self._target)
+        if self._spec.temperature:
+            return self._draw(keys, found)
         rows, scores = self._candidates.tolist(), found.tolist()
         order = found.argsort()[::-1].tolist()
         best, tied = -math.inf, []
@@ -112,14 +124,30 @@ class Episode:
         if not (tied and (complete or best > scores[order[-1]] + _ROUNDING)):
             return False
         i = tied[0] if len(tied) == 1 else min(tied, key=lambda i: pool.example(rows[i]).id)
+        if not self.picks:  # By the keys' first row, which stands for the input.
+            width = self._spec.key_shape[-1]
+            a, b = self._target[:width], keys[i, :width]
+            self.distance = max(0.0, 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 or 1))
         self._take(rows[i], keys[i], best)
         return True
 
+    def _draw(self, keys: Floats, scores: Floats) -> bool:
+        """False if no candidate is eligible."""
+        rows = self._candidates
+        eligible = [i for i, row in enumerate(rows.tolist()) if self._constraints.allows(row)]
+        if not eligible:
+            return False
+        logits = np.append(scores[eligible], self._stop) / self._spec.temperature
+        names = np.append(self._pool.facts[ID, rows[eligible]], 0)
+        drawn = logits + gumbel(fingerprint([self._seed, len(self.picks)]), names)
+        odds = float(logits[-1] - np.logaddexp.reduce(logits[:-1]))
+        self._weigh_eos(odds, wins=bool(drawn[-1] > drawn[:-1].max()))
+        if self.stop_reason is None:
+            i = eligible[drawn[:-1].argmax()]
+            self._take(int(rows[i]), keys[i], float(scores[i]))
+        return True
+
     def _take(self, row: int, key: Floats, score: float) -> None:
-        if not self.picks:  # By the keys' first row, which stands for the input.
-            width = self._spec.key_shape[-1]
-            a, b = self._target[:width], key[:width]
-            self.distance = max(0.0, 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 or 1))
         self.picks.append((row, score))
         self.picked_key = key
         self._constraints.take(row)

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from shotpick.errors import DataError
+from shotpick.images import Base64Image
 from shotpick.limits import MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
 from shotpick.values import Checked, Text, as_text, check_json, digest, fingerprint
 
@@ -46,6 +47,8 @@ class Example(BaseModel):
     input: Input
     output: Annotated[Any, Checked]
     choices: Choices | None = Field(default=None, exclude_if=is_none)
+    image: Base64Image | None = Field(default=None, exclude_if=is_none, repr=False)
+    """Base64. Python code may also give bytes or a `Path`."""
     metadata: Annotated[dict[str, Any], Checked] = Field(default_factory=dict)
 
     @field_validator("id", mode="before")
@@ -65,22 +68,26 @@ class Example(BaseModel):
         if size > MAX_EXAMPLE_CHARS:
             raise ValueError(f"has {size:,} characters; the limit is {MAX_EXAMPLE_CHARS:,}")
         if not self.id:
-            self.id = digest([self.input, self.output, self.choices, self.metadata], 8).hex()
+            self.id = digest([*self._content, self.metadata], 8).hex()
         return self
 
     @property
     def question_print(self) -> int:
-        return query_fingerprint(self.input, self.choices)
+        return query_fingerprint(self.input, self.choices, self.image)
 
     @property
     def content_print(self) -> int:
         """Equal for examples that look the same in a prompt."""
-        return fingerprint([self.input, self.output, self.choices])
+        return fingerprint(self._content)
+
+    @property
+    def _content(self) -> list[Any]:
+        return [self.input, self.output, self.choices, *filter(None, [self.image])]
 
 
-def query_fingerprint(value: Input, choices: list[str] | None) -> int:
+def query_fingerprint(value: Input, choices: list[str] | None, image: str | None) -> int:
     """Equal for an example and a query that ask the same thing."""
-    return fingerprint([value, choices])
+    return fingerprint([value, choices, *filter(None, [image])])
 
 
 class Identities:

@@ -1,8 +1,8 @@
 """From examples to keys. A key comes from content alone, so new examples need no retraining."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -44,15 +44,22 @@ class Keyer:
     encoder: Encoder
     policy: Policy
     counter: TokenCounter
+    known: Mapping[int, Floats] = field(default_factory=dict)
+    """Inputs that this encoder has embedded already, by their `question_print`."""
 
     def segment(self, examples: Sequence[Example]) -> Segment:
         check = InputCheck(self.template)
         for example in examples:
             check(example)
-        inputs = self.encoder.encode([self.template.embedded(e.input) for e in examples])
-        keys = inputs
+        keys = inputs = self._inputs(examples)
         if not isinstance(self.policy, KnnPolicy):  # kNN has no use for embedded outputs.
-            outputs = self.encoder.encode([as_text(e.output) for e in examples])
+            outputs = self.encoder.encode_outputs([as_text(e.output) for e in examples])
             keys = self.policy.keys(inputs, outputs, example_features(examples))
         tokens = self.counter.count([self.template.demonstration(e) for e in examples])
         return Segment.of(examples, keys, tokens, inputs)
+
+    def _inputs(self, examples: Sequence[Example]) -> Floats:
+        known = [self.known.get(e.question_print) if self.known else None for e in examples]
+        new = [e for e, vector in zip(examples, known, strict=True) if vector is None]
+        fresh = iter(self.encoder.encode([self.template.embedded(e.input, e.image) for e in new]))
+        return np.array([next(fresh) if vector is None else vector for vector in known])

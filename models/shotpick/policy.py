@@ -27,6 +27,8 @@ class PolicySpec:
     """`reversed` puts the first pick last, next to the query."""
     candidates: int = 32
     """How many keys one search fetches for exact scoring."""
+    temperature: float = 0.0
+    """Above zero, the pick or EOS is drawn from a softmax of their scores, seeded by the query."""
 
     @cached_property
     def key_size(self) -> int:
@@ -39,7 +41,10 @@ class State(NamedTuple):
     target: Floats
     """Where in key space the next example should be."""
     stop: Floats
-    """The logit of EOS: above zero, the policy ends the sequence."""
+    """The logit of EOS: above zero, the policy ends the sequence.
+
+    For a policy that samples, it is EOS's score, on the scale of the examples' scores.
+    """
     memory: Floats
     """Whatever else the policy carries between steps."""
 

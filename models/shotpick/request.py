@@ -1,5 +1,6 @@
 """A query with its options: the body of `POST /select`."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, TypedDict
 
@@ -7,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from shotpick import limits
 from shotpick.errors import RequestError, first_problem
-from shotpick.examples import Choices, Example, Input
+from shotpick.examples import Choices, Example, Input, query_fingerprint
+from shotpick.images import Base64Image
 from shotpick.values import Checked, Text, as_text
 
 Format = Literal["text", "messages", "anthropic"]
@@ -25,6 +27,7 @@ class Options(TypedDict, total=False):
     max_per_output: int | None
     format: Format
     choices: list[str] | None
+    image: str | bytes | os.PathLike[str] | None
     context: str | None
     explain: bool
 
@@ -57,6 +60,9 @@ class Request(BaseModel):
     )
     format: Format = "text"
     choices: Choices | None = Field(default=None, description="Options shown with the query.")
+    image: Base64Image | None = Field(
+        default=None, repr=False, description="Base64. Required if the pool has images."
+    )
     context: Text | None = Field(
         default=None,
         max_length=limits.MAX_CONTEXT_CHARS,
@@ -67,8 +73,12 @@ class Request(BaseModel):
     @classmethod
     def about(cls, example: Example, **options: Any) -> Self:
         """A request for an example's own question, which may not be shown its own answer."""
-        question = {"query": example.input, "choices": example.choices}
+        question = {"query": example.input, "choices": example.choices, "image": example.image}
         return cls.model_construct(None, **question, exclude_query=True, **options)
+
+    @property
+    def question_print(self) -> int:
+        return query_fingerprint(self.query, self.choices, self.image)
 
     @field_validator("query")
     @classmethod

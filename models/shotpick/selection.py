@@ -16,6 +16,7 @@ class Demonstration(BaseModel):
     input: str | dict[str, Any]
     output: Any
     choices: list[str] | None = Field(default=None, exclude_if=is_none)
+    image: str | None = Field(default=None, exclude_if=is_none, repr=False, description="Base64.")
     metadata: dict[str, Any]
     score: float = Field(description="A diagnostic; not comparable between versions.")
 
@@ -55,7 +56,7 @@ class Selection(BaseModel):
     )
     prompt: str | None = Field(default=None, exclude_if=is_none)
     system: str | None = Field(default=None, exclude_if=is_none)
-    messages: list[dict[str, str]] | None = Field(default=None, exclude_if=is_none)
+    messages: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     explanation: Explanation | None = Field(default=None, exclude_if=is_none)
 
 

@@ -15,6 +15,7 @@ from shotpick.errors import DataError, RequestError
 from shotpick.examples import Example, Input
 from shotpick.keying import Keyer
 from shotpick.loop import run_loop
+from shotpick.messages import for_anthropic
 from shotpick.policy import KnnPolicy
 from shotpick.pool import Pool
 from shotpick.request import Options, Request, make_request, make_requests
@@ -80,10 +81,8 @@ class Selector:
 
     def check(self, request: Request) -> None:
         """Raise `RequestError` unless the query has the shape of this pool's inputs."""
-        try:
-            self.keyer.template.check(request.query)
-        except DataError as error:
-            raise RequestError("query", str(error)) from None
+        if problem := self.keyer.template.misfit(request.query, request.image):
+            raise RequestError("query" if problem[0] == "input" else "image", problem[1])
 
     def run(
         self, requests: Sequence[Request], seconds: dict[str, float] | None = None
@@ -96,7 +95,10 @@ class Selector:
         for request in requests:
             self.check(request)
         encoder, template = self.keyer.encoder, self.keyer.template
-        queries, cut = encoder.embed([template.embedded(request.query) for request in requests])
+        try:
+            queries, cut = encoder.embed([template.embedded(r.query, r.image) for r in requests])
+        except DataError as error:  # Damage past an image's header shows only now.
+            raise RequestError("image", str(error)) from None
         encoded = time.perf_counter()
         episodes = run_loop(
             self.keyer.policy, self.pool, queries, requests, self.manifest.max_shots
@@ -124,9 +126,9 @@ class Selector:
         if request.format == "text":
             prompt = template.prompt(*parts)
         else:
-            messages = template.messages(*parts)
+            messages = template.messages(*parts, request.image)
             if request.format == "anthropic":
-                system = messages.pop(0)["content"] if template.instruction else ""
+                system, messages = for_anthropic(messages)
         return Selection(
             selector=self.name,
             version=self.manifest.version,

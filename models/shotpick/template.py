@@ -7,13 +7,13 @@ from functools import cached_property
 
 from shotpick.errors import DataError
 from shotpick.examples import Example, Input
+from shotpick.messages import Message, message
 from shotpick.selection import Demonstration
 from shotpick.values import as_text
 
 DEFAULT_TEMPLATE = "Input: {input}\nOutput: {output}"
 _SLOT = re.compile(r"\{\{|\}\}|\{(\w[\w .-]*)\}")
-
-Message = dict[str, str]
+_IMAGE_MARK = "<image>\n"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Template:
     embed_fields: tuple[str, ...] = ()
     fields: tuple[str, ...] | None = None
     """The named fields of an input, in order: empty for text inputs, None until `fitted`."""
+    images: bool = False
+    """Whether every example and query has an image. It is then what is embedded."""
 
     def __post_init__(self) -> None:
         slots = self._slots
@@ -41,27 +43,40 @@ class Template:
 
     def fitted(self, example: Example) -> "Template":
         """This template, expecting inputs of the same kind as `example`'s."""
-        return replace(self, fields=() if isinstance(example.input, str) else (*example.input,))
+        fields = () if isinstance(example.input, str) else (*example.input,)
+        return replace(self, fields=fields, images=example.image is not None)
 
     @property
     def named_fields(self) -> tuple[str, ...]:
         """The fields of an input, as far as they are known."""
         return self.fields or self._required
 
-    def check(self, value: Input) -> None:
-        """Raise `DataError` unless `value` can be rendered and embedded."""
+    def misfit(self, value: Input, image: str | None) -> tuple[str, str] | None:
+        """Why a question cannot be rendered and embedded: `input` or `image`, and the problem."""
+        if problem := self._input_problem(value):
+            return "input", problem
+        if self.images and image is None:
+            return "image", "is required, since this pool's examples have images"
+        if image is not None and not self.images:
+            return "image", "cannot be used, since this pool's examples have no images"
+        return None
+
+    def _input_problem(self, value: Input) -> str | None:
         if isinstance(value, str):
             if names := self.named_fields:
-                raise DataError(f"is text, but an object with the fields {list(names)} is expected")
+                return f"is text, but an object with the fields {list(names)} is expected"
         elif self.fields == ():
-            raise DataError("is an object, but this pool's inputs are text")
+            return "is an object, but this pool's inputs are text"
         elif missing := [name for name in self._required if name not in value]:
-            raise DataError(f"lacks the field {missing[0]!r}; it has {list(value)}")
+            return f"lacks the field {missing[0]!r}; it has {list(value)}"
         elif self.fields and not any(name in value for name in self.fields):
-            raise DataError(f"has none of the fields {list(self.fields)}")
+            return f"has none of the fields {list(self.fields)}"
+        return None
 
-    def embedded(self, value: Input) -> str:
-        """The text that the encoder sees for an input."""
+    def embedded(self, value: Input, image: str | None = None) -> str:
+        """What the encoder sees of an input: its text, or its image."""
+        if image is not None:
+            return image
         if isinstance(value, str):
             return value
         return "\n".join(as_text(value[name]) for name in self.embed_fields or self._order(value))
@@ -91,7 +106,7 @@ class Template:
 
     def demonstration(self, example: Example | Demonstration) -> str:
         """One example as it stands in a prompt, with the separator after it."""
-        question = self.question(example.input, example.choices)
+        question = self._mark + self.question(example.input, example.choices)
         return question + self.answer(example.output) + self.separator
 
     def prompt(
@@ -104,7 +119,7 @@ class Template:
         """The instruction, the demonstrations, the context and the open question."""
         opening = self.instruction + self.separator if self.instruction else ""
         shown = "".join(map(self.demonstration, examples))
-        return opening + shown + self._asked(value, choices, context)
+        return opening + shown + self._mark + self._asked(value, choices, context)
 
     def messages(
         self,
@@ -112,19 +127,24 @@ class Template:
         value: Input,
         choices: Sequence[str] | None = None,
         context: str | None = None,
+        image: str | None = None,
     ) -> list[Message]:
         """The same as `prompt`, as OpenAI chat messages."""
-        turns = [("system", self.instruction)] if self.instruction else []
-        for example in examples:
-            turns.append(("user", self.question(example.input, example.choices)))
-            turns.append(("assistant", as_text(example.output)))
-        turns.append(("user", self._asked(value, choices, context)))
-        return [{"role": role, "content": content} for role, content in turns]
+        turns = [message("system", self.instruction)] if self.instruction else []
+        for e in examples:
+            turns.append(message("user", self.question(e.input, e.choices), e.image))
+            turns.append(message("assistant", as_text(e.output)))
+        return [*turns, message("user", self._asked(value, choices, context), image)]
 
     @cached_property
     def tail(self) -> str:
         """The template's text after `{output}`."""
         return _SLOT.sub(lambda match: match[0][0], self.text[self._output.end() :])
+
+    @property
+    def _mark(self) -> str:
+        """Where a text prompt has an image."""
+        return _IMAGE_MARK if self.images else ""
 
     def _asked(self, value: Input, choices: Sequence[str] | None, context: str | None) -> str:
         return (context + self.separator if context else "") + self.question(value, choices)
@@ -178,7 +198,5 @@ class InputCheck:
     def __call__(self, example: Example) -> None:
         if self.template.fields is None:
             self.template = self.template.fitted(example)
-        try:
-            self.template.check(example.input)
-        except DataError as error:
-            raise DataError(f"the input of example {example.id!r} {error}") from None
+        if problem := self.template.misfit(example.input, example.image):
+            raise DataError(f"the {problem[0]} of example {example.id!r} {problem[1]}")

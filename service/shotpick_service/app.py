@@ -22,7 +22,9 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.service = service
     handle_errors(app)
-    app.add_middleware(Observed, service.metrics, settings.max_body_bytes)
+    images = any(live.now.base.manifest.template.images for live in service.selectors.values())
+    usual = (12 if images else 4) << 20
+    app.add_middleware(Observed, service.metrics, settings.max_body_bytes or usual)
     for module in (select, selectors, examples, operations):
         app.include_router(module.router(service))
     app.include_router(playground.router())

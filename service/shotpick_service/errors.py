@@ -9,7 +9,6 @@ from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 
-from shotpick import RequestError
 from shotpick.limits import MAX_NESTING
 from shotpick_service.edits import StoreError
 
@@ -54,11 +53,6 @@ def handle_errors(app: FastAPI) -> None:
         if isinstance(error.__cause__, RecursionError):
             problem = f"the body is nested deeper than the limit of {MAX_NESTING} levels"
         return await invalid_request(request, invalid([], problem))
-
-    @app.exception_handler(RequestError)
-    async def no_longer_fits(request: Request, error: RequestError) -> Response:
-        """A reload changed the shape of queries while this one was waiting."""
-        return await invalid_request(request, invalid([error.field], error.problem))
 
     @app.exception_handler(StoreError)
     async def store_down(request: Request, error: StoreError) -> Response:

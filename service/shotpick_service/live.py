@@ -163,10 +163,7 @@ class LiveSelector:
 
     def _load(self) -> Selector:
         selector = Selector.load(self._folder, device=self._device, name=self.name)
-        example = selector.pool.example(0)
-        request = Request.model_construct(
-            query=example.input, min_shots=selector.manifest.max_shots
-        )
+        request = Request.about(selector.pool.example(0), min_shots=selector.manifest.max_shots)
         try:
             selector.run([request])
         except Exception as error:  # Whatever a broken graph raises, it must not be served.

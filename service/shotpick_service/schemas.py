@@ -57,6 +57,7 @@ class SelectorInfo(BaseModel):
     pool_size: int
     pool_revision: int
     fields: list[str] = Field(description="The named fields of a query; empty if it is text.")
+    images: bool = Field(description="Whether a query needs an image.")
     template: str = Field(description="How an example is written.")
     separator: str
     training: dict[str, Any] | None
@@ -74,6 +75,7 @@ class SelectorInfo(BaseModel):
             pool_size=len(selector.pool),
             pool_revision=selector.pool_revision,
             fields=list(manifest.template.fields or ()),
+            images=manifest.template.images,
             template=manifest.template.text,
             separator=manifest.template.separator,
             training=manifest.training,

@@ -96,8 +96,8 @@ class Service:
         self._admitted += len(requests)
         try:
             answers = [
-                self._answer(live, request, trace)
-                for live, (request, _) in zip(targets, requests, strict=True)
+                self._answer(live, *pair, trace)
+                for live, pair in zip(targets, requests, strict=True)
             ]
             if len(answers) == 1:
                 return [await answers[0]]
@@ -113,7 +113,9 @@ class Service:
             raise invalid([*location, error.field], error.problem) from None
         return live
 
-    async def _answer(self, live: LiveSelector, request: SelectRequest, trace: Trace) -> bytes:
+    async def _answer(
+        self, live: LiveSelector, request: SelectRequest, location: Location, trace: Trace
+    ) -> bytes:
         wanted = request.min_revision
         if wanted and not await live.wait_for(wanted, self.settings.revision_wait):
             have = live.now.ledger.revision
@@ -124,7 +126,10 @@ class Service:
             self.metrics.cache.labels("hit").inc()
             self.metrics.selected(Selection.model_validate_json(body))
             return body
-        selection, trace.seconds = await self._batcher.submit(now.selector, request)
+        try:
+            selection, trace.seconds = await self._batcher.submit(now.selector, request)
+        except RequestError as error:  # A damaged image, or a reload to another shape of query.
+            raise invalid([*location, error.field], error.problem) from None
         self.metrics.selected(selection)
         body = selection.model_dump_json().encode()
         if cache:

@@ -28,7 +28,8 @@ class Settings:
     cache_ttl: int = 3600
     max_queue: int = 256
     max_batch: int = 32
-    max_body_bytes: int = 4 << 20
+    max_body_bytes: int | None = None
+    """Default: 4 MiB, or 12 MiB if a bundle has images."""
     drain_seconds: int = 20
     log_level: str = "info"
     log_queries: bool = False

@@ -75,17 +75,18 @@ def test_langchain_add_example(source):
         remote.remove(name)
 
 
+@pytest.mark.parametrize("adapter", [dspy.ChatAdapter(), dspy.XMLAdapter()])
 @pytest.mark.parametrize("wrap", [str, dspy.ChainOfThought])
-def test_dspy_keeps_order_although_demos_lack_fields(source, wrap):
+def test_dspy_keeps_order_although_demos_lack_fields(source, wrap, adapter):
     program = ShotpickPredict(wrap("hint, question -> answer"), source).deepcopy()
-    llm = DummyLM([dict.fromkeys(program.predictors()[0].signature.output_fields, "animal")] * 2)
-    with dspy.context(lm=llm):
+    llm = DummyLM([dict.fromkeys(["reasoning", "plan", "answer"], "animal")] * 2, adapter=adapter)
+    with dspy.context(lm=llm, adapter=adapter):
         assert program(hint="none", question=QUERY).answer == "animal"
         assert asyncio.run(program.acall(hint="none", question=QUERY)).answer == "animal"
     for call in (llm.history[0], llm.history[-1]):
         turns = [message["content"] for message in call["messages"][1:-1]]
         expected = [text for pair in PAIRS for text in pair]
-        assert all(f"]]\n{text}" in turn for text, turn in zip(expected, turns, strict=True))
+        assert all(f"\n{text}\n" in f"{turn}\n" for text, turn in zip(expected, turns, strict=True))
 
 
 def test_llamaindex(source):

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from shotpick import Example, Selector
+from support.pictures import picture
 from support.programs import program
 from support.rows import ids, topic_rows
 from support.servers import ADMIN, WRITABLE, Server
@@ -64,12 +65,29 @@ def test_markup_stays_text_and_fits_a_narrow_screen(page):
     expect(page.locator("#knn li")).to_have_count(1)
     for place in ("#policy", "#knn", "#prompt"):
         expect(page.locator(place)).to_contain_text(SCRIPT)
-    assert page.locator("main :is(script, img, b)").count() == 0
+    assert page.locator("main :is(script, li img, b)").count() == 0
     assert page.evaluate("window.ran") is None
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
     page.get_by_label("Filter").fill('{"odd": {}}')
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("filter")
+
+
+def test_an_image_query(image_bundle, tmp_path):
+    picture("green", 99).save(tmp_path / "it's.jpg")
+    with Server(image_bundle) as server, sync_playwright() as playwright:
+        page = playwright.chromium.launch(
+            executable_path=program("chromium", "chromium")
+        ).new_page()
+        page.goto(server.url)
+        page.get_by_label("Image").set_input_files(tmp_path / "it's.jpg")
+        page.get_by_label("Query").fill("Which?")
+        page.get_by_role("button", name="Select").click()
+        expect(page.locator("#policy .output")).to_have_text(["green"] * 4)
+        for image in (page.locator("#asked"), page.locator("#policy img").first):
+            expect(image).to_have_js_property("naturalWidth", 48)
+        curled = subprocess.check_output(page.text_content("#curl"), shell=True, cwd=tmp_path)
+        assert json.loads(curled)["prompt"] == page.text_content("#prompt")
 
 
 def test_explain_traces_the_picks_and_adds_what_knn_would_pick(trained_bundle, knn_bundle):

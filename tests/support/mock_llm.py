@@ -6,6 +6,8 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from shotpick.messages import text_of
+
 
 def tokens(text):
     return re.findall(r" ?\w+|.|\n", text)
@@ -69,7 +71,7 @@ class MockLLM:
         if body.get("echo") and self.echo == "honoured":
             prompts = body["prompt"] if isinstance(body["prompt"], list) else [body["prompt"]]
             return 200, {"choices": [self._echoed(*pair) for pair in enumerate(prompts)][::-1]}, {}
-        prompt = body.get("prompt") or "\n".join(m["content"] for m in body["messages"])
+        prompt = body.get("prompt") or "\n".join(map(text_of, body["messages"]))
         text = "" if fault == "no text" else self.write(prompt)
         if path == "/v1/messages":
             return 200, {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn"}, {}

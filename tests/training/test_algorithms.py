@@ -9,12 +9,13 @@ from shotpick.encoders import fetch_encoder, open_encoder
 from shotpick.progress import SILENT
 from shotpick.tokens import TokenCounter
 from shotpick_training import Settings, TrainingError
-from shotpick_training.arena import Arena, TorchPolicy
+from shotpick_training.arena import Arena
 from shotpick_training.corpus import Rows, embed
 from shotpick_training.export import check_export, export_policy
 from shotpick_training.feedback.losses import eq11, log_ratio
 from shotpick_training.feedback.trajectories import Shortlists, generate_trajectories, unroll
 from shotpick_training.gate import choose
+from shotpick_training.module import TorchPolicy
 from shotpick_training.policy import AutoSelectPolicy
 from shotpick_training.split import split_rows
 from support.rows import topic_rows

@@ -1,55 +1,25 @@
 """A policy at work on the training pool, through the same loop that serves it."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from shotpick import Request
-from shotpick.arrays import Floats
 from shotpick.loop import run_loop
-from shotpick.policy import Policy, State
+from shotpick.policy import Policy
 from shotpick.pool import Pool, Segment
 from shotpick_training.corpus import Embedded, Rows
 from shotpick_training.judge import Trial
-from shotpick_training.policy import AutoSelectPolicy, Step
-
-
-class TorchPolicy:
-    """Lets the loop run a policy that has not been exported."""
-
-    def __init__(self, module: AutoSelectPolicy) -> None:
-        self.spec = module.spec
-        self._module = module
-        self._device = next(module.parameters()).device
-
-    @torch.no_grad()
-    def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
-        return self._module.keys(*self._tensors(inputs, outputs, features)).cpu().numpy()
-
-    def start(self, queries: Floats) -> State:
-        return self._step(self._module.start, queries)
-
-    def advance(self, memory: Floats, picked: Floats) -> State:
-        return self._step(self._module.advance, memory, picked)
-
-    @torch.no_grad()
-    def _step(self, method: Callable[..., Step], *arrays: Floats) -> State:
-        return State(*(part.cpu().numpy() for part in method(*self._tensors(*arrays))))
-
-    def _tensors(self, *arrays: Floats) -> list[Tensor]:
-        return [torch.from_numpy(array).to(self._device) for array in arrays]
 
 
 class Arena:
     """The pool under one set of keys.
 
-    A *sequence* is a row of pool rows in the order picked, padded with -1. The default policy
-    and kNN both show the first pick last.
+    A *sequence* is a row of pool rows in the order picked, padded with -1.
     """
 
     def __init__(self, rows: Rows, vectors: Embedded, policy: Policy, shots: int) -> None:
         self.rows, self.vectors, self.shots = rows, vectors, shots
+        self._order = -1 if policy.spec.order == "reversed" else 1
         parts = (vectors.inputs, vectors.outputs, rows.features)
         keys = policy.keys(*(part[: rows.size].cpu().numpy() for part in parts))
         self.keys = torch.from_numpy(keys).to(rows.device)
@@ -69,7 +39,7 @@ class Arena:
     def trials(self, queries: Tensor, sequences: Tensor) -> list[Trial]:
         examples = self.rows.examples
         return [
-            (examples[query], [examples[row] for row in reversed(sequence) if row >= 0])
+            (examples[query], [examples[row] for row in sequence[:: self._order] if row >= 0])
             for query, sequence in zip(queries.tolist(), sequences.tolist(), strict=True)
         ]
 

@@ -1,5 +1,6 @@
 """The rows of a training run as tensors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from shotpick import Example, Template
+from shotpick.arrays import Floats
 from shotpick.encoders import Encoder
 from shotpick.keying import example_features
 from shotpick.progress import Progress
@@ -55,14 +57,18 @@ class Embedded:
 
 
 def embed(rows: Rows, encoder: Encoder, progress: Progress) -> Embedded:
-    inputs = [rows.template.embedded(example.input) for example in rows.examples]
-    texts = inputs + [as_text(example.output) for example in rows.examples]
-    unique = sorted(set(texts), key=lambda text: (len(text), text))
-    parts = []
-    with progress.stage("Embedding examples", len(unique)) as advance:
-        for start in range(0, len(unique), 512):
-            parts.append(encoder.encode(unique[start : start + 512]))
+    inputs = [rows.template.embedded(e.input, e.image) for e in rows.examples]
+    outputs = [as_text(example.output) for example in rows.examples]
+    size = min(512, encoder.chunk)
+
+    def vectors(items: list[str], encode: Callable[[list[str]], Floats]) -> Tensor:
+        unique, parts = sorted(set(items), key=lambda item: (len(item), item)), []
+        for start in range(0, len(unique), size):
+            parts.append(encode(unique[start : start + size]))
             advance(len(parts[-1]))
-    place = {text: row for row, text in enumerate(unique)}
-    vectors = np.concatenate(parts)[[place[text] for text in texts]]
-    return Embedded(*torch.from_numpy(vectors).to(rows.device).split(len(inputs)))
+        place = {item: row for row, item in enumerate(unique)}
+        found = np.concatenate(parts)[[place[item] for item in items]]
+        return torch.from_numpy(found).to(rows.device)
+
+    with progress.stage("Embedding examples", len({*inputs}) + len({*outputs})) as advance:
+        return Embedded(vectors(inputs, encoder.encode), vectors(outputs, encoder.encode_outputs))

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from shotpick.policy import OnnxPolicy, State
-from shotpick_training.arena import Arena, TorchPolicy
+from shotpick_training.arena import Arena
 from shotpick_training.errors import TrainingError
 from shotpick_training.folded import FoldedPolicy
+from shotpick_training.module import PolicyModule, TorchPolicy
 from shotpick_training.onnx_graph import to_onnx
 from shotpick_training.policy import AutoSelectPolicy
 
@@ -28,23 +29,25 @@ class _Method(nn.Module):
         return getattr(self.policy, self._name)(*inputs)
 
 
-def export_policy(policy: AutoSelectPolicy) -> dict[str, bytes]:
-    """A bundle's policy files: three graphs, and the weights for `--init-from`."""
+def export_policy(policy: PolicyModule) -> dict[str, bytes]:
+    """A bundle's policy files: three graphs, and the default policy's weights for `--init-from`."""
     policy = copy.deepcopy(policy).cpu().eval()
-    vectors = torch.ones(2, len(policy.aim.centre))
+    vectors = torch.ones(2, policy.dimension)
     target, _, memory = (part.detach() for part in policy.start(vectors))
     examples = {"inputs": vectors, "outputs": vectors.clone(), "features": torch.ones(2, 2)}
-    folded = FoldedPolicy(policy)
+    folded = FoldedPolicy(policy) if isinstance(policy, AutoSelectPolicy) else policy
     graphs = [
         to_onnx(_Method(policy, "keys"), examples, ["keys"]),
         to_onnx(_Method(folded, "start"), {"queries": vectors}, State._fields),
         to_onnx(_Method(folded, "advance"), {"previous": memory, "picked": target}, State._fields),
     ]
-    weights = safetensors.torch.save(policy.state_dict())
-    return {**dict(zip(OnnxPolicy.GRAPHS, graphs, strict=True)), WEIGHTS: weights}
+    files = dict(zip(OnnxPolicy.GRAPHS, graphs, strict=True))
+    if isinstance(policy, AutoSelectPolicy):
+        files[WEIGHTS] = safetensors.torch.save(policy.state_dict())
+    return files
 
 
-def check_export(policy: AutoSelectPolicy, files: dict[str, bytes], arena: Arena) -> float:
+def check_export(policy: PolicyModule, files: dict[str, bytes], arena: Arena) -> float:
     """The share of queries for which ONNX Runtime and torch choose the same sequence."""
     rows, exported = arena.rows, OnnxPolicy(policy.spec, files, "cpu")
     queries = torch.cat([rows.gate, rows.practice, rows.pool])[:_CHECKED_QUERIES]

@@ -6,7 +6,8 @@ These graphs are so small that ONNX Runtime's time goes by the number of operati
 import torch
 from torch import Tensor, nn
 
-from shotpick_training.policy import NEVER, ROW, AutoSelectPolicy, Step
+from shotpick_training.module import Step
+from shotpick_training.policy import NEVER, ROW, AutoSelectPolicy
 
 _KEY = 2 * ROW
 

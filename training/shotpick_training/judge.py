@@ -49,7 +49,7 @@ class Judge:
         outputs = {as_text(example.output) for example in shown}
         likely = tuple(i for i, label in enumerate(task.labels) if label in outputs)
         if self.meter.llm.chat:
-            messages = template.messages(shown, query.input, query.choices)
+            messages = template.messages(shown, query.input, query.choices, image=query.image)
             # Chat models wrap answers in fences and spread JSON over lines, so allow more.
             room = task.max_tokens * (1 if answers else 2)
             return Call(messages, answers, likely, room)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from shotpick.policy import PolicySpec
+from shotpick_training.module import PolicyModule, Step, zeroed
 
 ROW = 64
 GAMMA = 10.0
@@ -20,20 +21,11 @@ _WIDTH = 48
 _MIXES = 5  # The aim's two rows, the picks' two rows, and the wanted length.
 NEVER = -4.0
 
-Step = tuple[Tensor, Tensor, Tensor]
-"""`shotpick.policy.State` as tensors: target, stop logit, memory."""
-
 
 def logits(targets: Tensor, keys: Tensor) -> Tensor:
     """Eq. 4 for targets (..., m, d) and keys (..., n, d), less a constant for each target."""
     closeness = 2 * targets @ keys.transpose(-1, -2) - keys.square().sum(-1)[..., None, :]
     return GAMMA * closeness
-
-
-def _zeroed(layer: nn.Linear) -> nn.Linear:
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
 
 
 class Aim(nn.Module):
@@ -49,10 +41,10 @@ class Aim(nn.Module):
         self.input_key = nn.Linear(dimension, ROW, bias=False)
         self.output_key = nn.Linear(dimension, ROW - 1)
         self.number_key = nn.Linear(1, ROW - 1, bias=False)
-        self.input_shift = _zeroed(nn.Linear(dimension, ROW))
-        self.output_linear = _zeroed(nn.Linear(dimension, ROW - 1))
+        self.input_shift = zeroed(nn.Linear(dimension, ROW))
+        self.output_linear = zeroed(nn.Linear(dimension, ROW - 1))
         self.output_deep = nn.Sequential(
-            nn.Linear(dimension, 256), nn.ReLU(), nn.Dropout(0.3), _zeroed(nn.Linear(256, ROW - 1))
+            nn.Linear(dimension, 256), nn.ReLU(), nn.Dropout(0.3), zeroed(nn.Linear(256, ROW - 1))
         )
         self.dropout = nn.Dropout(0.2)
         self.register_buffer("centre", torch.zeros(dimension))
@@ -96,23 +88,23 @@ def _principal_axes(centred: Tensor, count: int) -> Tensor:
     return nn.functional.pad(axes, (0, 0, 0, count - len(axes)))
 
 
-class AutoSelectPolicy(nn.Module):
+class AutoSelectPolicy(PolicyModule):
     """Memory holds the aim, the sum of the picked keys, the GRU's state and the step."""
 
     spec = PolicySpec("autoselect", (2, ROW), order="reversed")
 
     def __init__(self, dimension: int, shots: int) -> None:
         super().__init__()
-        self.shots = shots
+        self.dimension, self.shots = dimension, shots
         self.aim = Aim(dimension)
         self.begin = nn.Linear(2 * ROW, _WIDTH)
         self.cell = nn.GRUCell(2 * ROW + 2, _WIDTH)
-        self.mix = _zeroed(nn.Linear(_WIDTH, _MIXES))
-        self.shift = _zeroed(nn.Linear(_WIDTH, 2 * ROW, bias=False))
+        self.mix = zeroed(nn.Linear(_WIDTH, _MIXES))
+        self.shift = zeroed(nn.Linear(_WIDTH, 2 * ROW, bias=False))
         self.step_mix = nn.Parameter(torch.zeros(shots, _MIXES))
         self.step_shift = nn.Parameter(torch.zeros(shots, 2 * ROW))
         self.gate = nn.Sequential(
-            nn.Linear(4 * ROW + _WIDTH + shots, 32), nn.Tanh(), _zeroed(nn.Linear(32, 1))
+            nn.Linear(4 * ROW + _WIDTH + shots, 32), nn.Tanh(), zeroed(nn.Linear(32, 1))
         )
         self.step_stop = nn.Parameter(torch.full((shots, 1), NEVER))
 

@@ -37,7 +37,7 @@ class Prepared:
 def prepare(
     rows: Rows, kind: str, settings: Settings, device: Device, progress: Progress
 ) -> Prepared:
-    stock, encoder, weights = _starting_point(settings)
+    stock, encoder, weights = _starting_point(settings, rows.template.images)
     checkpoint = Checkpoint(settings.cache_dir, _key(rows, kind, settings, encoder, weights))
     if settings.resume and (saved := checkpoint.load()):
         progress.note("Resuming after the warm start")
@@ -83,21 +83,29 @@ def _fast_only(prepared: Prepared) -> Prepared:
     return replace(prepared, stock=prepared.encoder, stock_vectors=prepared.vectors)
 
 
-def _starting_point(settings: Settings) -> tuple[EncoderFiles, EncoderFiles, bytes]:
+def _starting_point(settings: Settings, images: bool) -> tuple[EncoderFiles, EncoderFiles, bytes]:
     """The stock encoder, the encoder to start from, and any policy weights to start from."""
+    if images and settings.tune_encoder:
+        raise TrainingError("--tune-encoder tunes encoders of text, and the examples have images")
     if settings.init_from is None:
-        stock = fetch_or_export_encoder(fast_source(settings.encoder) or settings.encoder)
+        name = fast_source(settings.encoder, images) or settings.encoder
+        stock = fetch_or_export_encoder(name, images)
         return stock, stock, b""
     model = Bundle(settings.init_from).model()
     if WEIGHTS not in model.policy_files:
-        raise TrainingError(f"--init-from needs a trained policy, and {settings.init_from} is kNN")
+        method = model.policy.method if model.policy else "kNN"
+        raise TrainingError(
+            f"--init-from needs a trained default policy, and {settings.init_from} is {method}"
+        )
+    if model.template.images != images:
+        raise TrainingError("--init-from cannot carry a policy between text and images")
     spec = model.encoder.spec
     stock = fetch_or_export_encoder(spec.source) if spec.tuned else model.encoder
     return stock, model.encoder, model.policy_files[WEIGHTS]
 
 
 def _key(rows: Rows, kind: str, settings: Settings, encoder: EncoderFiles, weights: bytes) -> str:
-    data = [[rows.template.embedded(e.input), e.input, e.output] for e in rows.examples]
+    data = [[rows.template.embedded(e.input, e.image), e.input, e.output] for e in rows.examples]
     recipe = [settings.seed, settings.max_shots, settings.warm_steps, settings.tune_encoder]
     recipe += [settings.tune_epochs, *settings.tune_steps, rows.size]
     recipe += [True] if fast_source(settings.encoder) else []

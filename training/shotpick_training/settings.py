@@ -3,14 +3,18 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, get_args
 
 from shotpick.device import DeviceChoice
 from shotpick.encoders import DEFAULT_ENCODER
+from shotpick.encoders.distil import fast_source
 from shotpick.limits import MAX_SHOTS
 from shotpick.pool.approximate import IndexChoice
 from shotpick_training.errors import TrainingError
 
 MIN_BUDGET = 20
+
+Method = Literal["autoselect", "autoselect-vit", "lsd"]
 
 
 def default_cache_dir() -> Path:
@@ -27,6 +31,10 @@ class Settings:
     max_shots: int = 4
     token_cost: float = 0.01
     """The reward that one example of average length must earn to be worth showing."""
+    method: Method = "autoselect"
+    pad_length: int = 320
+    episodes: int | None = None
+    """For the papers' methods. Default: what the budget allows; for the ViT, at most 400."""
     task: str | None = None
     metric: str | None = None
     encoder: str = DEFAULT_ENCODER
@@ -64,6 +72,24 @@ class Settings:
             raise TrainingError(f"--token-cost is {self.token_cost}; use 0 to 1")
         if not 0 <= self.seed < 2**32:
             raise TrainingError(f"--seed is {self.seed}; use 0 to {2**32 - 1}")
+        if self.method not in get_args(Method):
+            raise TrainingError(
+                f"unknown method {self.method!r}; use {', '.join(get_args(Method))}"
+            )
+        if self.method != "autoselect" and (
+            self.init_from or self.tune_encoder or fast_source(self.encoder)
+        ):
+            raise TrainingError(
+                "--init-from, --tune-encoder and --encoder fast are for the default method only"
+            )
+        if self.episodes is not None and (self.method == "autoselect" or self.episodes < 1):
+            raise TrainingError("--episodes is for autoselect-vit and lsd, and is at least 1")
+        if self.pad_length != Settings.pad_length and self.method != "autoselect-vit":
+            raise TrainingError("--pad-length is for --method autoselect-vit")
+        if self.method == "lsd" and self.max_shots < 2:
+            raise TrainingError(
+                "LSD's first pick is the nearest neighbour; use --max-shots 2 or more"
+            )
         if self.init_from and (self.tune_encoder or self.encoder != DEFAULT_ENCODER):
             raise TrainingError(
                 "--init-from keeps that bundle's encoder as it is; "

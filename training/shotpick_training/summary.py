@@ -8,7 +8,7 @@ from shotpick_training.gate import Standing
 @dataclass(frozen=True)
 class Summary:
     winner: str
-    """`feedback`, `warm start` or `knn`."""
+    """`feedback`, `warm start` or `knn`; or one of the papers' methods, which have no gate."""
     llm: str
     llm_format: str
     task: str
@@ -21,4 +21,5 @@ class Summary:
     feedback: str | None = None
     """Which form of feedback learning gave that candidate."""
     reward_model_correlation: float | None = None
+    episodes: int | None = None
     export_agreement: float | None = None

@@ -1,6 +1,7 @@
 """Encoders in torch, to tune them or to export one that has no ONNX graph."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 import transformers
@@ -15,18 +16,22 @@ from shotpick_training.llm.hf import quiet_transformers
 from shotpick_training.onnx_graph import to_onnx
 
 
+def _pretrained(name: str) -> Any:
+    quiet_transformers()
+    try:
+        return transformers.AutoModel.from_pretrained(
+            name, attn_implementation="eager", dtype=torch.float32
+        )
+    except Exception as error:  # The hub, the file system and the loaders each have their own.
+        reason = str(error).strip().partition("\n")[0]
+        raise EncoderError(f"cannot load {name} in torch: {reason}") from None
+
+
 class TorchEncoder(nn.Module):
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
-        quiet_transformers()
         self._first_token = spec.pooling == "cls"
-        try:
-            self.model = transformers.AutoModel.from_pretrained(
-                spec.source, attn_implementation="eager", dtype=torch.float32
-            )
-        except Exception as error:  # The hub, the file system and the loaders each have their own.
-            reason = str(error).strip().partition("\n")[0]
-            raise EncoderError(f"cannot load {spec.source} in torch: {reason}") from None
+        self.model = _pretrained(spec.source)
 
     def forward(self, input_ids: Tensor) -> Tensor:
         """Token vectors of unpadded sequences: the graph that serving runs."""
@@ -76,10 +81,37 @@ class TorchTable(nn.Module):
         return table_bytes(self._table)
 
 
-def fetch_or_export_encoder(name: str) -> EncoderFiles:
+class _VisionTower(nn.Module):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        model = _pretrained(name)
+        if not model.config.model_type.startswith("siglip"):
+            raise EncoderError(f"{name} is a {model.config.model_type} model, and not SigLIP")
+        self.tower = getattr(model, "vision_model", model)
+
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        pooled: Tensor = self.tower(pixel_values=pixel_values).pooler_output
+        return pooled
+
+    def export(self) -> bytes:
+        size = self.tower.config.image_size
+        inputs = {"pixel_values": torch.zeros(1, 3, size, size)}
+        return to_onnx(self, inputs, ["pooler_output"], axes=())
+
+
+def fetch_or_export_encoder(name: str, images: bool = False) -> EncoderFiles:
     """An encoder's published ONNX graph, or else one exported from its torch weights."""
     try:
-        return fetch_encoder(name)
+        return fetch_encoder(name, images)
     except NoOnnxGraphError:
-        spec, tokenizer = describe_encoder(name)
-        return EncoderFiles(spec, TorchEncoder(spec).export(), tokenizer)
+        spec, preprocessor = describe_encoder(name, images)
+        module = _VisionTower(spec.source) if images else TorchEncoder(spec)
+        return EncoderFiles(spec, module.export(), preprocessor)
+
+
+def token_embeddings(name: str, length: int) -> EncoderFiles:
+    """A model's input embeddings, in half precision, as an encoder of matrices."""
+    spec, tokenizer = describe_encoder(name)
+    table = _pretrained(spec.source).get_input_embeddings().weight.detach().half().numpy()
+    spec = EncoderSpec(spec.source, max_tokens=length, kind="matrix")
+    return EncoderFiles(spec, table_bytes(table), tokenizer)

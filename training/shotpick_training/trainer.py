@@ -11,29 +11,25 @@ import torch
 from shotpick import Example, Template
 from shotpick.bundle import Manifest, Model, check_destination, write_bundle
 from shotpick.device import resolve_device
-from shotpick.policy import KnnPolicy
 from shotpick.progress import SILENT, Progress
 from shotpick.reading import origin_of
 from shotpick.template import InputCheck
 from shotpick.tokens import TokenCounter
-from shotpick_training.arena import Arena, TorchPolicy
 from shotpick_training.corpus import Rows
+from shotpick_training.default_method import train_default
 from shotpick_training.errors import TrainingError
 from shotpick_training.export import check_export, export_policy
-from shotpick_training.feedback.recipe import Feedback, Learned
-from shotpick_training.gate import Verdict, run_gate
 from shotpick_training.hardware import torch_device
 from shotpick_training.judge import Judge
 from shotpick_training.llm import LLM
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter, Usage
-from shotpick_training.preparation import Prepared, prepare
+from shotpick_training.papers.lsd_training import train_lsd
+from shotpick_training.papers.vit_training import train_vit
 from shotpick_training.settings import MIN_BUDGET, Settings
 from shotpick_training.split import sample_rows, split_rows
 from shotpick_training.summary import Summary
-from shotpick_training.task import infer_task
-
-_CANDIDATES = 3
+from shotpick_training.task import Task, infer_task
 
 
 @dataclass(frozen=True)
@@ -74,6 +70,7 @@ def train(
         task.check(example)
     progress.note(f"Task: {task}" + ("" if settings.task else " (inferred; set it with --task)"))
 
+    _check_llm(llm, check.template, settings)
     if llm:
         progress.note(f"LLM: {llm}")
 
@@ -87,41 +84,32 @@ def train(
             f"--max-shots is {settings.max_shots}, but only {asked} different examples are left "
             "after holding some back; lower it, or add examples"
         )
-    meter = Meter(llm, ReplyCache(settings.cache_dir), task.metric.name) if llm else None
+    judge = Judge(task, rows.template, _meter(llm, task, settings)) if llm else None
     torch.manual_seed(settings.seed)
-    prepared = prepare(rows, task.kind, settings, onnx_device, progress)
-    torch.manual_seed(settings.seed)  # The same from here on, resumed or not.
+    if judge and settings.method == "autoselect-vit":
+        fitted = train_vit(rows, count, judge, settings, progress)
+    elif judge and settings.method == "lsd":
+        fitted = train_lsd(rows, judge, settings, onnx_device, progress)
+    else:
+        fitted = train_default(rows, task.kind, judge, settings, onnx_device, progress)
 
-    policy = prepared.policy
-    arena = Arena(rows, prepared.vectors, TorchPolicy(policy), settings.max_shots)
+    used, paid = (judge.meter.used, judge.meter.paid) if judge else (Usage(), Usage())
     summary = Summary(
-        winner="warm start",
         llm=llm.name if llm else "none",
         llm_format="messages" if llm and llm.chat else "text",
         task=task.kind,
         metric=task.metric.name,
         seed=settings.seed,
+        llm_calls=used.calls,
+        llm_tokens=used.tokens,
+        **{"winner": settings.method, **fitted.findings},
     )
-    if meter:
-        judge = Judge(task, rows.template, meter)
-        learned, verdict = _consult_llm(judge, arena, prepared, settings, progress)
-        policy = learned.policy if verdict.winner == "feedback" else policy
-        summary = replace(
-            summary,
-            winner=verdict.winner,
-            llm_calls=meter.used.calls,
-            llm_tokens=meter.used.tokens,
-            validation_rows=verdict.rows,
-            validation=verdict.standings,
-            feedback=learned.how,
-            reward_model_correlation=round(learned.correlation, 3),
-        )
-
-    model = Model(rows.template, prepared.stock, llm_tokenizer=tokenizer)
-    if summary.winner != "knn":
+    known = dict(zip(rows.asks.tolist(), fitted.arena.vectors.inputs.cpu().numpy(), strict=True))
+    model = Model(rows.template, fitted.encoder, llm_tokenizer=tokenizer, known=known)
+    if policy := fitted.policy:
         files = export_policy(policy)
-        summary = replace(summary, export_agreement=check_export(policy, files, arena))
-        model = replace(model, encoder=prepared.encoder, policy=policy.spec, policy_files=files)
+        summary = replace(summary, export_agreement=check_export(policy, files, fitted.arena))
+        model = replace(model, policy=policy.spec, policy_files=files)
     manifest = write_bundle(
         Path(out),
         model,
@@ -133,29 +121,19 @@ def train(
         device=onnx_device,
         progress=progress,
     )
-    return Trained(manifest, summary, meter.paid if meter else Usage())
+    return Trained(manifest, summary, paid)
 
 
-def _consult_llm(
-    judge: Judge, arena: Arena, prepared: Prepared, settings: Settings, progress: Progress
-) -> tuple[Learned, Verdict]:
-    """Spend the budget: first on feedback, and what was set aside on the gate."""
-    meter, rows = judge.meter, arena.rows
-    queries = rows.gate[: int(settings.gate_share * settings.budget) // _CANDIDATES]
-    tokens = math.inf if settings.budget_tokens is None else settings.budget_tokens
+def _check_llm(llm: LLM | None, template: Template, settings: Settings) -> None:
+    if llm:
+        llm.check_images(template.images)
+    elif settings.method != "autoselect":
+        raise TrainingError(f"--method {settings.method} learns only from an LLM; give --llm")
+
+
+def _meter(llm: LLM, task: Task, settings: Settings) -> Meter:
+    meter = Meter(llm, ReplyCache(settings.cache_dir), task.metric.name)
+    meter.max_calls = settings.budget
+    meter.max_tokens = math.inf if settings.budget_tokens is None else settings.budget_tokens
     meter.charge_probes()
-    with progress.stage("LLM calls", settings.budget) as meter.advance:
-        # What the gate cannot use, for want of rows, goes to feedback.
-        meter.max_calls = settings.budget - _CANDIDATES * len(queries)
-        meter.max_tokens = (1 - settings.gate_share) * tokens
-        learned = Feedback(arena, judge, settings, progress).learn(prepared.policy)
-
-        meter.max_calls, meter.max_tokens = settings.budget, tokens
-        knn = KnnPolicy(prepared.stock_vectors.inputs.shape[1])
-        sequences = {
-            "knn": Arena(rows, prepared.stock_vectors, knn, arena.shots).select(knn, queries),
-            "warm start": arena.select(TorchPolicy(prepared.policy), queries),
-            "feedback": arena.select(TorchPolicy(learned.policy), queries),
-        }
-        trials = {name: arena.trials(queries, found) for name, found in sequences.items()}
-        return learned, run_gate(judge, trials)
+    return meter

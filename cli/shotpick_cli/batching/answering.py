@@ -4,16 +4,18 @@ import json
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from shotpick import BundleError, Columns, DataError, Request, RequestError, Selector
 from shotpick.device import DeviceChoice
 from shotpick.reading import Record, cells
 from shotpick.reading.columns import named
+from shotpick.reading.pictures import load_image
 from shotpick.request import make_request
 from shotpick.values import check_json
 
-_ROW_OPTIONS = Request.model_fields.keys() - {"query", "format"}
+_ROW_OPTIONS = Request.model_fields.keys() - {"query", "format", "image"}
 _TEXT_OPTIONS = {"context"}
 _LOADING = threading.Lock()
 
@@ -26,6 +28,8 @@ class Job:
     columns: Columns
     options: dict[str, Any]
     """For every row that does not set its own."""
+    images: Path | None = None
+    """Where the paths of images start, if the bundle has images."""
 
 
 class Chunk(NamedTuple):
@@ -83,6 +87,8 @@ def _request(job: Job, record: Record, is_table: bool) -> tuple[Request, dict[st
         name, value = column.casefold(), row.pop(column)
         spelled = is_table and name not in _TEXT_OPTIONS
         options[name] = cells.from_json(column, value) if spelled else value
+    if job.images and (picture := named(row, "image")):
+        options["image"] = load_image(row.pop(picture), job.images)
     label: dict[str, Any] = {"row": record.number}
     if (id_column := named(row, "id")) and row[id_column] is not None:
         label["id"] = str(row.pop(id_column))

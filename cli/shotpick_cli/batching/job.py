@@ -18,7 +18,7 @@ from shotpick_cli.batching.runners import Runner
 from shotpick_cli.batching.spool import Spool
 from shotpick_cli.batching.writers import Writer
 
-_CHUNK = 256  # The same however the job is run, so that its bytes are too.
+_CHUNK, _IMAGE_CHUNK = 256, 8  # The same however the job is run, so that its bytes are too.
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def run_job(
                 progress.note("Starting again: the bundle, the queries or an option has changed")
             with (
                 progress.stage("Selecting", total - done) as advance,
-                closing(runner(job, _chunks(queries, done))) as results,
+                closing(runner(job, _chunks(job, queries, done))) as results,
             ):
                 for answers in results:
                     spool.append(answers)
@@ -68,9 +68,9 @@ def _records(queries: RowFile) -> Iterator[Record]:
     return (record for record in queries if not parse_origin(record.content))
 
 
-def _chunks(queries: RowFile, skip: int) -> Iterator[Chunk]:
+def _chunks(job: Job, queries: RowFile, skip: int) -> Iterator[Chunk]:
     records = islice(_records(queries), skip, None)
-    while chunk := list(islice(records, _CHUNK)):
+    while chunk := list(islice(records, _IMAGE_CHUNK if job.images else _CHUNK)):
         yield Chunk(chunk, queries.unit == "row")
 
 

@@ -77,7 +77,7 @@ def _parquet(format: str, spool: Path, out: Path) -> list[Path]:
     import pyarrow.parquet
 
     text, number, real = pa.string(), pa.int64(), pa.float64()
-    shown = dict.fromkeys(("id", "input", "output", "metadata"), text)
+    shown = dict.fromkeys(("id", "input", "output", "image", "metadata"), text)
     fields = {"row": number, "pool_revision": number, "demo_tokens": number}
     fields |= dict.fromkeys(("id", "metadata", "selector", "version", "stop_reason"), text)
     fields |= {"truncated": pa.bool_(), "pool_distance": real}

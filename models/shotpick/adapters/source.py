@@ -39,21 +39,25 @@ class Source:
         if isinstance(self._selector, Selector):
             return self._selector.manifest.template
         about = self._selector.describe()
-        return Template(about["template"], separator=about["separator"], fields=(*about["fields"],))
+        shape = {"fields": (*about["fields"],), "images": about["images"]}
+        return Template(about["template"], separator=about["separator"], **shape)
 
     def select(self, variables: Mapping[str, Any], input_key: str) -> list[Demonstration]:
         query = self._input(variables, input_key)
-        return self._selector.select(query, **self._options).demonstrations
+        options: Options = {**self._options, "image": self._image(variables)}
+        return self._selector.select(query, **options).demonstrations
 
     def add(self, variables: Mapping[str, Any], input_key: str, output_key: str) -> str:
         """The other variables become metadata. A local bundle's folder is not changed."""
         if output_key not in variables:
             raise DataError(f"the example lacks {output_key!r}; it has {list(variables)}")
         used = {output_key, *(self.template.fields or [input_key])}
+        used |= {"image"} if self.template.images else set()
         rest = {name: value for name, value in variables.items() if name not in used}
         try:
             given = self._input(variables, input_key)
-            example = Example(input=given, output=variables[output_key], metadata=rest)
+            image = self._image(variables)
+            example = Example(input=given, output=variables[output_key], image=image, metadata=rest)
         except ValidationError as error:
             raise DataError(" ".join(first_problem(error))) from None
         with self._editing:
@@ -62,6 +66,9 @@ class Source:
             else:
                 self._selector = self._selector.edited(add=[example])
         return example.id
+
+    def _image(self, variables: Mapping[str, Any]) -> Any:
+        return variables.get("image") if self.template.images else None
 
     def _input(self, variables: Mapping[str, Any], input_key: str) -> Input:
         if fields := self.template.fields:
@@ -74,5 +81,5 @@ class Source:
 def as_variables(shown: Demonstration, input_key: str, output_key: str) -> dict[str, Any]:
     """A demonstration as one flat dictionary, the way frameworks keep examples."""
     given = shown.input if isinstance(shown.input, dict) else {input_key: shown.input}
-    choices = {"choices": shown.choices} if shown.choices else {}
-    return {**shown.metadata, **choices, **given, output_key: shown.output}
+    extras = shown.model_dump(include={"choices", "image"})
+    return {**shown.metadata, **extras, **given, output_key: shown.output}

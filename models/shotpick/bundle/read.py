@@ -93,7 +93,7 @@ class Bundle:
         if spec.kind == "flat":
             return None
         content = self._view(names.INDEX)
-        if device == "cuda" and spec.kind == "hnsw":  # GPUs have none, and search flat quickly.
+        if device == "cuda" and spec.kind != "ivf":  # Flat search is quick there.
             return None
         stream = io.BytesIO(content) if isinstance(content, bytes) else content
         try:

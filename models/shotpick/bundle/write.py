@@ -11,6 +11,7 @@ from typing import Any
 import faiss
 import numpy as np
 
+from shotpick.arrays import Floats
 from shotpick.bundle import manifest as names
 from shotpick.bundle.arrays import growing_array, view_array
 from shotpick.bundle.manifest import Manifest, write_manifest
@@ -33,9 +34,6 @@ from shotpick.reading import origin_of
 from shotpick.template import Template
 from shotpick.tokens import TokenCounter
 
-_CHUNK = 2048
-_FLOATS_PER_CHUNK = 1 << 22
-
 
 @dataclass(frozen=True)
 class Model:
@@ -46,6 +44,8 @@ class Model:
     policy: PolicySpec | None = None
     policy_files: Mapping[str, bytes] = field(default_factory=dict)
     llm_tokenizer: bytes | None = None
+    known: Mapping[int, Floats] = field(default_factory=dict)
+    """See `Keyer.known`. It is not stored."""
 
     def open(self, device: Device = "cpu") -> Keyer:
         encoder = open_encoder(self.encoder, device)
@@ -54,7 +54,7 @@ class Model:
             if self.policy
             else KnnPolicy(encoder.dimension)
         )
-        return Keyer(self.template, encoder, policy, TokenCounter(self.llm_tokenizer))
+        return Keyer(self.template, encoder, policy, TokenCounter(self.llm_tokenizer), self.known)
 
 
 def write_bundle(
@@ -111,14 +111,13 @@ def _write_pool(
     """The fitted template, and the pool as it then lies on disk."""
     total = len(examples) if isinstance(examples, Sized) else None
     rows, parts, trained = distinct(examples), [], not isinstance(keyer.policy, KnnPolicy)
-    size = max(1, min(_CHUNK, _FLOATS_PER_CHUNK // keyer.policy.spec.key_size))
     with (
         progress.stage("Indexing examples", total) as advance,
         (folder / names.EXAMPLES).open("w", encoding="utf-8", newline="\n") as file,
         growing_array(folder / names.KEYS, keyer.policy.spec.key_size) as add_keys,
         growing_array(folder / names.VECTORS, keyer.encoder.dimension) as add_vectors,
     ):
-        while chunk := list(islice(rows, size)):
+        while chunk := list(islice(rows, keyer.encoder.chunk)):
             if keyer.template.fields is None:
                 keyer = replace(keyer, template=keyer.template.fitted(chunk[0]))
             part = keyer.segment(chunk)

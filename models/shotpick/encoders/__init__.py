@@ -3,6 +3,8 @@
 from shotpick.device import Device
 from shotpick.encoders.base import Encoder, EncoderFiles, EncoderSpec
 from shotpick.encoders.hub import DEFAULT_ENCODER, NoOnnxGraphError, fetch_encoder
+from shotpick.encoders.image import ImageEncoder
+from shotpick.encoders.matrix import MatrixEncoder
 from shotpick.encoders.table import TableEncoder
 from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.errors import EncoderError, ShotpickError
@@ -12,6 +14,7 @@ __all__ = [
     "Encoder",
     "EncoderFiles",
     "EncoderSpec",
+    "MatrixEncoder",
     "NoOnnxGraphError",
     "fetch_encoder",
     "open_encoder",
@@ -20,9 +23,15 @@ __all__ = [
 
 def open_encoder(files: EncoderFiles, device: Device = "cpu") -> Encoder:
     try:
-        if files.spec.kind == "table":
-            return TableEncoder(files)
-        return TransformerEncoder(files, device)
+        match files.spec.kind:
+            case "table":
+                return TableEncoder(files)
+            case "matrix":
+                return MatrixEncoder(files)
+            case "image":
+                return ImageEncoder(files, device)
+            case "transformer":
+                return TransformerEncoder(files, device)
     except ShotpickError:
         raise
     except Exception as error:  # ONNX Runtime and tokenizers raise bare Exceptions.

@@ -12,6 +12,8 @@ from shotpick.arrays import Floats
 _FILE_NAMES = {
     "transformer": ("encoder.onnx", "tokenizer.json"),
     "table": ("encoder.npy", "tokenizer.json"),
+    "matrix": ("encoder.npy", "tokenizer.json"),
+    "image": ("encoder.onnx", "preprocessor.json"),
 }
 
 
@@ -24,7 +26,7 @@ class EncoderSpec:
     max_tokens: int = 256
     tuned: bool = False
     """Its weights are not those that `source` publishes."""
-    kind: Literal["transformer", "table"] = "transformer"
+    kind: Literal["transformer", "table", "matrix", "image"] = "transformer"
 
     @property
     def file_names(self) -> tuple[str, str]:
@@ -46,6 +48,8 @@ class Encoder(ABC):
 
     spec: EncoderSpec
     dimension: int
+    chunk = 2048
+    """How many items a long job should embed at a time."""
 
     @abstractmethod
     def embed(self, items: Sequence[str]) -> tuple[Floats, list[bool]]:
@@ -55,6 +59,9 @@ class Encoder(ABC):
         """The vectors alone. A repeated item is embedded once."""
         unique = {item: row for row, item in enumerate(dict.fromkeys(items))}
         return self.embed(list(unique))[0][[unique[item] for item in items]]
+
+    def encode_outputs(self, texts: Sequence[str]) -> Floats:
+        return self.encode(texts)
 
 
 def unit_length(vectors: Floats) -> Floats:

@@ -9,6 +9,7 @@ from shotpick.encoders.base import EncoderFiles, EncoderSpec
 from shotpick.encoders.hub import DEFAULT_ENCODER
 from shotpick.encoders.table import table_bytes
 from shotpick.encoders.transformer import TransformerEncoder
+from shotpick.errors import EncoderError
 from shotpick.progress import SILENT, Progress
 
 _WIDTH = 128
@@ -16,9 +17,11 @@ _WINDOW = 1024
 _TOKENS_AT_ONCE = 512
 
 
-def fast_source(name: str) -> str | None:
+def fast_source(name: str, images: bool = False) -> str | None:
     """The encoder that `fast` or `fast:NAME` is distilled from; None for any other name."""
     prefix, _, source = name.partition(":")
+    if prefix == "fast" and images:
+        raise EncoderError("--encoder fast reads text, and the examples have images")
     return source or DEFAULT_ENCODER if prefix == "fast" else None
 
 

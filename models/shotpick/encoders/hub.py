@@ -8,6 +8,7 @@ from shotpick.encoders.base import EncoderFiles, EncoderSpec
 from shotpick.errors import EncoderError
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_IMAGE_ENCODER = "google/siglip-base-patch16-224"
 
 # Where the default encoder's graph comes from: the same weights, published as ONNX.
 _GRAPH_SOURCES = {DEFAULT_ENCODER: "Xenova/all-MiniLM-L6-v2"}
@@ -17,25 +18,34 @@ class NoOnnxGraphError(EncoderError):
     """The model exists, but only as torch weights."""
 
 
-def fetch_encoder(name: str = DEFAULT_ENCODER) -> EncoderFiles:
-    """The ONNX graph, tokenizer and pooling of a sentence encoder, by hub name or folder."""
-    spec, tokenizer = describe_encoder(name)
+def fetch_encoder(name: str = DEFAULT_ENCODER, images: bool = False) -> EncoderFiles:
+    """The ONNX graph and preprocessor of an encoder of text or `images`, by hub name or folder."""
+    spec, preprocessor = describe_encoder(name, images)
     holder = _GRAPH_SOURCES.get(spec.source, spec.source)
-    graph = _find(holder, "onnx/model.onnx") or _find(holder, "model.onnx")
+    file = "vision_model.onnx" if images else "model.onnx"
+    graph = _find(holder, f"onnx/{file}") or _find(holder, file)
     if graph is None:
         raise NoOnnxGraphError(
-            f"the encoder {name} has no onnx/model.onnx or model.onnx; install Shotpick's "
+            f"the encoder {spec.source} has no onnx/{file} or {file}; install Shotpick's "
             "[train] extra to have it exported, or choose one that has"
         )
-    return EncoderFiles(spec, graph.read_bytes(), tokenizer)
+    return EncoderFiles(spec, graph.read_bytes(), preprocessor)
 
 
-def describe_encoder(name: str) -> tuple[EncoderSpec, bytes]:
-    """An encoder's settings and its `tokenizer.json`."""
+def describe_encoder(name: str, images: bool = False) -> tuple[EncoderSpec, bytes]:
+    """An encoder's settings, and its tokenizer or the way it prepares images."""
     if Path(name).is_dir():
         name = str(Path(name).resolve())
     elif "/" not in name:
         name = f"sentence-transformers/{name}"
+    if images:
+        name = DEFAULT_IMAGE_ENCODER if name == DEFAULT_ENCODER else name
+        if (preprocessor := _find(name, "preprocessor_config.json")) is None:
+            raise EncoderError(
+                f"the examples have images, but the encoder {name} has no "
+                f"preprocessor_config.json; use one like {DEFAULT_IMAGE_ENCODER}"
+            )
+        return EncoderSpec(name, kind="image"), preprocessor.read_bytes()
     tokenizer = _find(name, "tokenizer.json")
     if tokenizer is None:
         raise EncoderError(f"the encoder {name} has no tokenizer.json")

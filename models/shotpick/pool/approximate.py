@@ -8,11 +8,12 @@ import numpy as np
 
 from shotpick.arrays import Floats
 from shotpick.device import Device, cpu_count
+from shotpick.errors import DataError
 from shotpick.policy import Metric
 from shotpick.pool.index import METRICS, IndexKind, Threads
 from shotpick.progress import Progress
 
-IndexChoice = Literal["auto", "flat", "hnsw", "ivf"]
+IndexChoice = Literal["auto", "flat", "hnsw", "ivf", "ivfpq"]
 
 _FLAT_BYTES = {"cpu": 16 << 20, "cuda": 4 << 30}  # Read for one request in about a millisecond.
 _FEWEST_ROWS = 4096
@@ -29,15 +30,24 @@ def choose_kind(choice: IndexChoice, keys: Floats, searches: int, device: Device
 
 
 def build_approximate(keys: Floats, kind: IndexKind, metric: Metric, progress: Progress) -> Any:
-    """A FAISS index that holds the keys in half precision. The loop re-scores what it finds."""
+    """A FAISS index that holds the keys with less precision. The loop re-scores what it finds."""
     size, width = keys.shape
     lists = max(1, min(round(2 * math.sqrt(size)), size // _ROWS_PER_LIST))
-    recipe = "HNSW32,SQfp16" if kind == "hnsw" else f"IVF{lists},SQfp16"
-    index = faiss.index_factory(width, recipe, METRICS[metric])
+    recipes = {
+        "hnsw": "HNSW32,SQfp16",
+        "ivf": f"IVF{lists},SQfp16",
+        # The LSD paper's: 100 lists and 8 codes of 8 bits, or as many as a small pool can train.
+        "ivfpq": f"IVF{min(lists, 100)},PQ{math.gcd(width, 8)}x{min(8, size.bit_length() - 1)}np",
+    }
+    if kind == "ivfpq" and size < _ROWS_PER_LIST:
+        raise DataError(f"--index ivfpq needs at least {_ROWS_PER_LIST} examples; use flat")
+    index = faiss.index_factory(width, recipes[kind], METRICS[metric])
     with Threads(cpu_count()), progress.stage(f"Building the {kind} index", size) as advance:
         if kind == "ivf":
             index.cp.min_points_per_centroid = 1
             index.by_residual = False
+        elif kind == "ivfpq":
+            index.cp.min_points_per_centroid = index.pq.cp.min_points_per_centroid = 1
         count = min(size, _ROWS_PER_LIST * lists)
         index.train(keys[np.sort(np.random.default_rng(0).choice(size, count, replace=False))])
         for start in range(0, size, _ROWS_AT_ONCE):

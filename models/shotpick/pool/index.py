@@ -14,7 +14,7 @@ from shotpick.arrays import Floats, Ints
 from shotpick.device import Device, cpu_count
 from shotpick.policy import Metric
 
-IndexKind = Literal["flat", "hnsw", "ivf"]
+IndexKind = Literal["flat", "hnsw", "ivf", "ivfpq"]
 
 MAX_K = 2048  # The most neighbours that GPU FAISS returns, and the most lists that it probes.
 METRICS = {"l2": faiss.METRIC_L2, "inner_product": faiss.METRIC_INNER_PRODUCT}

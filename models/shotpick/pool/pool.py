@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -110,13 +110,10 @@ class Pool:
 
     def scores(self, keys: Floats, target: Floats) -> Floats:
         """Exact scores, higher for nearer. With L2 and unit vectors, this is the cosine."""
-        scores: Floats
         if self.metric == "inner_product":
-            scores = np.vecdot(keys, target)
-        else:
-            offsets = keys - target
-            scores = 1 - np.vecdot(offsets, offsets) / 2
-        return scores
+            return cast(Floats, np.vecdot(keys, target))
+        offsets = keys - target
+        return cast(Floats, 1 - np.vecdot(offsets, offsets) / 2)
 
     def scan(self, target: Floats, rows: Ints, k: int) -> Ints:
         """The nearest `k` of `rows` and all that tie with them, by scoring every one."""

@@ -8,6 +8,7 @@ from shotpick.errors import DataError
 
 _INPUTS = ("query", "text", "question", "prompt")
 _OUTPUTS = ("label", "answer", "completion", "response")
+_ABOUT_AN_IMAGE = "See the image."
 
 
 def named(names: Collection[str], wanted: str) -> str | None:
@@ -32,12 +33,17 @@ class Columns:
     def input_of(self, row: dict[str, Any]) -> Any:
         """Take the input out of `row`."""
         columns = self.input_columns(row)
+        if not columns:
+            return _ABOUT_AN_IMAGE
         if None in columns:
             return row.pop(columns[None])
         return {field: row.pop(column) for field, column in columns.items()}
 
     def input_columns(self, names: Collection[str]) -> dict[str | None, str]:
-        """The column of each field; or under None, the one that holds the whole input."""
+        """The column of each field; or under None, the one that holds the whole input.
+
+        Rows with an image need none.
+        """
         if self.inputs:
             wanted = dict.fromkeys(name.strip() for name in self.inputs)
             found = [_given(names, name, "--input-column") for name in wanted]
@@ -49,6 +55,8 @@ class Columns:
         present: dict[str | None, str] = {f: c for f in self.fields if (c := named(names, f))}
         if present and (len(present) == len(self.fields) or not named(names, "input")):
             return present
+        if named(names, "image") and not any(named(names, n) for n in ("input", *_INPUTS)):
+            return {}
         return {None: _usual(names, "input", _INPUTS)}
 
     def output_column(self, names: Collection[str]) -> str:
@@ -58,7 +66,7 @@ class Columns:
 
     def recognised(self, names: Collection[str]) -> int:
         """How many of these cells read like the names of columns. It finds a table's header."""
-        known = [*(self.inputs or ("input", *_INPUTS, *self.fields))]
+        known = [*(self.inputs or ("input", "image", *_INPUTS, *self.fields))]
         outputs = [self.output] if self.output else ["output", *_OUTPUTS]
         return sum(any(named(names, name) for name in group) for group in (known, outputs))
 

@@ -14,6 +14,7 @@ from shotpick.origin import Origin, parse_origin
 from shotpick.reading import cells
 from shotpick.reading.columns import Columns, named
 from shotpick.reading.findings import Findings
+from shotpick.reading.pictures import load_image
 from shotpick.reading.record import Record
 from shotpick.reading.rows import RowFile
 
@@ -90,6 +91,8 @@ class ExampleFile:
         if is_table and (cells.is_empty(fields["input"]) or fields["output"] is None):
             findings.empty += [record.number] * first_reading
             return None
+        if fields.get("image") is not None:
+            fields["image"] = load_image(fields["image"], self._rows.path.parent)
         try:
             example = Example.model_validate(fields)
         except ValidationError as error:
@@ -113,7 +116,7 @@ def _fields(row: dict[str, Any], columns: Columns, *, is_table: bool) -> dict[st
         row = {name: value for name, value in row.items() if not cells.is_empty(value)}
         if isinstance(fields["output"], str) and not fields["output"].strip():
             fields["output"] = None
-    for name in ("id", "choices"):
+    for name in ("id", "choices", "image"):
         if column := named(row, name):
             fields[name] = row.pop(column)
     if is_table and "choices" in fields:

@@ -17,10 +17,12 @@ function element(tag, properties, ...children) {
 
 const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 const chosen = () => selectors[$("selector").selectedIndex];
+const imageUrl = (base64) => `data:image/png;base64,${base64}`; // Browsers find the true type.
 const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 
 function showSelector() {
-  const { name, method, pool_size, version, fields, max_shots } = chosen();
+  const { name, method, pool_size, version, fields, images, max_shots } = chosen();
+  $("image-label").hidden = !images;
   $("about").textContent = `${name}: ${method}, ${pool_size.toLocaleString()} examples, version ${version}`;
   $("max_shots").placeholder = max_shots;
   const titles = fields.length ? fields : ["Query"];
@@ -29,10 +31,22 @@ function showSelector() {
   $("result").hidden = true;
 }
 
-function requestBody() {
-  const { name, fields } = chosen();
+function readImage() {
+  const [file] = $("image").files;
+  if (!file) throw new Error("This selector needs an image.");
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result.split(",")[1]);
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
+}
+
+async function requestBody() {
+  const { name, fields, images } = chosen();
   const values = [...$("query").querySelectorAll("textarea")].map((box) => box.value);
   const body = { query: fields.length ? Object.fromEntries(fields.map((f, i) => [f, values[i]])) : values[0] };
+  if (images) body.image = await readImage();
   if (selectors.length > 1) body.selector = name;
   for (const id of ["max_shots", "max_demo_tokens"]) if ($(id).value) body[id] = Number($(id).value);
   if ($("format").value !== "text") body.format = $("format").value;
@@ -63,6 +77,7 @@ function card(shown, ...notes) {
   const input = fields.map(([name, value]) => `${name}: ${text(value)}`).join("\n") || shown.input;
   return element("li", {},
     element("p", { className: "quiet" }, ...notes),
+    shown.image ? element("img", { src: imageUrl(shown.image), alt: `Example ${shown.id}` }) : "",
     element("p", { dir: "auto" }, input),
     element("p", { className: "output", dir: "auto" }, text(shown.output)));
 }
@@ -93,10 +108,21 @@ function showResult(selection, body) {
   showColumn("knn", knn, knn.demonstrations.toReversed().map(
     (shown, i) => card(shown, `Neighbour ${i + 1} · similarity ${shown.score.toFixed(2)}`)));
   const { prompt, system, messages } = selection;
-  $("prompt").textContent = prompt ?? JSON.stringify(system === undefined ? messages : { system, messages }, null, 2);
+  const short = (name, value) => (name === "url" || name === "data" ? `${value.slice(0, 48)}…` : value);
+  $("prompt").textContent = prompt ?? JSON.stringify(system === undefined ? messages : { system, messages }, short, 2);
+  $("curl").textContent = curlLine(body);
+  $("asked").hidden = !body.image;
+  if (body.image) $("asked").src = imageUrl(body.image);
+}
+
+function curlLine({ image, ...body }) {
   const key = $("key").value ? ' \\\n  -H "Authorization: Bearer $SHOTPICK_API_KEY"' : "";
-  $("curl").textContent = `curl ${quoted(new URL("select", location).href)} \\\n`
-    + `  -H 'Content-Type: application/json'${key} \\\n  -d ${quoted(JSON.stringify(body))}`;
+  const curl = `curl ${quoted(new URL("select", location).href)} \\\n`
+    + `  -H 'Content-Type: application/json'${key} \\\n  -d`;
+  const json = JSON.stringify(body);
+  if (!image) return `${curl} ${quoted(json)}`;
+  const opening = quoted(`${json.slice(0, -1)},"image":"`);
+  return `{ printf %s ${opening}; base64 < ${quoted($("image").files[0].name)}; echo '"}'; } |\n${curl} @-`;
 }
 
 async function attempt(work) {
@@ -116,7 +142,7 @@ async function attempt(work) {
 $("form").addEventListener("submit", (event) => {
   event.preventDefault();
   attempt(async (isLatest) => {
-    const body = requestBody();
+    const body = await requestBody();
     const selection = await call("select", { ...body, explain: true });
     if (!isLatest()) return;
     showResult(selection, body);

@@ -1,5 +1,6 @@
 """Reading, editing and exporting a live pool."""
 
+import asyncio
 from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated
@@ -9,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import StreamingResponse
 
 from shotpick import DataError, Example
+from shotpick.images import decode
 from shotpick.origin import Origin
 from shotpick_service.access import admins, readers
 from shotpick_service.edits import Edit
@@ -32,10 +34,13 @@ def router(service: Service) -> APIRouter:
         live = service.find(name)
         first: dict[str, Example] = {}
         for i, example in enumerate(body.examples):
+            if problem := live.now.selector.manifest.template.misfit(example.input, example.image):
+                raise invalid(["examples", i, problem[0]], problem[1])
             try:
-                live.now.selector.manifest.template.check(example.input)
+                if example.image:  # What is logged must be usable by every replica, for good.
+                    await asyncio.to_thread(decode, example.image)
             except DataError as error:
-                raise invalid(["examples", i, "input"], str(error)) from None
+                raise invalid(["examples", i, "image"], str(error)) from None
             if first.setdefault(example.id, example) != example:
                 raise invalid(
                     ["examples", i, "id"], "is used by a different example in this request"

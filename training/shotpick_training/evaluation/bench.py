@@ -2,12 +2,12 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from shotpick import Example, Selector
 from shotpick.arrays import Floats
-from shotpick.encoders import Encoder, open_encoder
+from shotpick.encoders import DEFAULT_ENCODER, Encoder, open_encoder
 from shotpick.policy import KnnPolicy
 from shotpick.pool import Pool, Segment
 from shotpick.progress import SILENT, Progress
@@ -28,6 +28,7 @@ class Bench:
     """Labelled rows for methods that need some. Default: the pool's. Never the test rows."""
     seed: int = 0
     progress: Progress = SILENT
+    _embedded: dict[int, Floats] = field(default_factory=dict, init=False)
 
     @property
     def shots(self) -> int:
@@ -39,17 +40,23 @@ class Bench:
 
     @cached_property
     def knn(self) -> Selector:
-        """Nearest neighbours on the stock encoder, even if the bundle's was tuned."""
+        """Nearest neighbours on the stock encoder, even if the bundle's was tuned.
+
+        Token matrices are no fair rival, so against the ViT, kNN gets the default encoder.
+        """
         spec = self.selector.manifest.encoder
-        if not spec.tuned:
+        if not spec.tuned and spec.kind != "matrix":
             return self.knn_on_own_encoder
-        return self._knn(open_encoder(fetch_or_export_encoder(spec.source), self.selector.device))
+        files = fetch_or_export_encoder(spec.source if spec.tuned else DEFAULT_ENCODER)
+        return self._knn(open_encoder(files, self.selector.device))
 
     @cached_property
     def knn_on_own_encoder(self) -> Selector:
-        if self.selector.manifest.policy.method == "knn":
-            return self.selector
-        return self._knn(self.selector.keyer.encoder)
+        selector = self.selector
+        if selector.manifest.policy.method == "knn":
+            return selector
+        keyer = replace(selector.keyer, policy=KnnPolicy(selector.keyer.encoder.dimension))
+        return replace(selector, keyer=keyer, pool=selector.pool.by_input())
 
     def _knn(self, encoder: Encoder) -> Selector:
         keyer = replace(self.selector.keyer, encoder=encoder, policy=KnnPolicy(encoder.dimension))
@@ -62,9 +69,11 @@ class Bench:
         return replace(self.selector, keyer=keyer, pool=pool)
 
     def embed(self, query: Example) -> Floats:
-        keyer = self.knn.keyer
-        vector: Floats = keyer.encoder.encode([keyer.template.embedded(query.input)])[0]
-        return vector
+        if (mark := query.question_print) not in self._embedded:
+            keyer = self.knn.keyer
+            item = keyer.template.embedded(query.input, query.image)
+            self._embedded[mark] = keyer.encoder.encode([item])[0]
+        return self._embedded[mark]
 
     def vectors(self, examples: Sequence[Example]) -> Floats:
         """The stock vectors of pool examples."""
@@ -87,6 +96,7 @@ def picks(selector: Selector, query: Example, shots: int, *, fixed: bool = False
     selection = selector.select(
         query.input,
         choices=query.choices,
+        image=query.image,
         exclude_query=True,
         max_shots=shots,
         min_shots=shots if fixed else 1,
@@ -99,11 +109,8 @@ def picks(selector: Selector, query: Example, shots: int, *, fixed: bool = False
 
 def usable(query: Example, examples: Sequence[Example]) -> list[Example]:
     """The loop's own rules, for methods that do not run it: not the query, and no repeats."""
-    kept: list[Example] = []
-    for e in examples:
-        repeated = any(
-            (k.input, k.output, k.choices) == (e.input, e.output, e.choices) for k in kept
-        )
-        if not repeated and (e.input, e.choices) != (query.input, query.choices):
-            kept.append(e)
-    return kept
+    asked, kept = query.question_print, dict[int, Example]()
+    for example in examples:
+        if example.question_print != asked:
+            kept.setdefault(example.content_print, example)
+    return list(kept.values())

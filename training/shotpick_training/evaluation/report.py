@@ -7,7 +7,16 @@ from pydantic import BaseModel
 FORMAT = 1
 
 
-class MethodReport(BaseModel):
+class Diagnostics(BaseModel):
+    """Similarities are cosines on kNN's encoder."""
+
+    query_similarity: float | None = None
+    pairwise_similarity: float | None = None
+    label_spread: float | None = None
+    """Between two picks: the difference of their numbers, or how often their outputs differ."""
+
+
+class MethodReport(Diagnostics):
     score: float
     ci95: tuple[float, float]
     difference_from_knn: float

@@ -13,6 +13,7 @@ from shotpick.template import InputCheck
 from shotpick_training.errors import TrainingError
 from shotpick_training.evaluation import tally
 from shotpick_training.evaluation.bench import Bench
+from shotpick_training.evaluation.diagnostics import diagnose
 from shotpick_training.evaluation.methods import CHEAP, METHODS, Method
 from shotpick_training.evaluation.methods.policy import FixedLength, Policy
 from shotpick_training.evaluation.report import Report
@@ -62,6 +63,8 @@ def evaluate(
     for example in [*test, *validation]:
         InputCheck(template)(example)
         task.check(example)
+    for model in filter(None, (llm, config_llm)):
+        model.check_images(template.images)
     cache = ReplyCache(settings.cache_dir)
     judge = config = Judge(task, template, Meter(llm, cache, task.metric.name))
     judge.meter.charge_probes()
@@ -97,7 +100,9 @@ def evaluate(
         seed=settings.seed,
         budget=settings.budget,
         methods={
-            name: tally.method_report(run, runs["knn"], task.metric, llm.name)
+            name: tally.method_report(
+                run, runs["knn"], task.metric, llm.name, diagnose(bench, test, run.shown)
+            )
             for name, run in runs.items()
         },
         most_picked=tally.most_picked(runs["policy"]) if has_policy else [],
@@ -127,6 +132,8 @@ def _method_names(wanted: Sequence[str], bench: Bench, config_llm: LLM) -> list[
             return f"needs a {' or '.join(METHODS[name].kinds)} task, not {bench.task.kind}"
         if METHODS[name].needs_probabilities and config_llm.scoring == "text":
             return f"needs probabilities, which {config_llm.name} does not give; use --config-llm"
+        if METHODS[name].needs_words and bench.selector.manifest.template.images:
+            return "matches words, and these examples are told apart by their images"
         if name == "knn-tuned" and not bench.selector.manifest.encoder.tuned:
             return "needs a bundle trained with --tune-encoder"
         return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shotpick import Example
 from shotpick.values import as_text
 from shotpick_training.evaluation.intervals import interval, paired
-from shotpick_training.evaluation.report import Contest, MethodReport, Picked
+from shotpick_training.evaluation.report import Contest, Diagnostics, MethodReport, Picked
 from shotpick_training.judge import Outcome
 from shotpick_training.metrics import Metric
 
@@ -31,10 +31,13 @@ class Run:
         return [outcome.score for outcome in self.outcomes]
 
 
-def method_report(run: Run, knn: Run, metric: Metric, answering: str) -> MethodReport:
+def method_report(
+    run: Run, knn: Run, metric: Metric, answering: str, diagnostics: Diagnostics
+) -> MethodReport:
     calls = run.upfront_calls + run.query_calls
     difference, difference_interval = paired(run.scores, knn.scores)
     return MethodReport(
+        **diagnostics.model_dump(),
         score=statistics.fmean(run.scores),
         ci95=interval(run.scores, binary=not metric.lower_is_better and {*run.scores} <= {0, 1}),
         difference_from_knn=difference,
@@ -62,6 +65,11 @@ def most_picked(run: Run) -> list[Picked]:
     ]
 
 
+def _asked(example: Example) -> str:
+    """An image stands in a report as its example's id."""
+    return f"[{example.id}] " * bool(example.image) + as_text(example.input)
+
+
 def contests(
     test: Sequence[Example], runs: Mapping[str, Run], better: str, worse: str, metric: Metric
 ) -> list[Contest]:
@@ -72,11 +80,11 @@ def contests(
     return [
         Contest(
             id=test[i].id,
-            input=test[i].input,
+            input=_asked(test[i]) if test[i].image else test[i].input,
             output=test[i].output,
             answers={name: runs[name].outcomes[i].answer for name in (better, worse)},
             shown={
-                name: [f"{as_text(e.input)} → {as_text(e.output)}" for e in runs[name].shown[i]]
+                name: [f"{_asked(e)} → {as_text(e.output)}" for e in runs[name].shown[i]]
                 for name in (better, worse)
             },
         )

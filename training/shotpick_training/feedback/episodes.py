@@ -1,5 +1,7 @@
 """Algorithm 1: one training episode after another, with a replay buffer."""
 
+from abc import ABC, abstractmethod
+
 import torch
 from torch import Tensor
 
@@ -16,28 +18,21 @@ from shotpick_training.policy import AutoSelectPolicy
 from shotpick_training.settings import Settings
 
 
-class Learner:
-    """Trains a policy's steering and stop gate in place. Its aim, and so the keys, stay fixed."""
-
-    def __init__(
-        self, policy: AutoSelectPolicy, arena: Arena, loss: Loss, settings: Settings
-    ) -> None:
-        self.policy, self._arena, self._loss, self._settings = policy, arena, loss, settings
+class Algorithm1(ABC):
+    def __init__(self, optimizer: torch.optim.Optimizer, loss: Loss, settings: Settings) -> None:
+        self._optimizer, self._loss, self._settings = optimizer, loss, settings
         self._buffer: Collection | None = None
-        policy.aim.requires_grad_(False)
-        # A handful of numbers for each step can move fast; the rest could fit noise.
-        rates = {"step_mix": 0.04, "step_stop": 0.05, "step_shift": 0.003, "shift.weight": 0.0005}
-        groups = [
-            {"params": [parameter], "lr": rates.get(name, 0.002)}
-            for name, parameter in policy.named_parameters()
-            if parameter.requires_grad
-        ]
-        self._optimizer = torch.optim.Adam(groups, fused=True)
+
+    @abstractmethod
+    def _generate(self, queries: Tensor, reward: Reward) -> Collection:
+        """Algorithm 2."""
+
+    @abstractmethod
+    def _log_pi(self, batch: Collection) -> Tensor:
+        """Of each trajectory, as (queries, K * T)."""
 
     def episode(self, queries: Tensor, reward: Reward) -> None:
-        fresh = generate_trajectories(  # lines 3 to 7
-            self.policy, self._arena, queries, self._settings.rollouts, reward
-        )
+        fresh = self._generate(queries, reward)  # lines 3 to 7
         replayed = self._sample()  # line 9
         with torch.no_grad():  # line 2: pi_old is the policy as the episode began
             log_pi_old = self._log_pi(replayed) if replayed else None
@@ -62,11 +57,6 @@ class Learner:
         order = torch.randperm(len(self._buffer), device=self._buffer.queries.device)
         return self._buffer[order[: self._settings.replay_batch]]
 
-    def _log_pi(self, batch: Collection) -> Tensor:
-        lists = Shortlists(batch.queries, batch.rows, batch.blocked)
-        _, log_pi, _ = unroll(self.policy, self._arena, lists, batch.picks.shape[1], batch.picks)
-        return log_pi.flatten(1)
-
     def _train(self, batch: Collection, log_pi_old: Tensor | None = None) -> None:
         log_pi = self._log_pi(batch)
         loss = self._loss(
@@ -78,5 +68,33 @@ class Learner:
         )
         self._optimizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 1.0)
+        trained = [p for group in self._optimizer.param_groups for p in group["params"]]
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
         self._optimizer.step()
+
+
+class Learner(Algorithm1):
+    """Trains a policy's steering and stop gate in place. Its aim, and so the keys, stay fixed."""
+
+    def __init__(
+        self, policy: AutoSelectPolicy, arena: Arena, loss: Loss, settings: Settings
+    ) -> None:
+        self.policy, self._arena = policy, arena
+        policy.aim.requires_grad_(False)
+        # A handful of numbers for each step can move fast; the rest could fit noise.
+        rates = {"step_mix": 0.04, "step_stop": 0.05, "step_shift": 0.003, "shift.weight": 0.0005}
+        groups = [
+            {"params": [parameter], "lr": rates.get(name, 0.002)}
+            for name, parameter in policy.named_parameters()
+            if parameter.requires_grad
+        ]
+        super().__init__(torch.optim.Adam(groups, fused=True), loss, settings)
+
+    def _generate(self, queries: Tensor, reward: Reward) -> Collection:
+        rollouts = self._settings.rollouts
+        return generate_trajectories(self.policy, self._arena, queries, rollouts, reward)
+
+    def _log_pi(self, batch: Collection) -> Tensor:
+        lists = Shortlists(batch.queries, batch.rows, batch.blocked)
+        _, log_pi, _ = unroll(self.policy, self._arena, lists, batch.picks.shape[1], batch.picks)
+        return log_pi.flatten(1)

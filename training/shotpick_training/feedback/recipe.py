@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from shotpick.progress import Progress
-from shotpick_training.arena import Arena, TorchPolicy
+from shotpick_training.arena import Arena
 from shotpick_training.errors import BudgetError
 from shotpick_training.feedback.episodes import Learner
 from shotpick_training.feedback.explore import explore
@@ -18,6 +18,7 @@ from shotpick_training.feedback.reward_model import RewardModel
 from shotpick_training.feedback.stopping import fit_stopping
 from shotpick_training.feedback.trajectories import Collection, Reward
 from shotpick_training.judge import Judge
+from shotpick_training.module import TorchPolicy
 from shotpick_training.policy import AutoSelectPolicy
 from shotpick_training.settings import Settings
 

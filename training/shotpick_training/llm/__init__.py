@@ -1,10 +1,13 @@
 """LLM back ends."""
 
+from pathlib import Path
+
 from shotpick_training.errors import LLMError
 from shotpick_training.llm.anthropic import AnthropicLLM
 from shotpick_training.llm.base import LLM, Call, Reply
 from shotpick_training.llm.openai import OpenAILLM
 from shotpick_training.llm.remote import Connection
+from shotpick_training.settings import default_cache_dir
 
 __all__ = ["LLM", "Call", "Connection", "Reply", "open_llm"]
 
@@ -15,10 +18,12 @@ def open_llm(
     format: str | None = None,
     device: str = "auto",
     connection: Connection | None = None,
+    cache_dir: Path | None = None,
 ) -> LLM | None:
     """The back end for `hf:MODEL_OR_FOLDER`, `openai:MODEL` or `anthropic:MODEL`; None for `none`.
 
     `format` is `text` or `messages`. By default it is text wherever answers can be scored exactly.
+    A local vision-language model keeps its images' features in `cache_dir`.
     """
     provider, _, model = spec.partition(":")
     connection = connection or Connection()
@@ -28,8 +33,13 @@ def open_llm(
         return None
     if provider == "hf" and model:
         from shotpick_training.hardware import torch_device
-        from shotpick_training.llm.hf import HuggingFaceLLM
+        from shotpick_training.llm.hf import HuggingFaceLLM, model_type
+        from shotpick_training.llm.hf_vision import FAMILY, VisionLLM
 
+        if model_type(model) == FAMILY:
+            if format == "text":
+                raise LLMError(f"{model} takes only messages; leave out --llm-format")
+            return VisionLLM(model, torch_device(device), cache_dir or default_cache_dir())
         return HuggingFaceLLM(model, torch_device(device), chat=format == "messages")
     if provider == "openai" and model:
         return OpenAILLM(model, connection, format)

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from shotpick.messages import for_anthropic
 from shotpick_training.llm.base import Call, Reply
 from shotpick_training.llm.remote import (
     Connection,
@@ -36,9 +37,9 @@ class AnthropicLLM(RemoteLLM):
 
     def _answer(self, call: Call) -> Reply:
         assert not isinstance(call.prompt, str)
-        body = {**self._fixed, "max_tokens": call.max_tokens, "messages": call.prompt}
-        if call.prompt[0]["role"] == "system":
-            body |= {"system": call.prompt[0]["content"], "messages": call.prompt[1:]}
+        system, messages = for_anthropic(call.prompt)
+        body = {**self._fixed, "max_tokens": call.max_tokens, "messages": messages}
+        body |= {"system": system} if system else {}
         return self._post("/messages", body, partial(_parse, call))
 
 

@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from shotpick.template import Message
+from shotpick.messages import Message, image_of, text_of
 from shotpick.tokens import estimate_tokens
+from shotpick_training.errors import LLMError
+
+_IMAGE_TOKENS = 1600  # What the hosted models count for a large image.
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Call:
     def text(self) -> str:
         if isinstance(self.prompt, str):
             return self.prompt
-        return "\n".join(message["content"] for message in self.prompt)
+        return "\n".join(map(text_of, self.prompt))
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class LLM(ABC):
     name: str
     chat: bool = False
     """Whether prompts are sent as messages."""
+    vision: bool = True
+    """False if it is known not to read images."""
     scoring: str = "logits"
     """`logits`, `echo` or `top_logprobs`; or `text`, where there are no probabilities."""
     tokenizer: bytes | None = None
@@ -70,5 +75,16 @@ class LLM(ABC):
 
     def most_tokens(self, call: Call) -> int:
         """What to set aside for a call before making it."""
-        framing = 0 if isinstance(call.prompt, str) else 32 + 8 * len(call.prompt)
+        turns = [] if isinstance(call.prompt, str) else call.prompt
+        framing = sum(8 + _IMAGE_TOKENS * bool(image_of(turn)) for turn in turns) + 32 * bool(turns)
         return estimate_tokens(call.text) + framing + call.max_tokens
+
+    def check_images(self, images: bool) -> None:
+        """Refuse a task with images, unless it can be sent them."""
+        if images and not self.vision:
+            raise LLMError(
+                f"the examples have images, which {self.name} cannot be shown; use SmolVLM or "
+                "another Idefics3 model, or serve any model behind openai:"
+            )
+        if images and not self.chat:
+            raise LLMError("images are sent as messages; use --llm-format messages")

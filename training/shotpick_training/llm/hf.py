@@ -26,6 +26,8 @@ def quiet_transformers() -> None:
 class HuggingFaceLLM(LLM):
     """Scores answers by teacher forcing, and generates greedily."""
 
+    vision = False
+
     def __init__(
         self, model: str, device: torch.device, *, chat: bool = False, exact: bool = False
     ) -> None:
@@ -34,8 +36,7 @@ class HuggingFaceLLM(LLM):
         self.name, self.chat, self._device = f"hf:{model}", chat, device
         dtype = torch.bfloat16 if has_fast_bfloat16(device) and not exact else torch.float32
         try:
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-            self._model = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
+            self._tokenizer, self._model = self._load(model, dtype)
         except Exception as error:  # The hub, the file system and the loaders each have their own.
             reason = str(error).strip().partition("\n")[0]
             raise LLMError(f"cannot load {model} as a causal language model: {reason}") from None
@@ -50,13 +51,20 @@ class HuggingFaceLLM(LLM):
         eos = self._model.generation_config.eos_token_id
         eos = eos if isinstance(eos, list) else [eos]
         eos = [token for token in {*eos, self._tokenizer.eos_token_id} if token is not None]
-        self._tokens = PromptTokenizer(self._tokenizer, eos, chat=chat)
+        self._tokens = self._prompt_tokenizer(eos)
         self._enders = torch.tensor(sorted(self._tokens.enders), device=device)
         if backend := getattr(self._tokenizer, "backend_tokenizer", None):
             self.tokenizer = backend.to_str().encode()
         self._identity = f"{self.name} {_revision(model, self._model.config)} {dtype}"
         self._batch_tokens = 1024 if device.type == "cpu" else 8192
         self._packs = self._can_pack()
+
+    def _load(self, model: str, dtype: torch.dtype) -> tuple[Any, Any]:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+        return tokenizer, transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
+
+    def _prompt_tokenizer(self, eos: list[int]) -> PromptTokenizer:
+        return PromptTokenizer(self._tokenizer, eos, chat=self.chat)
 
     @property
     def identity(self) -> str:
@@ -202,6 +210,15 @@ class HuggingFaceLLM(LLM):
             stopping_criteria=transformers.StoppingCriteriaList([finished]),
         )
         return [replies[i] for i in range(len(calls))]
+
+
+def model_type(model: str) -> str | None:
+    """None if it cannot be read. Loading the model then says why."""
+    quiet_transformers()
+    try:
+        return str(transformers.AutoConfig.from_pretrained(model).model_type)
+    except Exception:
+        return None
 
 
 def _batches(chosen: list[int], prompts: list[Tokens], room: int) -> Iterator[list[int]]:

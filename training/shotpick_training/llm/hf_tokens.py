@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from shotpick.template import Message
+from shotpick.messages import Message
 from shotpick_training.errors import LLMError
 from shotpick_training.llm.trie import END, Tokens
 
@@ -15,7 +15,9 @@ class PromptTokenizer:
     def __init__(self, tokenizer: Any, eos: list[int], *, chat: bool) -> None:
         self._tokenizer = tokenizer
         self._chat = chat
-        self._special = re.compile("|".join(map(re.escape, tokenizer.all_special_tokens)) or "$^")
+        added = [str(token) for token in tokenizer.added_tokens_decoder.values() if token.special]
+        special = sorted({*tokenizer.all_special_tokens, *added}, key=len, reverse=True)
+        self._special = re.compile(f"({'|'.join(map(re.escape, special)) or '$^'})")
         self.eos = eos
         self.enders = set(eos)
         if not chat:
@@ -28,14 +30,22 @@ class PromptTokenizer:
             ids = self._encode(prompt, plain=True)
             opening = self._tokenizer("")["input_ids"][:1]
             return (*opening, *ids) if opening == [self._tokenizer.bos_token_id] else ids
-        if not any(self._special.search(message["content"]) for message in prompt):
-            return self._encode(self._render(prompt), plain=False)
-        marked = [{**message, "content": f"\0{i}\0"} for i, message in enumerate(prompt)]
-        return tuple(
-            token
-            for i, piece in enumerate(self._render(marked).split("\0"))
-            for token in self._encode(prompt[int(piece)]["content"] if i % 2 else piece, i % 2 > 0)
-        )
+        return self._messages(prompt)
+
+    def _messages(self, turns: list[Message]) -> Tokens:
+        texts = [turn["content"] for turn in turns]
+        if not any(map(self._special.search, texts)):
+            return self._encode(self._render(turns), plain=False)
+        marked = [{**turn, "content": f"\0{i}\0"} for i, turn in enumerate(turns)]
+        return self._filled(self._render(marked), texts)
+
+    def _filled(self, rendered: str, texts: list[str]) -> Tokens:
+        """A rendered template's tokens, with `texts` as plain text in place of their numbers."""
+        tokens: list[int] = []
+        for i, piece in enumerate(self._special.split(rendered)):
+            filled = re.sub(r"\0(\d+)\0", lambda match: texts[int(match[1])], piece)
+            tokens += self._encode(filled, plain=i % 2 == 0)
+        return tuple(tokens)
 
     def answer(self, prompt: str | list[Message], answer: str) -> Tokens:
         """An answer's tokens as they come after this prompt, up to the one that ends it."""

@@ -12,6 +12,7 @@ CHEAP: dict[str, type[Method]] = {
     "bm25": retrieval.Bm25,
     "random": retrieval.Random,
     "zero-shot": retrieval.ZeroShot,
+    "constant": retrieval.Constant,
     "policy-shuffled": policy.Shuffled,
     "policy-fixed": policy.FixedLength,
     "policy-majority": policy.Majority,

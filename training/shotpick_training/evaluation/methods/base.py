@@ -16,6 +16,7 @@ class Method(ABC):
     kinds: ClassVar[tuple[str, ...]] = ("label", "choice", "text", "number")
     """The tasks that it is defined for."""
     needs_probabilities: ClassVar[bool] = False
+    needs_words: ClassVar[bool] = False
 
     upfront_calls = 0
     calls_per_query = 0

@@ -1,10 +1,14 @@
 """Methods that never consult the LLM."""
 
+import statistics
+from collections.abc import Sequence
+
 import bm25s
 import numpy as np
 import torch
 
 from shotpick import Example
+from shotpick.keying import as_number
 from shotpick.limits import MAX_SHOTS
 from shotpick.values import as_text
 from shotpick_training.evaluation.bench import picks, usable
@@ -19,6 +23,20 @@ class ZeroShot(Method):
         return []
 
 
+class Constant(ZeroShot):
+    """One guess for every query, with no LLM: the pool's median number or commonest output."""
+
+    def plan(self, budget: int | None) -> None:
+        outputs = [example.output for example in self.bench.pool]
+        if self.bench.task.metric.lower_is_better:
+            self._guess = str(statistics.median(as_number(output) or 0.0 for output in outputs))
+        else:
+            self._guess = statistics.mode(map(as_text, outputs))
+
+    def answer(self, shown: Sequence[Example]) -> str:
+        return self._guess
+
+
 class Random(Method):
     """Drawn afresh for each query."""
 
@@ -29,6 +47,8 @@ class Random(Method):
 
 class Bm25(Method):
     """The best matches by words, best last."""
+
+    needs_words = True
 
     def configure(self) -> None:
         self._index = bm25s.BM25()

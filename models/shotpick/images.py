@@ -1,0 +1,106 @@
+"""Images. They travel as base64, and everything that looks at one sees it upright and in RGB."""
+
+import base64
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from pydantic import PlainValidator
+
+from shotpick.errors import DataError
+from shotpick.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+_READ_BY_LLMS = ("JPEG", "PNG", "WEBP")
+
+
+def read_image(path: str | os.PathLike[str]) -> bytes:
+    try:
+        if not Path(path).is_file():
+            raise DataError(f"names {str(path)[:300]!r}, which is not a file")
+        _check_size(Path(path).stat().st_size)
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise DataError(f"names a file that cannot be read: {error.strerror}") from None
+
+
+def as_base64(value: Any) -> str:
+    """From base64, a data URL, bytes or a `Path`. Only the image's header is checked.
+
+    Text is never taken for a path, so nothing that arrives as JSON can make this open a file.
+    """
+    content = read_image(value) if isinstance(value, os.PathLike) else value
+    if isinstance(content, str):
+        text = content.partition(",")[2] if content.startswith("data:") else content
+        try:
+            content = base64.b64decode("".join(text.split()), validate=True)
+        except ValueError:
+            raise DataError("is not base64; send the file's content, not its path or URL") from None
+    if not isinstance(content, bytes):
+        raise DataError("must be base64 text")
+    _check_size(len(content))
+    with _opened(content):
+        return base64.b64encode(content).decode()
+
+
+def _validated(value: Any) -> str:
+    try:
+        return as_base64(value)
+    except DataError as error:
+        raise ValueError(str(error)) from None
+
+
+Base64Image = Annotated[str, PlainValidator(_validated, json_schema_input_type=str)]
+
+
+def decode(image: str) -> Image.Image:
+    """The pixels: turned as EXIF says, and on white where they are transparent."""
+    with _opened(base64.b64decode(image)) as opened:
+        pixels = ImageOps.exif_transpose(opened)
+        if pixels.mode.startswith("I"):  # Pillow would clip 16 bits to 8, and not scale them.
+            pixels = Image.fromarray((np.asarray(pixels) >> 8).clip(0, 255).astype(np.uint8))
+        if pixels.has_transparency_data:
+            white = Image.new("RGBA", pixels.size, "white")
+            pixels = Image.alpha_composite(white, pixels.convert("RGBA"))
+        return pixels.convert("RGB")
+
+
+def for_llm(image: str) -> tuple[str, str]:
+    """A media type and base64 that any LLM shows as `decode` does. Most images need no change."""
+    with _opened(base64.b64decode(image)) as opened:
+        kind = "JPEG" if opened.format == "MPO" else opened.format
+        upright = opened.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        plain = opened.mode in ("RGB", "L") and not opened.has_transparency_data
+    if not (upright and plain and kind in _READ_BY_LLMS):
+        kind, buffer = "JPEG" if kind == "JPEG" else "PNG", io.BytesIO()
+        decode(image).save(buffer, kind, quality=95)
+        image = base64.b64encode(buffer.getvalue()).decode()
+    return f"image/{kind.lower()}", image
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_IMAGE_BYTES:
+        raise DataError(f"has {size:,} bytes, and the limit is {MAX_IMAGE_BYTES:,}; scale it down")
+
+
+@contextmanager
+def _opened(content: bytes) -> Iterator[Image.Image]:
+    too_large = DataError(f"has more than the limit of {MAX_IMAGE_PIXELS:,} pixels; scale it down")
+    try:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
+            if opened.width * opened.height > MAX_IMAGE_PIXELS:
+                raise too_large
+            yield opened
+    except DataError:
+        raise
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise DataError(f"is damaged, or is none of {', '.join(_FORMATS)}") from None
+    except Exception as error:  # Each of Pillow's decoders fails in its own way.
+        raise DataError(f"is damaged: {error}") from None

@@ -1,0 +1,146 @@
+"""The ViT and LSD learn planted tasks, and are served by the same loop."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from shotpick import Example, Selector
+from shotpick.encoders import fetch_encoder
+from shotpick_training import TrainingError, train
+from shotpick_training.evaluation import EvalSettings, evaluate
+from shotpick_training.papers.vit import NORM, VitPolicy
+from support.planted import PlantedLLM, quick_settings
+from support.rows import ids, topic_rows
+from support.servers import Server
+
+STYLES = ("alpha", "omega", "delta", "sigma", "theta")
+POOL, UNSEEN = topic_rows(100, styles=STYLES), topic_rows(100, seed=9, styles=STYLES)
+
+
+def alpha_last(shown, query):
+    return bool(shown) and shown[-1][0].endswith("alpha")
+
+
+@pytest.fixture(scope="module")
+def gpt2(tmp_path_factory):
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("gpt2")
+    config = transformers.GPT2Config(vocab_size=30522, n_embd=64, n_layer=1, n_head=1)
+    transformers.GPT2Model(config).save_pretrained(folder)
+    (folder / "tokenizer.json").write_bytes(fetch_encoder().preprocessor)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def vit(tmp_path_factory, gpt2):
+    folder, llm = tmp_path_factory.mktemp("vit"), PlantedLLM(alpha_last)
+    options = {"method": "autoselect-vit", "pad_length": 32, "max_shots": 2, "episodes": 120}
+    settings = quick_settings(gpt2, folder, budget=5000, **options)
+    return folder / "out", train(POOL, folder / "out", llm=llm, settings=settings).summary, llm
+
+
+@pytest.fixture(scope="module")
+def lsd(tmp_path_factory, encoder):
+    folder, llm = tmp_path_factory.mktemp("lsd"), PlantedLLM(alpha_last)
+    settings = quick_settings(encoder, folder, method="lsd", max_shots=3, budget=900)
+    return folder / "out", train(POOL, folder / "out", llm=llm, settings=settings).summary, llm
+
+
+@pytest.mark.parametrize("method", ["vit", "lsd"])
+def test_it_learns_a_planted_task_and_exports_what_torch_picks(request, method):
+    folder, summary, llm = request.getfixturevalue(method)
+    assert llm.accuracy(Selector.load(folder), UNSEEN) > 0.7  # Chance is a fifth.
+    assert summary.export_agreement == 1
+    assert summary.episodes >= 120
+
+
+@pytest.mark.parametrize("method", ["vit", "lsd"])
+def test_every_option_works_over_http_whatever_the_batch(request, method):
+    folder = request.getfixturevalue(method)[0]
+    selector, queries = Selector.load(folder), [row.input for row in UNSEEN[:30]]
+    options = {"min_shots": 6, "max_per_output": 2, "exclude_ids": [POOL[0].id], "explain": True}
+    with Server(folder) as server:
+        for query, together in zip(queries, selector.select_many(queries, **options), strict=True):
+            alone = server.select(query, **options).json()
+            assert [shown["id"] for shown in alone["demonstrations"]] == ids(together)
+            assert len({*ids(together)} - {POOL[0].id}) == 6
+            assert max(Counter(shown.output for shown in together.demonstrations).values()) == 2
+    added = selector.edited(add=[Example(id="new", input="oslo", output="x", metadata={"k": 1})])
+    assert ids(added.select("pear", filter={"k": 1})) == ["new"]
+
+
+def test_lsd_starts_from_the_nearest_neighbour_and_never_stops(lsd, make_selector):
+    selector, knn = Selector.load(lsd[0]), make_selector(POOL)
+    for row in UNSEEN[:20]:
+        selection = selector.select(row.input)
+        assert ids(selection)[0] == ids(knn.select(row.input))[-1]
+        assert selection.stop_reason == "max_shots"
+
+
+def test_lsd_on_ivfpq(encoder, tmp_path):
+    settings = quick_settings(encoder, tmp_path, method="lsd", index="ivfpq", budget=40)
+    index = train(POOL, tmp_path / "out", llm=PlantedLLM(), settings=settings).manifest.index
+    assert (index.kind, index.effort) == ("ivfpq", 10)
+    assert ids(Selector.load(tmp_path / "out").select(POOL[7].input))[0] == POOL[7].id
+
+
+def test_the_vit_is_served_by_eq_4(gpt2, tmp_path):
+    """After one episode it is still unsure, so its draws can be counted."""
+    options = {"method": "autoselect-vit", "pad_length": 32, "max_shots": 2, "episodes": 1}
+    settings = quick_settings(gpt2, tmp_path, **options)
+    train(POOL[:12], tmp_path / "out", llm=PlantedLLM(), settings=settings)
+    selector = Selector.load(tmp_path / "out")
+    query = selector.keyer.encoder.encode(["pear plum"])
+    z, eos_score, _ = selector.keyer.policy.start(query)
+    squares = np.append(((selector.pool.base.keys - z) ** 2).sum(1), 2 * (1 - eos_score))
+    wanted = np.exp(-squares) / np.exp(-squares).sum()
+    # Choices are not embedded, so they change only the seed.
+    drawn = [
+        selector.select("pear plum", choices=[str(i)], min_shots=0, max_shots=1, explain=i == 0)
+        for i in range(1500)
+    ]
+    counts = Counter(next(iter(ids(selection)), None) for selection in drawn)
+    found = np.array([counts[name] for name in [*(e.id for e in selector.pool), None]]) / 1500
+    assert found == pytest.approx(wanted, abs=0.035)
+    assert drawn[0].explanation.steps[0].stop_probability == pytest.approx(wanted[-1], abs=1e-3)
+
+
+def test_a_vit_key_is_the_input_rows_and_then_the_output_rows():
+    def key(question, answer):
+        inputs, outputs = torch.zeros(2, 1, 32, 32)
+        inputs[0, :question, 0], outputs[0, :answer, 1] = question**-0.5, answer**-0.5
+        return VitPolicy(32, 32, 2).keys(inputs.flatten(1), outputs.flatten(1), None).view(32, 32)
+
+    assert key(3, 1)[:5, :2].tolist() == [pytest.approx(r) for r in [[1, 0]] * 3 + [[0, 1], [0, 0]]]
+    assert key(32, 2).argmax(1).tolist() == [0] * 30 + [1] * 2
+    assert key(32, 32).max(1).values.tolist() == pytest.approx([NORM / math.sqrt(32)] * 32)
+
+
+def test_reports_compare_the_vit_with_sentence_knn(vit, tmp_path):
+    settings = EvalSettings(["policy", "random", "constant"], cache_dir=tmp_path)
+    methods = evaluate(Selector.load(vit[0]), UNSEEN[:30], llm=vit[2], settings=settings).methods
+    assert methods["policy"].score > methods["random"].score
+    assert methods["knn"].query_similarity > methods["random"].query_similarity
+    assert methods["knn"].label_spread < methods["random"].label_spread
+    assert methods["constant"].pairwise_similarity is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "autoselect-vit", "pad_length": 32768}, r"100 examples .* 0\.78 GiB"),
+        ({"method": "autoselect-vit", "pad_length": 50}, "multiple of 32"),
+        ({"method": "lsd", "max_shots": 1}, "--max-shots 2"),
+        ({"method": "lsd", "tune_encoder": True}, "default method only"),
+        ({"episodes": 3}, "--episodes"),
+    ],
+)
+def test_refusals(gpt2, tmp_path, options, message):
+    llm = PlantedLLM()
+    with pytest.raises(TrainingError, match=message):
+        train(POOL, tmp_path / "out", llm=llm, settings=quick_settings(gpt2, tmp_path, **options))
+    assert not llm.prompts
