@@ -27,7 +27,7 @@ def server(image_bundle, tmp_path_factory):
 def test_curl_gets_ordered_images_from_a_server_without_torch(server, image_bundle, tmp_path):
     BLUE.save(tmp_path / "cell.png")
     line = (
-        f"""{{ printf %s '{{"query": "{QUESTION}", "image": "'; base64 < cell.png; echo '"}}'; }} |"""
+        """{ printf %s '{"query": "Which colour?", "image": "'; base64 < cell.png; echo '"}'; } |"""
         f"curl -s --noproxy '*' {server.url}/select -H 'Content-Type: application/json' -d @-"
     )
     answer = json.loads(subprocess.check_output(["bash", "-c", line], cwd=tmp_path))
