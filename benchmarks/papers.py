@@ -26,7 +26,7 @@ PLANS = {
     "solarcells": (
         VISION,
         {"pool": 200, "validation": 50, "test": 100},
-        {"lsd": ["--budget", 400], "autoselect": ["--budget", 400]},
+        {"lsd": ["--budget", 240], "autoselect": ["--budget", 240]},
         ["knn", "random", "zero-shot", "constant", "policy-majority"],
     ),
 }

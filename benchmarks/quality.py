@@ -18,6 +18,7 @@ CONTROLS = "policy-shuffled,policy-fixed"
 
 # The first 200 test rows of these shaped the design, so figures come from the rows after them.
 SEEN = {"trec": 200, "sst5": 200, "banking77": 200}
+SPEED_BUDGETS = {"trec": 1000, "banking77": 400}
 
 
 class Benchmark:
@@ -56,14 +57,14 @@ class Benchmark:
 
     def speed_bundles(self, task: str) -> dict[str, Path]:
         """The policy on stock MiniLM, and on the table that is distilled from it."""
-        self.train(task, "stock", SMALL)
-        self.train(task, "fast", SMALL, "--encoder", "fast")
+        self.train(task, "stock", SMALL, "--budget", SPEED_BUDGETS[task])
+        self.train(task, "fast", SMALL, "--budget", SPEED_BUDGETS[task], "--encoder", "fast")
         return {"default": self.out / task / "stock", "fast": self.out / task / "fast"}
 
     def encoders(self) -> None:
         for task in ENCODER_TASKS:
             self.speed_bundles(task)
-            self.train(task, "exact", SMALL, "--index", "flat")
+            self.train(task, "exact", SMALL, "--budget", SPEED_BUDGETS[task], "--index", "flat")
             for name in ("stock", "exact", "fast"):
                 self.evaluate(task, name, "policy")
 

@@ -24,7 +24,7 @@ from shotpick import Selector, read_examples
 from shotpick.bundle import Bundle, write_bundle
 from shotpick.pool import Pool
 
-KINDS = {10_000: ("ivf", "hnsw", "flat"), 100_000: ("ivf",), 1_000_000: ("ivf", "hnsw")}
+KINDS = {10_000: ("ivf", "hnsw", "flat"), 100_000: ("ivf", "hnsw"), 1_000_000: ("ivf",)}
 FILTERS = {"no filter": None, "1 in 10": {"tenth": 3}, "1 in 1,000": {"thousandth": 7}}
 
 

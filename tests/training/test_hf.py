@@ -33,6 +33,20 @@ def plain_logprob(llm, prompt, answer):
     return float(spelled + table[-1, llm._enders].logsumexp(0))
 
 
+def test_prompts_with_one_opening_share_it_and_score_as_alone(llm):
+    opening, answers = PROMPT.removesuffix("Rome\nOutput:"), (" lost card", " top up")
+    prompts = [f"{opening}{query}\nOutput:" for query in ("Oslo", "Add money, please", "Rome")]
+    shapes = []
+    with llm._model.register_forward_pre_hook(
+        lambda _, __, given: shapes.append(given["input_ids"].shape), with_kwargs=True
+    ):
+        replies = ask(llm, *(Call(prompt, answers) for prompt in prompts))
+    assert [rows for rows, _ in shapes] == [1]
+    for prompt, reply in zip(prompts, replies, strict=True):
+        wanted = [plain_logprob(llm, prompt, answer) for answer in answers]
+        assert reply.logprobs == pytest.approx(wanted, abs=1e-3)
+
+
 @pytest.mark.parametrize("packs", [True, False])
 def test_labels_of_any_length_score_as_in_separate_passes(llm, monkeypatch, packs):
     assert llm._packs
@@ -76,7 +90,7 @@ def test_each_kind_of_task_rewards_a_helpful_prompt(llm, tmp_path, kind, output,
     )
     task = infer_task([right, misleading], kind)
     judge = Judge(task, Template(), Meter(llm, ReplyCache(tmp_path), task.metric.name))
-    good, bad = judge([(query, [right] * 2), (query, [misleading] * 2)])
+    good, bad = judge([(query, [right] * 4), (query, [misleading] * 4)])
     assert good.score == perfect
     assert good.reward > bad.reward
 

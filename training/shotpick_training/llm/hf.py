@@ -13,6 +13,7 @@ from shotpick_training.errors import LLMError
 from shotpick_training.hardware import has_fast_bfloat16
 from shotpick_training.llm.base import LLM, Call, Reply
 from shotpick_training.llm.hf_tokens import PromptTokenizer
+from shotpick_training.llm.packing import batches, lay_out
 from shotpick_training.llm.trie import END, Tokens, Trie, Walk, contenders, logprobs, walk
 
 _FEW_TOKENS = 32  # Answers this short, all together, are all scored in the first pass.
@@ -92,7 +93,7 @@ class HuggingFaceLLM(LLM):
             chosen = [i for i, call in enumerate(calls) if bool(call.answers) == scoring]
             # A generation step costs about the same for one sequence as for many.
             room = self._batch_tokens * (1 if scoring else 4)
-            for batch in _batches(chosen, prompts, room):
+            for batch in batches(chosen, prompts, room, sharing=scoring and self._packs):
                 with torch.inference_mode():
                     replies = method([calls[i] for i in batch], [prompts[i] for i in batch])
                 yield from zip(batch, replies, strict=True)
@@ -139,16 +140,14 @@ class HuggingFaceLLM(LLM):
     def _forward(
         self, tries: list[Trie], answers: list[list[Tokens]], *, packed: bool
     ) -> list[list[Walk]]:
-        width = max(map(len, tries))
-        layouts = zip(*(trie.layout(width) for trie in tries), strict=True)
-        ids, positions, visible = (torch.stack(part).to(self._device) for part in layouts)
+        layout = lay_out(tries)
+        ids, positions, visible = (part.to(self._device) for part in layout[:3])
         extra = {}
         if packed:
             dtype = self._model.get_input_embeddings().weight.dtype
             mask = torch.where(visible, 0, torch.finfo(dtype).min).to(dtype)
             extra = {"attention_mask": mask[:, None], "position_ids": positions}
-        places = [(b, i) for b, t in enumerate(tries) for i in range(len(t.prompt) - 1, len(t))]
-        rows, columns = torch.tensor(places, device=self._device).T
+        rows, columns = torch.tensor(layout.read, device=self._device).T
         self._wanted = rows, columns
         try:
             logits = self._model(input_ids=ids, use_cache=False, **extra).logits[0]
@@ -219,18 +218,6 @@ def model_type(model: str) -> str | None:
         return str(transformers.AutoConfig.from_pretrained(model).model_type)
     except Exception:
         return None
-
-
-def _batches(chosen: list[int], prompts: list[Tokens], room: int) -> Iterator[list[int]]:
-    """Prompts of similar length together, so that little is spent on padding."""
-    batch: list[int] = []
-    for i in sorted(chosen, key=lambda i: len(prompts[i])):
-        if batch and (len(batch) + 1) * len(prompts[i]) > room:
-            yield batch
-            batch = []
-        batch.append(i)
-    if batch:
-        yield batch
 
 
 def _revision(model: str, config: Any) -> str:
