@@ -22,7 +22,7 @@ install: .venv/installed
 	touch $@
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

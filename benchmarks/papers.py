@@ -26,8 +26,8 @@ PLANS = {
     "solarcells": (
         VISION,
         {"pool": 200, "validation": 50, "test": 100},
-        {"lsd": ["--budget", 240], "autoselect": ["--budget", 240]},
-        ["knn", "random", "zero-shot", "constant", "policy-majority"],
+        {"lsd": ["--budget", 160], "autoselect": ["--budget", 160]},
+        ["knn", "random", "zero-shot", "constant"],
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Reproduces the tables and the plot of docs/quality.md, using only the `shotpick` command.
+"""Reproduces the tables and the plot of docs/quality.md, through the `shotpick` command.
 
 Finished bundles and reports in --out are kept and LLM calls are cached, so it can be stopped and
 started again. Remove --out after changing the code.
@@ -8,9 +8,12 @@ import argparse
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from quality_tables import ENCODER_TASKS, TASKS, plot, tables
+from shotpick.bundle import Bundle, write_bundle
+from shotpick.pool.segment import QUERY
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGER = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -63,8 +66,7 @@ class Benchmark:
 
     def encoders(self) -> None:
         for task in ENCODER_TASKS:
-            self.speed_bundles(task)
-            self.train(task, "exact", SMALL, "--budget", SPEED_BUDGETS[task], "--index", "flat")
+            with_exact_search(self.speed_bundles(task)["default"], self.out / task / "exact")
             for name in ("stock", "exact", "fast"):
                 self.evaluate(task, name, "policy")
 
@@ -83,6 +85,15 @@ class Benchmark:
         self.train("sst2", "none", "none")
         for name in ("inherited", "none"):
             self.evaluate("sst2", name, "policy")
+
+
+def with_exact_search(source: Path, out: Path) -> None:
+    """The same policy and vectors, on a flat index."""
+    bundle = Bundle(source)
+    pool, manifest = bundle.pool(), bundle.manifest
+    known = dict(zip(pool.facts[QUERY].tolist(), pool.base.vectors, strict=True))
+    model = replace(bundle.model(), known=known)
+    write_bundle(out, model, pool, max_shots=4, training=manifest.training, index="flat")
 
 
 def shotpick(*arguments: object) -> None:

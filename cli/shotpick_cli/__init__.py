@@ -1,5 +1,6 @@
 """The `shotpick` command. Commands import what they need when they run, so that it starts fast."""
 
+import io
 import sys
 
 
@@ -8,6 +9,8 @@ def main() -> None:
     from shotpick import ShotpickError
     from shotpick_cli.app import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack the user's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="shotpick")
     except ShotpickError as error:

@@ -79,8 +79,7 @@ def test_langchain_add_example(source):
 @pytest.mark.parametrize("wrap", [str, dspy.ChainOfThought])
 def test_dspy_keeps_order_although_demos_lack_fields(source, wrap, adapter):
     program = ShotpickPredict(wrap("hint, question -> answer"), source).deepcopy()
-    thought = "plan" if isinstance(adapter, dspy.XMLAdapter) else "reasoning"
-    fields = ["answer"] if wrap is str else [thought, "answer"]
+    fields = ["answer"] if wrap is str else ["plan", "answer"]
     llm = DummyLM([dict.fromkeys(fields, "animal")] * 2, adapter=adapter)
     with dspy.context(lm=llm, adapter=adapter):
         assert program(hint="none", question=QUERY).answer == "animal"

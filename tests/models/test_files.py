@@ -76,6 +76,11 @@ TEXTS = {
 }
 
 
+def test_spaces_after_every_separator_are_no_part_of_the_values(saved):
+    typed = saved('id, text, label\n1,"pear, plum", fruit\n2, "dog, cat", animal\n')
+    assert found(typed) == [("pear, plum", "fruit", {}), ("dog, cat", "animal", {})]
+
+
 @pytest.mark.parametrize("name", TEXTS)
 def test_every_form_in_every_encoding_gives_the_clean_examples(saved, name):
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"):

@@ -71,6 +71,12 @@ def test_live_edits_and_the_export(server, tmp_path):
     assert read_examples(tmp_path / "pool.jsonl")[-1] == good
 
 
+def test_a_bundle_of_text_makes_up_no_query_for_an_image(knn_bundle, tmp_path):
+    queries = write_rows(tmp_path / "queries.jsonl", [{"image": "a.png", "caption": "pear"}])
+    assert shotpick("batch", knn_bundle, queries, "--out", tmp_path / "out.jsonl").returncode == 3
+    assert "--input-column" in (tmp_path / "out.rejects.jsonl").read_text()
+
+
 def test_a_batch_job_reads_paths_and_rejects_damaged_images(server, image_bundle, tmp_path):
     BLUE.save(tmp_path / "blue.png")
     rows = [{"query": QUESTION, "image": image} for image in ("blue.png", cut_off(), "gone.png")]

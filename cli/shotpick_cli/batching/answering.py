@@ -78,6 +78,8 @@ def _request(job: Job, record: Record, is_table: bool) -> tuple[Request, dict[st
     if record.problem:
         raise DataError(record.problem)
     row, options = dict(record.content), dict(job.options)
+    if not (job.images or job.columns.input_columns(row)):
+        raise DataError("has no input column, and this bundle takes no images; use --input-column")
     query = job.columns.input_of(row)
     if is_table:
         if cells.is_empty(query):

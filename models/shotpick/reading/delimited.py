@@ -46,10 +46,9 @@ def _merit(sample: list[str], separator: str, columns: Columns) -> tuple[int, in
 def _is_padded(sample: list[str], separator: str) -> bool:
     """Whether the file is typed as `a, b`, so that the spaces are no part of the values."""
     with suppress(csv.Error):
-        later = [
-            cell for row in csv.reader(sample, delimiter=separator) for cell in row[1:] if cell
-        ]
-        return bool(later) and all(cell[0] == " " for cell in later)
+        later = [cell for row in csv.reader(sample, delimiter=separator) for cell in row[1:]]
+        unquoted = [cell for cell in later if cell and not {separator, '"', "\n"} & {*cell}]
+        return bool(unquoted) and all(cell[0] == " " for cell in unquoted)
     return False
 
 
