@@ -15,7 +15,7 @@ _GRAPH_SOURCES = {DEFAULT_ENCODER: "Xenova/all-MiniLM-L6-v2"}
 
 
 class NoOnnxGraphError(EncoderError):
-    """The model exists, but only as torch weights."""
+    """The model exists, but only its torch weights can be had."""
 
 
 def fetch_encoder(name: str = DEFAULT_ENCODER, images: bool = False) -> EncoderFiles:
@@ -23,7 +23,10 @@ def fetch_encoder(name: str = DEFAULT_ENCODER, images: bool = False) -> EncoderF
     spec, preprocessor = describe_encoder(name, images)
     holder = _GRAPH_SOURCES.get(spec.source, spec.source)
     file = "vision_model.onnx" if images else "model.onnx"
-    graph = _find(holder, f"onnx/{file}") or _find(holder, file)
+    try:
+        graph = _find(holder, f"onnx/{file}") or _find(holder, file)
+    except EncoderError as error:  # Offline or on a mirror, a missing file looks like any failure.
+        raise NoOnnxGraphError(f"{error}. The [train] extra can export it instead") from None
     if graph is None:
         raise NoOnnxGraphError(
             f"the encoder {spec.source} has no onnx/{file} or {file}; install Shotpick's "

@@ -90,7 +90,7 @@ function stepCard(step, number, selection) {
     const note = element("p", { className: "quiet" }, `Step ${number} · `, ...chance);
     return element("li", { className: "end" }, note, "No further example");
   }
-  const note = `Step ${number} · place ${place + 1} in the prompt · ${step.demo_tokens} tokens so far · `;
+  const note = `Step ${number} · shown as no. ${place + 1} · ${step.demo_tokens} tokens in all · `;
   return card(selection.demonstrations[place], note, ...chance);
 }
 
