@@ -19,13 +19,13 @@ PLANS = {
         {"pool": 100, "validation": 100, "test": 400},
         {
             "autoselect-vit": ["--pad-length", 32, "--episodes", 400, "--budget", 15_000],
-            "autoselect": ["--budget", 1000],
+            "autoselect": ["--budget", 500],
         },
         ["knn", "random"],
     ),
     "solarcells": (
         VISION,
-        {"pool": 200, "validation": 50, "test": 100},
+        {"pool": 200, "validation": 50, "test": 80},
         {"lsd": ["--budget", 160], "autoselect": ["--budget", 160]},
         ["knn", "random", "zero-shot", "constant"],
     ),

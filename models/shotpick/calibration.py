@@ -13,6 +13,7 @@ from shotpick.request import Request
 
 _QUERIES = 256
 _WANTED = 0.99
+_CROWDED, _WANTED_IF_CROWDED = 500_000, 0.97  # The last points cost most where a miss is nearest.
 _EFFORTS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _IVFPQ_EFFORT = 10  # The LSD paper's. Its codes lose more picks than further lists would find.
 
@@ -35,6 +36,6 @@ def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots:
             a == b for x, y in zip(exact, found, strict=True) for a, b in zip(x, y, strict=True)
         ]
         agreement = float(np.mean(same)) if same else 1.0
-        if agreement >= _WANTED:
+        if agreement >= (_WANTED if size < _CROWDED else _WANTED_IF_CROWDED):
             break
     return replace(spec, agreement=round(agreement, 3))

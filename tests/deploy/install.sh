@@ -37,6 +37,6 @@ builds_and_serves index tickets.jsonl
 builds_and_serves "${train[@]}"
 
 env/bin/pip uninstall --quiet --yes shotpick
-"${pip[@]}" "shotpick[train] @ git+file://$repo"
+"${pip[@]}" "shotpick[train] @ git+file://localhost$repo"
 builds_and_serves "${train[@]}"
 echo "The wheel and the git URL both install, build a bundle and serve it."
