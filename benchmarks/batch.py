@@ -3,13 +3,14 @@
 import argparse
 import hashlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from itertools import islice
 from pathlib import Path
+
+import psutil
 
 from measure import serving
 from quality_tables import markdown
@@ -25,11 +26,14 @@ def start(bundle: Path, queries: Path, out: Path, *options: str) -> subprocess.P
 
 
 def finish(title: str, process: subprocess.Popen[bytes], out: Path) -> list[str]:
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
+    watched, peak = psutil.Process(process.pid), 0
+    while process.poll() is None:  # getrusage would count this larger process's peak as its own.
+        peak = max(peak, watched.memory_info().rss)
+        time.sleep(0.02)
+    assert process.returncode == 0
     with out.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    return [title, f"{usage.ru_maxrss / 1000:.0f}", checksum]
+    return [title, f"{peak / 1e6:.0f}", checksum]
 
 
 def differences(bundle: Path, texts: list[str], out: Path) -> int:
