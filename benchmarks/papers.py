@@ -19,14 +19,14 @@ PLANS = {
         {"pool": 100, "validation": 100, "test": 400},
         {
             "autoselect-vit": ["--pad-length", 32, "--episodes", 400, "--budget", 15_000],
-            "autoselect": ["--budget", 500],
+            "autoselect": ["--budget", 300],
         },
         ["knn", "random"],
     ),
     "solarcells": (
         VISION,
         {"pool": 200, "validation": 50, "test": 80},
-        {"lsd": ["--budget", 160], "autoselect": ["--budget", 160]},
+        {"lsd": ["--budget", 160], "autoselect": ["--budget", 100]},
         ["knn", "random", "zero-shot", "constant"],
     ),
 }

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from shotpick import EncoderError
 from shotpick.arrays import Floats
 from shotpick.encoders import EncoderFiles, EncoderSpec, NoOnnxGraphError, fetch_encoder
-from shotpick.encoders.hub import describe_encoder
+from shotpick.encoders.hub import describe_encoder, fetch_tokenizer
 from shotpick.encoders.table import table_bytes
 from shotpick_training.llm.hf import quiet_transformers
 from shotpick_training.onnx_graph import to_onnx
@@ -111,7 +111,7 @@ def fetch_or_export_encoder(name: str, images: bool = False) -> EncoderFiles:
 
 def token_embeddings(name: str, length: int) -> EncoderFiles:
     """A model's input embeddings, in half precision, as an encoder of matrices."""
-    spec, tokenizer = describe_encoder(name)
-    table = _pretrained(spec.source).get_input_embeddings().weight.detach().half().numpy()
-    spec = EncoderSpec(spec.source, max_tokens=length, kind="matrix")
+    tokenizer = fetch_tokenizer(name)
+    table = _pretrained(name).get_input_embeddings().weight.detach().half().numpy()
+    spec = EncoderSpec(name, max_tokens=length, kind="matrix")
     return EncoderFiles(spec, table_bytes(table), tokenizer)

@@ -49,12 +49,16 @@ def describe_encoder(name: str, images: bool = False) -> tuple[EncoderSpec, byte
                 f"preprocessor_config.json; use one like {DEFAULT_IMAGE_ENCODER}"
             )
         return EncoderSpec(name, kind="image"), preprocessor.read_bytes()
-    tokenizer = _find(name, "tokenizer.json")
-    if tokenizer is None:
-        raise EncoderError(f"the encoder {name} has no tokenizer.json")
+    tokenizer = fetch_tokenizer(name)
     first_token = _settings(name, "1_Pooling/config.json").get("pooling_mode_cls_token")
     window = _settings(name, "sentence_bert_config.json").get("max_seq_length") or 256
-    return EncoderSpec(name, "cls" if first_token else "mean", window), tokenizer.read_bytes()
+    return EncoderSpec(name, "cls" if first_token else "mean", window), tokenizer
+
+
+def fetch_tokenizer(name: str) -> bytes:
+    if (tokenizer := _find(name, "tokenizer.json")) is None:
+        raise EncoderError(f"the encoder {name} has no tokenizer.json")
+    return tokenizer.read_bytes()
 
 
 def _settings(name: str, file: str) -> dict[str, Any]:
