@@ -6,25 +6,35 @@ BIN := .venv/bin
 PINS := --constraint requirements/constraints.txt
 TICKETS := cli/shotpick_cli/demo_data/tickets.jsonl
 
-.PHONY: run install test lint install-gpu test-gpu
+EVERYTHING := train,dask,langchain,dspy,llamaindex,dev
+
+.PHONY: help run install test test-quick lint install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
 .PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
 
-run: install  ## Train on the demo set, once, and serve it
+run: .venv/runnable  ## Train on the demo set, once, and serve it
 	$(BIN)/shotpick demo --port $(PORT)
 
-install: .venv/installed
+help:  ## List these commands
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-22s %s\n", $$1, $$2}' Makefile
 
-.venv/installed: pyproject.toml requirements/constraints.txt
+install: .venv/installed  ## Everything, at pinned versions, in .venv
+
+.venv/runnable: EXTRAS = train
+.venv/installed: EXTRAS = $(EVERYTHING)
+.venv/runnable .venv/installed: pyproject.toml requirements/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shotpick needs Python 3.11 or later; set PYTHON=")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PINS) --editable '.[train,dask,langchain,dspy,llamaindex,dev]'
-	touch $@
+	$(BIN)/pip install --quiet $(PINS) --editable '.[$(EXTRAS)]'
+	touch $@ .venv/runnable
 
-test: lint
+test: lint  ## All that CI runs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: install
+test-quick: install  ## The library and the released formats; offline after its first run
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/models tests/released
+
+lint: install  ## ruff, mypy and the import rules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -59,7 +69,7 @@ benchmark-scale: install  ## Up to a million examples; needs 8 GB of disk
 
 # The GPU wheels get an environment of their own: the CPU wheels would overwrite them without a
 # word, and torch brings another CUDA version.
-install-gpu: .venv-gpu/installed
+install-gpu: .venv-gpu/installed  ## The GPU wheels, in .venv-gpu
 
 .venv-gpu/installed: requirements/gpu.txt requirements/constraints.txt
 	$(PYTHON) -m venv .venv-gpu
@@ -67,6 +77,6 @@ install-gpu: .venv-gpu/installed
 	.venv-gpu/bin/pip install --quiet --no-deps --editable .
 	touch $@
 
-test-gpu: install install-gpu
+test-gpu: install install-gpu  ## Needs an NVIDIA GPU
 	$(BIN)/shotpick train $(TICKETS) --out bundles/gpu-test --llm none
 	SHOTPICK_TEST_BUNDLE=bundles/gpu-test .venv-gpu/bin/pytest -m gpu tests/gpu

@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 import uvloop
 
-from shotpick.device import cpu_count
+from shotpick.runtime.device import cpu_count
 
 SHOTS = {"min_shots": 4, "max_shots": 4}
 CONNECTIONS = 32

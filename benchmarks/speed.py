@@ -24,7 +24,7 @@ ROUNDS, SECONDS = 3, 5
 
 
 def in_process(selectors: dict[str, Selector], rival: Path, queries: list[str], device: str) -> str:
-    langchain, encoder = langchain_rival.load(rival, device), selectors["default"].keyer.encoder
+    langchain, encoder = langchain_rival.load(rival, device), selectors["default"].model.encoder
     contenders = {
         "LangChain": lambda query: langchain.select_examples({"input": query}),
         "bare ONNX encoder": lambda query: encoder.embed([query]),

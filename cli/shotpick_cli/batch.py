@@ -42,6 +42,7 @@ def batch(
     max_per_output: options.MaxPerOutput = None,
     context: options.Context = None,
     device: options.Device = "auto",
+    encoding: options.Encoding = None,
 ) -> None:
     """Turn a file of queries into prompts. After a kill, run it again and it goes on.
 
@@ -55,7 +56,7 @@ def batch(
     trained_on = (manifest.training or {}).get("llm", "")
     extra = options.json_object("body", body) if body else {}
     writer = choose_writer(out, format, {"model": model or _openai_model(trained_on), **extra})
-    columns = options.make_columns(input_column, output_column, sheet, manifest.template)
+    columns = options.make_columns(input_column, output_column, sheet, manifest.template, encoding)
     defaults = {
         "max_shots": max_shots,
         "min_shots": min_shots,

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from shotpick import ExampleFile, Selector, ShotpickError, read_examples
 from shotpick.pool.segment import QUERY
-from shotpick.template import InputCheck
+from shotpick.prompts.template import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import printable, progress
 
@@ -48,12 +48,13 @@ def evaluate(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     cache_dir: options.CacheDir = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Compare a bundle with kNN and other methods: score, LLM calls and prompt length."""
     options.require_training("eval")
     selector = Selector.load(bundle, device=device)
     check = InputCheck(selector.manifest.template)
-    columns = options.make_columns(input_column, output_column, sheet, check.template)
+    columns = options.make_columns(input_column, output_column, sheet, check.template, encoding)
     file = ExampleFile(test, check=check, columns=columns)
     rows = list(file)[skip:][:limit]
     file.warn_of_overlap(selector.pool.facts[QUERY])
@@ -67,6 +68,7 @@ def evaluate(
     from shotpick_training.evaluation.page import write_report
     from shotpick_training.llm import LLM, Connection, open_llm
     from shotpick_training.settings import default_cache_dir
+    from shotpick_training.summary import Summary
 
     def opened(spec: str, url: str | None, format: str | None) -> LLM:
         connection = Connection(url, llm_concurrency, llm_timeout)
@@ -78,8 +80,8 @@ def evaluate(
             raise ShotpickError(f"eval needs a real LLM: {options.LLM_FORMS}")
         return model
 
-    training = selector.manifest.training or {}
-    trained_format = training.get("llm_format") if training.get("llm") == llm else None
+    trained = Summary.of(selector.manifest)
+    trained_format = trained.llm_format if trained and trained.llm == llm else None
     report = evaluation.evaluate(
         selector,
         rows,

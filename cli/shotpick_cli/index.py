@@ -2,7 +2,7 @@
 
 from shotpick import ExampleFile, build_index
 from shotpick.encoders import DEFAULT_ENCODER, EncoderFiles, NoOnnxGraphError, fetch_encoder
-from shotpick.template import InputCheck
+from shotpick.prompts.template import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import progress
 
@@ -20,10 +20,11 @@ def index(
     instruction: options.Instruction = "",
     embed_fields: options.EmbedFields = "",
     device: options.Device = "auto",
+    encoding: options.Encoding = None,
 ) -> None:
     """Build a nearest-neighbour bundle. Needs no LLM and no torch."""
     layout = options.make_template(template, instruction, embed_fields)
-    columns = options.make_columns(input_column, output_column, sheet, layout)
+    columns = options.make_columns(input_column, output_column, sheet, layout, encoding)
     manifest = build_index(
         ExampleFile(examples, check=InputCheck(layout), columns=columns),
         out,
@@ -44,6 +45,6 @@ def _encoder(name: str, images: bool) -> EncoderFiles:
     except NoOnnxGraphError:
         if not options.can_train():
             raise
-    from shotpick_training.torch_encoder import fetch_or_export_encoder
+    from shotpick_training.encoders.in_torch import fetch_or_export_encoder
 
     return fetch_or_export_encoder(name, images)

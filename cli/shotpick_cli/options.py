@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from shotpick import Columns, RequestError, ShotpickError, Template
-from shotpick.device import DeviceChoice
-from shotpick.extras import installed
 from shotpick.limits import MAX_SHOTS
 from shotpick.pool.approximate import IndexChoice
+from shotpick.runtime.device import DeviceChoice
+from shotpick.runtime.extras import installed
 
 FILE_KINDS = "JSONL, JSON, CSV, TSV, xlsx or Parquet"
 Examples = Annotated[Path, Argument(metavar="EXAMPLES", help=f"A {FILE_KINDS} file.")]
@@ -20,6 +20,9 @@ InputColumn = Annotated[
 ]
 OutputColumn = Annotated[str | None, Option(metavar="NAME", help="Default: one with a usual name.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="Of a workbook with several.")]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of a text file, such as cp1250. Default: guessed.")
+]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A bundle's folder.")]
 Out = Annotated[Path, Option(metavar="BUNDLE", help="The folder to write.")]
 MaxShots = Annotated[int, Option(min=1, max=MAX_SHOTS, help="The most examples in a prompt.")]
@@ -84,9 +87,13 @@ def make_template(text: str | None, instruction: str, embed_fields: str) -> Temp
 
 
 def make_columns(
-    inputs: list[str] | None, output: str | None, sheet: str | None, template: Template
+    inputs: list[str] | None,
+    output: str | None,
+    sheet: str | None,
+    template: Template,
+    encoding: str | None = None,
 ) -> Columns:
-    return Columns(tuple(inputs or ()), output, sheet, template.named_fields)
+    return Columns(tuple(inputs or ()), output, sheet, template.named_fields, encoding)
 
 
 def json_object(field: str, text: str) -> dict[str, Any]:
@@ -100,7 +107,7 @@ def json_object(field: str, text: str) -> dict[str, Any]:
 
 
 def can_train() -> bool:
-    return installed("torch", "transformers", "onnx", "safetensors", "bm25s", "matplotlib")
+    return installed("torch", "transformers", "onnx", "safetensors", "bm25s", "matplotlib", "scipy")
 
 
 def require_training(command: str) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shotpick import Selector
-from shotpick.request import Format
+from shotpick.schema.request import Format
 from shotpick_cli import options
 from shotpick_cli.console import printable
 

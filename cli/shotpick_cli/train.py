@@ -3,14 +3,14 @@
 from collections import deque
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from shotpick import ExampleFile
 from shotpick.bundle import check_destination
 from shotpick.encoders import DEFAULT_ENCODER
-from shotpick.template import InputCheck
+from shotpick.prompts.template import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import progress
 
@@ -35,8 +35,7 @@ def train(
         float, Option(help="What one average example must add to the reward to be shown.")
     ] = 0.01,
     method: Annotated[
-        Literal["autoselect", "autoselect-vit", "lsd"],
-        Option(help="The default policy, or one of the papers' own models."),
+        str, Option(help="autoselect; or a paper's own model: autoselect-vit or lsd.")
     ] = "autoselect",
     pad_length: Annotated[int, Option(help="autoselect-vit: tokens in a matrix.")] = 320,
     episodes: Annotated[
@@ -65,11 +64,12 @@ def train(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     cache_dir: options.CacheDir = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
     check = InputCheck(options.make_template(template, instruction, embed_fields))
-    columns = options.make_columns(input_column, output_column, sheet, check.template)
+    columns = options.make_columns(input_column, output_column, sheet, check.template, encoding)
     held = ExampleFile(validation, check=check, columns=columns) if validation else None
     pool = ExampleFile(examples, check=check, columns=columns, unseen=held)
     unseen = list(held) if held else None
@@ -79,7 +79,7 @@ def train(
     import shotpick_training as training
     from shotpick_training.settings import default_cache_dir
 
-    settings = training.Settings(
+    settings = training.TrainSettings(
         budget=budget,
         budget_tokens=budget_tokens,
         max_shots=max_shots,
@@ -138,8 +138,8 @@ def describe(trained: "Trained", out: Path) -> str:
         lines += ["", f"Winner: {summary.winner}: {verdict}."]
     elif summary.episodes:
         lines.append(
-            f"Trained {summary.winner} for {summary.episodes:,} episodes. It has no validation "
-            "gate, so compare it with kNN by `shotpick eval`."
+            f"Trained {summary.winner} for {summary.episodes:,} episodes. Nothing validated it, "
+            "so compare it with kNN by `shotpick eval`."
         )
     else:
         lines.append("Winner: warm start. With --llm none, nothing compared it with kNN.")

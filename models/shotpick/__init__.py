@@ -1,6 +1,6 @@
 """Shotpick picks which few-shot examples go into a prompt, in what order, and how many."""
 
-from shotpick.build import build_index
+from shotpick.bundle.build import build_index
 from shotpick.client import AsyncClient, Client
 from shotpick.errors import (
     AuthenticationError,
@@ -15,14 +15,16 @@ from shotpick.errors import (
     ShotpickError,
     UnavailableError,
 )
-from shotpick.examples import Example
+from shotpick.moved import OLD_PATHS
+from shotpick.prompts.template import Template
 from shotpick.reading import Columns, ExampleFile, read_examples
-from shotpick.request import Request
-from shotpick.selection import Demonstration, Selection
+from shotpick.schema.examples import Example
+from shotpick.schema.request import Request
+from shotpick.schema.selection import Demonstration, Selection
 from shotpick.selector import Selector
-from shotpick.template import Template
 
 __version__ = "0.1.0"
+__getattr__ = OLD_PATHS.install()
 
 __all__ = [
     "AsyncClient",

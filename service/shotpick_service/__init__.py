@@ -1,7 +1,19 @@
 """The HTTP service. It imports no torch, and reaches no network of its own accord."""
 
-from shotpick_service.app import create_app
-from shotpick_service.server import run
-from shotpick_service.settings import Settings, parse_bundles
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Settings", "create_app", "parse_bundles", "run"]
+from shotpick_service.settings import ServerSettings, Settings, parse_bundles
+
+if TYPE_CHECKING:
+    from shotpick_service.app import create_app
+    from shotpick_service.server import run
+
+__all__ = ["ServerSettings", "Settings", "create_app", "parse_bundles", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """Every command reads the settings, and only `serve` should wait for FastAPI to load."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("shotpick_service.server"), name)

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from shotpick_service.settings import Settings
+from shotpick_service.settings import ServerSettings
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -25,7 +25,7 @@ def _unauthorized(variable: str) -> HTTPException:
     return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
-def readers(settings: Settings) -> list[params.Depends]:
+def readers(settings: ServerSettings) -> list[params.Depends]:
     """Guards selection and every route that shows examples. The admin key reads too."""
 
     async def check(given: Bearer) -> None:
@@ -35,7 +35,7 @@ def readers(settings: Settings) -> list[params.Depends]:
     return [Depends(check)] if settings.api_key else []
 
 
-def admins(settings: Settings) -> list[params.Depends]:
+def admins(settings: ServerSettings) -> list[params.Depends]:
     """Guards every route that changes something."""
 
     async def check(given: Bearer) -> None:

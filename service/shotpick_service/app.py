@@ -7,10 +7,10 @@ from shotpick_service.errors import handle_errors
 from shotpick_service.middleware import Observed
 from shotpick_service.routes import examples, operations, playground, select, selectors
 from shotpick_service.service import Service
-from shotpick_service.settings import Settings
+from shotpick_service.settings import ServerSettings
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: ServerSettings) -> FastAPI:
     """Load every bundle, and return the application that serves them."""
     service = Service(settings)
     app = FastAPI(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shotpick import BundleError, Request, Selector, ShotpickError
 from shotpick.bundle import read_manifest
-from shotpick.device import DeviceChoice
+from shotpick.runtime.device import DeviceChoice
 from shotpick_service.edits import Edit, EditLog, StoreError
 from shotpick_service.edits.ledger import Ledger
 from shotpick_service.metrics import Metrics

@@ -1,23 +1,38 @@
 """One JSON object a line, on standard error."""
 
-import json
 import logging
-from datetime import UTC, datetime
+from typing import Any
+
+from pythonjsonlogger import json
 
 
-class JsonFormatter(logging.Formatter):
+class JsonFormatter(json.JsonFormatter):
     """Adds whatever a call passed as `extra={"fields": {...}}`."""
 
-    def format(self, record: logging.LogRecord) -> str:
-        entry = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "message": record.getMessage(),
-            **getattr(record, "fields", {}),
-        }
-        if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
-        return json.dumps(entry)
+    def __init__(
+        self,
+        fmt: str | None = None,
+        datefmt: str | None = None,
+        style: str = "%",
+        validate: bool = True,
+        *,
+        defaults: dict[str, Any] | None = None,
+    ) -> None:
+        names = {"levelname": "level", "exc_info": "exception"}
+        super().__init__(
+            fmt or ["levelname", "message"],
+            datefmt,
+            style,
+            validate,
+            defaults=defaults,
+            rename_fields=names,
+            timestamp="time",
+        )
+
+    def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
+        fields = log_data.pop("fields", {})
+        time = log_data["time"].isoformat(timespec="milliseconds")
+        return {**log_data, "time": time, "level": log_data["level"].lower(), **fields}
 
 
 def log_as_json(level: str) -> None:

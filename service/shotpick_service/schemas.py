@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from shotpick import Example, Request, Selection, Selector
-from shotpick.values import Text
+from shotpick.schema.values import Text
 
 MAX_BATCH = 256
 MAX_EXAMPLES = 1000

@@ -10,10 +10,10 @@ import uvicorn
 from shotpick import ShotpickError
 from shotpick_service.app import create_app
 from shotpick_service.logs import log_as_json
-from shotpick_service.settings import Settings
+from shotpick_service.settings import ServerSettings
 
 
-def run(settings: Settings, try_query: str | None = None) -> None:
+def run(settings: ServerSettings, try_query: str | None = None) -> None:
     """Serve until a signal ends it. Prints the address on standard output once it listens."""
     log_as_json(settings.log_level)
     app = create_app(settings)

@@ -20,7 +20,7 @@ from shotpick_service.live import LiveSelector
 from shotpick_service.metrics import Metrics
 from shotpick_service.middleware import Trace
 from shotpick_service.schemas import SelectRequest
-from shotpick_service.settings import Settings
+from shotpick_service.settings import ServerSettings
 
 logger = logging.getLogger("shotpick.service")
 
@@ -29,7 +29,7 @@ Location = tuple[str | int, ...]
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.metrics = metrics = Metrics(settings.bundles)
         self.selectors = {

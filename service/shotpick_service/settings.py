@@ -3,36 +3,60 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints
+from pydantic.dataclasses import dataclass
 
 from shotpick import ShotpickError
-from shotpick.device import DeviceChoice
+from shotpick.runtime.device import DeviceChoice
 
 _NAME = re.compile(r"\w[\w.-]{0,127}")
 
 
+def _option(default: Any, text: str, **rules: Any) -> Any:
+    return Field(default, description=text, **rules)
+
+
+Secret = Annotated[str, StringConstraints(strip_whitespace=True)] | None
+"""Secrets that were read from files often end in a newline."""
+
+
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
+    """Each field but `bundles` is an option of `shotpick serve`, and a `SHOTPICK_*` variable."""
+
     bundles: Mapping[str, Path]
-    host: str = "127.0.0.1"
-    port: int = 8000
-    device: DeviceChoice = "auto"
-    api_key: str | None = field(default=None, repr=False)
-    admin_key: str | None = field(default=None, repr=False)
-    redis_url: str | None = field(default=None, repr=False)
-    state_dir: Path | None = None
-    revision_wait: float = 2.0
-    cache: bool = True
-    cache_megabytes: int = 32
-    cache_ttl: int = 3600
-    max_queue: int = 256
-    max_batch: int = 32
-    max_body_bytes: int | None = None
-    """Default: 4 MiB, or 12 MiB if a bundle has images."""
-    drain_seconds: int = 20
-    log_level: str = "info"
-    log_queries: bool = False
+    host: str = _option("127.0.0.1", "The address to listen on.")
+    port: int = _option(8000, "0 takes a free one.", ge=0, le=65535)
+    device: DeviceChoice = _option("auto", "cuda fails without a GPU.")
+    api_key: Secret = _option(None, "Guards selection and examples.", repr=False)
+    admin_key: Secret = _option(None, "Turns on edits and reloads.", repr=False)
+    redis_url: Secret = _option(
+        None, "Share edits, reloads and the cache between replicas.", repr=False
+    )
+    state_dir: Path | None = _option(None, "For edits. Default: .shotpick-state beside the bundle.")
+    revision_wait: float = _option(2.0, "Seconds that min_revision waits.", ge=0)
+    cache: bool = _option(True, "Cache no response.")
+    """The command has it as `--no-cache`."""
+    cache_megabytes: int = _option(32, "In process.", ge=1)
+    cache_ttl: int = _option(3600, "Seconds, in Redis.", ge=1)
+    max_queue: int = _option(256, "Selections held before 429.", ge=1)
+    max_batch: int = _option(32, "Selections run together.", ge=1)
+    max_body_bytes: int | None = _option(
+        None, "More gets 413. Default: 4 MiB, or 12 with images.", ge=1
+    )
+    drain_seconds: int = _option(20, "How long SIGTERM waits for open requests.", ge=0)
+    log_level: str = _option(
+        "info",
+        "debug, info, warning or error. info logs requests.",
+        pattern="(?i)^(debug|info|warning|error|critical)$",
+    )
+    log_queries: bool = _option(False, "Put query text in the log.")
+
+
+Settings = ServerSettings  # Its earlier name.
 
 
 def parse_bundles(arguments: Iterable[str]) -> dict[str, Path]:

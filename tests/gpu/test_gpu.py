@@ -18,7 +18,7 @@ def gpu():
 
 
 def test_every_graph_runs_on_the_cuda_provider(gpu):
-    sessions = [gpu.keyer.encoder.session, *gpu.keyer.policy.sessions]
+    sessions = [gpu.model.encoder.session, *gpu.model.policy.sessions]
     assert {session.get_providers()[0] for session in sessions} == {"CUDAExecutionProvider"}
 
 

@@ -6,9 +6,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from shotpick import DeviceError, EncoderError, Selector
-from shotpick.device import cpu_count, open_graph, resolve_device
 from shotpick.encoders import fetch_encoder, open_encoder
-from shotpick.tokens import TokenCounter, estimate_tokens
+from shotpick.prompts.tokens import TokenCounter, estimate_tokens
+from shotpick.runtime.device import cpu_count, open_graph, resolve_device
 
 without_gpu = pytest.mark.skipif(
     "CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="has GPU wheels"

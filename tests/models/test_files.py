@@ -208,3 +208,12 @@ def test_any_cells_survive_a_csv_file(tmp_path_factory, rows, separator):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_text(as_csv([("text", "label"), *rows], delimiter=separator))
     assert [row[:2] for row in found(path)] == rows
+
+
+def test_a_guessed_code_page_is_shown_and_can_be_corrected(saved, caplog):
+    path = saved("text,label\npaczka nie dotarła,x\n", encoding="cp1250")
+    found(path)
+    assert all(word in caplog.text for word in ("Windows-1252", "dotar³a", "--encoding"))
+    assert found(path, encoding="cp1250") == [("paczka nie dotarła", "x", {})]
+    with pytest.raises(DataError, match="--encoding klingon is unknown"):
+        found(path, encoding="klingon")

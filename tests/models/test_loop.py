@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shotpick import Example, Request, RequestError, Selector
-from shotpick.loop import run_loop
-from shotpick.policy import KnnPolicy, PolicySpec, State
 from shotpick.pool import Pool, Segment
+from shotpick.selecting.loop import run_loop
+from shotpick.selecting.policy import KnnPolicy, PolicySpec, State
 from support.rows import ids, topic_rows
 
 
@@ -34,13 +34,13 @@ def test_a_toy_policy_with_anchor_inner_product_and_reversed_order():
     examples = [Example(id=name, input=name, output=0) for name in keys]
     pool = Pool(segment(examples, list(keys.values())), "inner_product")
     queries = np.array([[1, 0], [-1, 0]], np.float32)
-    episodes = run_loop(Toy(), pool, queries, [Request(query="q", min_shots=0)] * 2, 4)
+    states = run_loop(Toy(), pool, queries, [Request(query="q", min_shots=0)] * 2, 4)
     # L2 would take "north". The anchor is picked although the policy starts out wanting to stop.
-    assert [[pool.example(row).id for row, _ in e.shown] for e in episodes] == [
+    assert [[pool.example(row).id for row, _ in e.shown] for e in states] == [
         ["south", "far north", "east"],
         ["south", "far north", "west"],
     ]
-    assert [episode.stop_reason for episode in episodes] == ["eos", "eos"]
+    assert [state.stop_reason for state in states] == ["eos", "eos"]
 
 
 def test_a_nan_query_picks_nothing():
@@ -106,8 +106,8 @@ def test_the_loop_equals_brute_force_through_ties_edits_and_constraints(seed, re
         pool = pool.edited(segment(*zip(*added.values(), strict=True)), gone)
         live = {name: row for name, row in live.items() if name not in gone} | added
     target = rng.integers(-2, 3, (1, 2)).astype(np.float32)
-    (episode,) = run_loop(KnnPolicy(2), pool, target, [request], 4)
-    picked = [pool.example(row).id for row, _ in episode.picks]
+    (state,) = run_loop(KnnPolicy(2), pool, target, [request], 4)
+    picked = [pool.example(row).id for row, _ in state.picks]
     assert picked == brute_force(live.values(), target[0], request)
     assert len(pool) == len(live)
 

@@ -140,7 +140,10 @@ def accepts(new, old):
     )
 
 
-@pytest.mark.parametrize("path", recorded("surface")["functions"])
+# The generator that drove the clients was no part of any interface, and has no successor.
+@pytest.mark.parametrize(
+    "path", sorted({*recorded("surface")["functions"]} - {"shotpick.client.exchange"})
+)
 def test_functions_and_their_parameters(path):
     module = importlib.import_module(path)
     for name, old in recorded("surface")["functions"][path].items():

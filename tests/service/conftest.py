@@ -6,7 +6,7 @@ import pytest
 import uvicorn
 
 from shotpick import Selector
-from shotpick_service import Settings, create_app
+from shotpick_service import ServerSettings, create_app
 from support.servers import wait_for
 
 
@@ -16,7 +16,7 @@ def serve_here(knn_bundle):
     with ExitStack() as stack:
 
         def start(**settings):
-            app = create_app(Settings(**{"bundles": {"topics": knn_bundle}, **settings}))
+            app = create_app(ServerSettings(**{"bundles": {"topics": knn_bundle}, **settings}))
             server = uvicorn.Server(uvicorn.Config(app, port=0, log_level="warning"))
             thread = threading.Thread(target=server.run, daemon=True)
             thread.start()

@@ -5,7 +5,7 @@ import sqlite3
 import pytest
 
 from shotpick import ExampleFile, ShotpickError, build_index
-from shotpick_service import Settings, create_app
+from shotpick_service import ServerSettings, create_app
 from support.rows import topic_rows
 from support.servers import ADMIN, ADMIN_KEY
 
@@ -133,7 +133,7 @@ def test_a_bad_bundle_leaves_the_old_one_serving(start, bundle, make_bundle):
 def test_a_store_from_a_later_release_is_refused(bundle, tmp_path):
     sqlite3.connect(tmp_path / "edits.sqlite").execute("PRAGMA user_version=99").close()
     with pytest.raises(ShotpickError, match="format 99"):
-        create_app(Settings({"topics": bundle}, state_dir=tmp_path, admin_key="k"))
+        create_app(ServerSettings({"topics": bundle}, state_dir=tmp_path, admin_key="k"))
 
 
 def test_keys_guard_their_routes(start):

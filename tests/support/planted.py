@@ -3,14 +3,14 @@
 import math
 import re
 
-from shotpick_training import LLM, Reply, Settings
+from shotpick_training import LLM, Reply, TrainSettings
 from support.rows import TOPICS
 
 QUICK = {"warm_steps": 75, "simulated_episodes": 10, "device": "cpu"}
 
 
 def quick_settings(encoder, cache, **changes):
-    return Settings(**{**QUICK, "encoder": str(encoder), "cache_dir": cache, **changes})
+    return TrainSettings(**{**QUICK, "encoder": str(encoder), "cache_dir": cache, **changes})
 
 
 def topic(text):

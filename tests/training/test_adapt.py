@@ -8,7 +8,7 @@ from shotpick import Example, Selector
 from shotpick.encoders import fetch_encoder
 from shotpick_training import TrainingError, train
 from shotpick_training.evaluation import EvalSettings, evaluate
-from shotpick_training.settings import Settings
+from shotpick_training.settings import TrainSettings
 from support.planted import QUICK, PlantedLLM, quick_settings
 from support.rows import topic_rows
 
@@ -45,7 +45,7 @@ def test_init_from_carries_stopping_to_another_task_with_no_calls(trained_bundle
     def alive(row):
         return Example(input=row.input, output=row.output in ("fruit", "animal"))
 
-    settings = Settings(**QUICK, init_from=trained_bundle, cache_dir=tmp_path, max_shots=shots)
+    settings = TrainSettings(**QUICK, init_from=trained_bundle, cache_dir=tmp_path, max_shots=shots)
     train(
         [alive(row) for row in topic_rows(200, seed=2)], tmp_path / "b", llm=None, settings=settings
     )
@@ -59,4 +59,6 @@ def test_init_from_carries_stopping_to_another_task_with_no_calls(trained_bundle
 
 def test_init_from_needs_a_trained_policy(knn_bundle, tmp_path):
     with pytest.raises(TrainingError, match="is kNN"):
-        train(topic_rows(50), tmp_path / "b", llm=None, settings=Settings(init_from=knn_bundle))
+        train(
+            topic_rows(50), tmp_path / "b", llm=None, settings=TrainSettings(init_from=knn_bundle)
+        )

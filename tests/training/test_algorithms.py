@@ -7,17 +7,18 @@ import torch
 from shotpick import Template
 from shotpick.encoders import fetch_encoder, open_encoder
 from shotpick.progress import SILENT
-from shotpick.tokens import TokenCounter
-from shotpick_training import Settings, TrainingError
-from shotpick_training.arena import Arena
-from shotpick_training.corpus import Rows, embed
+from shotpick.prompts.tokens import TokenCounter
+from shotpick_training import TrainingError, TrainSettings
+from shotpick_training.data.rows import Rows, embed
+from shotpick_training.data.split import split_rows
+from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.export import check_export, export_policy
-from shotpick_training.feedback.losses import eq11, log_ratio
-from shotpick_training.feedback.trajectories import Shortlists, generate_trajectories, unroll
-from shotpick_training.gate import choose
-from shotpick_training.module import TorchPolicy
-from shotpick_training.policy import AutoSelectPolicy
-from shotpick_training.split import split_rows
+from shotpick_training.methods.autoselect.feedback.trajectories import generate_trajectories, unroll
+from shotpick_training.methods.autoselect.policy import AutoSelectPolicy
+from shotpick_training.methods.losses import eq11, log_ratio
+from shotpick_training.methods.module import TorchPolicy
+from shotpick_training.methods.trajectories import Shortlists
+from shotpick_training.scoring.validation import choose
 from support.rows import topic_rows
 
 
@@ -49,32 +50,34 @@ def random_policy():
 @pytest.fixture(scope="module")
 def playing(encoder):
     torch.manual_seed(0)
-    split = split_rows(topic_rows(80), None, Settings())
+    split = split_rows(topic_rows(80), None, TrainSettings())
     rows = Rows(split, "label", Template(), TokenCounter(), torch.device("cpu"))
     vectors = embed(rows, open_encoder(fetch_encoder(str(encoder))), SILENT)
     policy = random_policy()
-    return policy, Arena(rows, vectors, TorchPolicy(policy), 3)
+    return policy, TrainingPool(rows, vectors, TorchPolicy(policy), 3)
 
 
 def test_the_probabilities_of_all_trajectories_sum_to_one(playing):
-    policy, arena = playing
-    lists = Shortlists(arena.rows.gate[:1], torch.arange(4)[None], torch.zeros(1, 4, dtype=bool))
+    policy, training_pool = playing
+    lists = Shortlists(
+        training_pool.rows.validation[:1], torch.arange(4)[None], torch.zeros(1, 4, dtype=bool)
+    )
     orders = list(itertools.permutations(range(4), 3))
-    _, log_pi, _ = unroll(policy, arena, lists, len(orders), torch.tensor([orders]))
+    _, log_pi, _ = unroll(policy, training_pool, lists, len(orders), torch.tensor([orders]))
     chances = {o[: t + 1]: log_pi[0, k, t].exp() for k, o in enumerate(orders) for t in range(3)}
     assert len(chances) == 4 + 12 + 24
     assert sum(chances.values()) == pytest.approx(1, abs=1e-4)
 
 
 def test_algorithm_2_keeps_early_stops_and_full_rollouts_once_each(playing):
-    policy, arena = playing
+    policy, training_pool = playing
     asked = []
 
     def reward(queries, sequences):
         asked.extend(zip(queries.tolist(), map(tuple, sequences.tolist()), strict=True))
         return torch.ones(len(queries))
 
-    found = generate_trajectories(policy, arena, arena.rows.pool[:20], 3, reward)
+    found = generate_trajectories(policy, training_pool, training_pool.rows.pool[:20], 3, reward)
     assert len(asked) == len(set(asked)) == found.members.sum() == found.rewards.sum()
     assert found.members[:, 0, -1].all()
     assert {3 - sequence.count(-1) for _, sequence in asked} == {1, 2, 3}
@@ -84,10 +87,10 @@ def test_algorithm_2_keeps_early_stops_and_full_rollouts_once_each(playing):
 
 
 def test_the_export_check_passes_a_true_export_and_refuses_another(playing):
-    policy, arena = playing
-    assert check_export(policy, export_policy(policy), arena) == 1
+    policy, training_pool = playing
+    assert check_export(policy, export_policy(policy), training_pool) == 1
     with pytest.raises(TrainingError, match="picks what torch picks"):
-        check_export(policy, export_policy(random_policy()), arena)
+        check_export(policy, export_policy(random_policy()), training_pool)
 
 
 def test_the_gate_gives_ties_to_the_shorter_prompt_and_clear_wins_to_the_better():

@@ -5,11 +5,11 @@ import torch
 
 from shotpick import Example, Template
 from shotpick_training import Call, LLMError
-from shotpick_training.judge import Judge
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.hf import HuggingFaceLLM
 from shotpick_training.llm.meter import Meter
-from shotpick_training.task import infer_task
+from shotpick_training.scoring.scorer import Scorer
+from shotpick_training.scoring.task import infer_task
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Input: Rome\nOutput: lost card\n\nInput: Rome\nOutput: lost card\n\nInput: Rome\nOutput:"
@@ -89,8 +89,8 @@ def test_each_kind_of_task_rewards_a_helpful_prompt(llm, tmp_path, kind, output,
         Example(input="Rome", output=value, choices=choices) for value in (output, output, wrong)
     )
     task = infer_task([right, misleading], kind)
-    judge = Judge(task, Template(), Meter(llm, ReplyCache(tmp_path), task.metric.name))
-    good, bad = judge([(query, [right] * 4), (query, [misleading] * 4)])
+    scorer = Scorer(task, Template(), Meter(llm, ReplyCache(tmp_path), task.metric.name))
+    good, bad = scorer([(query, [right] * 4), (query, [misleading] * 4)])
     assert good.score == perfect
     assert good.reward > bad.reward
 

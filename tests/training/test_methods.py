@@ -3,10 +3,10 @@
 import pytest
 
 from shotpick import Example, Selector
-from shotpick_training.evaluation.bench import Bench
 from shotpick_training.evaluation.methods import METHODS
-from shotpick_training.judge import Outcome
-from shotpick_training.task import infer_task
+from shotpick_training.evaluation.setup import Setup
+from shotpick_training.scoring.scorer import Outcome
+from shotpick_training.scoring.task import infer_task
 from support.rows import topic_rows
 
 QUERY = Example(id="q", input="dog cat", output="secret")
@@ -29,8 +29,8 @@ def pool(**inputs):
 def run(make_selector):
     def run(name, rows, shots, llm=None, budget=None, query=QUERY, validation=()):
         selector = make_selector(rows, max_shots=shots)
-        bench = Bench(selector, infer_task(rows, "label"), 1, validation)
-        method = METHODS[name](bench, lambda trials: [llm(q, names(s)) for q, s in trials], budget)
+        setup = Setup(selector, infer_task(rows, "label"), 1, validation)
+        method = METHODS[name](setup, lambda trials: [llm(q, names(s)) for q, s in trials], budget)
         method.configure()
         shown = names(method.select(query))
         assert method.calls <= method.upfront_calls + method.calls_per_query
@@ -137,7 +137,7 @@ def test_datamodel_finds_the_helpful_examples_and_the_hybrid_stays_among_them(ru
 def test_the_controls(trained_bundle, knn_bundle):
     def method(name, bundle):
         selector = Selector.load(bundle)
-        return METHODS[name](Bench(selector, infer_task(list(selector.pool)), 1), None)
+        return METHODS[name](Setup(selector, infer_task(list(selector.pool)), 1), None)
 
     stopped, full = (method(n, trained_bundle).select(QUERY) for n in ("policy", "policy-fixed"))
     assert (len(stopped), len(full), full[-1:]) == (1, 4, stopped)

@@ -12,7 +12,7 @@ from shotpick import Example, Selector
 from shotpick.encoders import fetch_encoder
 from shotpick_training import TrainingError, train
 from shotpick_training.evaluation import EvalSettings, evaluate
-from shotpick_training.papers.vit import NORM, VitPolicy
+from shotpick_training.methods.vit.policy import NORM, VitPolicy
 from support.planted import PlantedLLM, quick_settings
 from support.rows import ids, topic_rows
 from support.servers import Server
@@ -94,8 +94,8 @@ def test_the_vit_is_served_by_eq_4(gpt2, tmp_path):
     settings = quick_settings(gpt2, tmp_path, **options)
     train(POOL[:12], tmp_path / "out", llm=PlantedLLM(), settings=settings)
     selector = Selector.load(tmp_path / "out")
-    query = selector.keyer.encoder.encode(["pear plum"])
-    z, eos_score, _ = selector.keyer.policy.start(query)
+    query = selector.model.encoder.encode(["pear plum"])
+    z, eos_score, _ = selector.model.policy.start(query)
     squares = np.append(((selector.pool.base.keys - z) ** 2).sum(1), 2 * (1 - eos_score))
     wanted = np.exp(-squares) / np.exp(-squares).sum()
     # Choices are not embedded, so they change only the seed.

@@ -8,11 +8,11 @@ import pytest
 
 from shotpick import Example, Template
 from shotpick_training import Call, Connection, LLMError, open_llm
-from shotpick_training.judge import Judge
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.logprobs import Position, from_alternatives
 from shotpick_training.llm.meter import Meter
-from shotpick_training.task import infer_task
+from shotpick_training.scoring.scorer import Scorer
+from shotpick_training.scoring.task import infer_task
 from support.mock_llm import MockLLM
 from support.rows import topic_rows, write_rows
 from support.servers import shotpick
@@ -53,8 +53,8 @@ def test_the_probe_finds_what_a_server_really_does(tmp_path, server, format, sco
         llm = connect(mock, format=format)
         assert (llm.scoring, llm.chat) == (scoring, chat)
         pool = topic_rows(40)
-        judge = Judge(infer_task(pool), Template(), Meter(llm, ReplyCache(tmp_path), "accuracy"))
-        right, wrong = judge([(Example(input=n, output=n), pool[:1]) for n in ("fruit", "city")])
+        scorer = Scorer(infer_task(pool), Template(), Meter(llm, ReplyCache(tmp_path), "accuracy"))
+        right, wrong = scorer([(Example(input=n, output=n), pool[:1]) for n in ("fruit", "city")])
         assert (right.score, wrong.score, right.answer) == (1, 0, "fruit")
         assert right.reward > 0.9 > 0.2 > wrong.reward
 

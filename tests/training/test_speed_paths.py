@@ -5,8 +5,8 @@ import torch
 
 from shotpick import ExampleFile, Selector, build_index
 from shotpick_training import train
-from shotpick_training.folded import FoldedPolicy
-from shotpick_training.policy import AutoSelectPolicy
+from shotpick_training.export.folded import FoldedPolicy
+from shotpick_training.methods.autoselect.policy import AutoSelectPolicy
 from support.planted import PlantedLLM, quick_settings
 from support.rows import topic_rows, write_rows
 

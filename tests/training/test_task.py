@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from shotpick import Example
-from shotpick_training.agreement import Agreement
-from shotpick_training.metrics import find_metric
-from shotpick_training.task import infer_task
+from shotpick_training.data.output_similarity import OutputSimilarity
+from shotpick_training.scoring.metrics import find_metric
+from shotpick_training.scoring.task import infer_task
 
 
 def rows(outputs, **more):
@@ -55,6 +55,8 @@ def test_metrics(metric, answer, output, score):
 def test_agreement_looks_past_names_that_are_copied_from_the_input():
     pairs = [("big ohio", "area(ohio)"), ("big utah", "area(utah)"), ("who ohio", "people(ohio)")]
     examples = [Example(input=question, output=answer) for question, answer in pairs]
-    agreement = Agreement(examples, "text", torch.device("cpu"))(torch.tensor([0]), torch.arange(3))
+    agreement = OutputSimilarity(examples, "text", torch.device("cpu"))(
+        torch.tensor([0]), torch.arange(3)
+    )
     assert agreement[0, 1] == pytest.approx(1)
     assert agreement[0, 2] < 0.5

@@ -60,7 +60,7 @@ def test_a_failed_run_leaves_the_old_bundle(run, tmp_path, monkeypatch):
 
 
 def test_knn_is_exported_when_it_wins(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("shotpick_training.gate.choose", lambda *_: "knn")
+    monkeypatch.setattr("shotpick_training.scoring.validation.choose", lambda *_: "knn")
     assert run(PlantedLLM()).summary.winner == "knn"
     selector = Selector.load(tmp_path / "out")
     assert selector.manifest.policy.method == "knn"

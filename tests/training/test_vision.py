@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from shotpick import Example, Template
-from shotpick.images import decode
+from shotpick.schema.images import decode
 from shotpick_training import Call, LLMError, open_llm, train
 from shotpick_training.llm.hf_vision import VisionLLM
 from support.mock_llm import MockLLM

@@ -2,8 +2,11 @@
 
 from shotpick_training.errors import BudgetError, LLMError, TrainingError
 from shotpick_training.llm import LLM, Call, Connection, Reply, open_llm
-from shotpick_training.settings import Settings
+from shotpick_training.moved import OLD_PATHS
+from shotpick_training.settings import Settings, TrainSettings
 from shotpick_training.trainer import Trained, train
+
+__getattr__ = OLD_PATHS.install()
 
 __all__ = [
     "LLM",
@@ -13,6 +16,7 @@ __all__ = [
     "LLMError",
     "Reply",
     "Settings",
+    "TrainSettings",
     "Trained",
     "TrainingError",
     "open_llm",

@@ -5,7 +5,7 @@ import logging
 import torch
 
 from shotpick import DeviceError
-from shotpick.device import cpu_count
+from shotpick.runtime.device import cpu_count
 
 logger = logging.getLogger("shotpick")
 

@@ -3,18 +3,19 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, get_args
 
-from shotpick.device import DeviceChoice
 from shotpick.encoders import DEFAULT_ENCODER
 from shotpick.encoders.distil import fast_source
 from shotpick.limits import MAX_SHOTS
 from shotpick.pool.approximate import IndexChoice
+from shotpick.runtime.aliases import renamed
+from shotpick.runtime.device import DeviceChoice
 from shotpick_training.errors import TrainingError
 
 MIN_BUDGET = 20
 
-Method = Literal["autoselect", "autoselect-vit", "lsd"]
+Method = str
+"""A name in `methods.registry`."""
 
 
 def default_cache_dir() -> Path:
@@ -22,8 +23,9 @@ def default_cache_dir() -> Path:
     return Path(os.environ.get("SHOTPICK_CACHE_DIR") or Path(home, "shotpick"))
 
 
+@renamed(gate_share="validation_share")
 @dataclass(frozen=True)
-class Settings:
+class TrainSettings:
     """The first group are options of `shotpick train`; the rest is the recipe."""
 
     budget: int = 1000
@@ -53,8 +55,10 @@ class Settings:
     tune_steps: tuple[int, int] = (300, 1500)
     """The fewest and the most steps of encoder tuning, whatever the pool's size."""
 
-    gate_share: float = 0.4
+    validation_share: float = 0.4
+    """Of the budget, for comparing the finished candidates."""
     explore_share: float = 0.35
+    """Of the budget, for the calls that the reward model is first fitted to."""
     trust: float = 0.3
     """The correlation on held-back calls below which the reward model is not used."""
     simulated_episodes: int = 120
@@ -62,6 +66,7 @@ class Settings:
     rollouts: int = 3
     """K in Algorithm 1."""
     beta: float = 0.5
+    """Eq. 11's temperature: a lower one follows the rewards more closely."""
     replay_capacity: int = 200
     replay_batch: int = 10
 
@@ -72,26 +77,28 @@ class Settings:
             raise TrainingError(f"--token-cost is {self.token_cost}; use 0 to 1")
         if not 0 <= self.seed < 2**32:
             raise TrainingError(f"--seed is {self.seed}; use 0 to {2**32 - 1}")
-        if self.method not in get_args(Method):
-            raise TrainingError(
-                f"unknown method {self.method!r}; use {', '.join(get_args(Method))}"
-            )
-        if self.method != "autoselect" and (
-            self.init_from or self.tune_encoder or fast_source(self.encoder)
-        ):
-            raise TrainingError(
-                "--init-from, --tune-encoder and --encoder fast are for the default method only"
-            )
-        if self.episodes is not None and (self.method == "autoselect" or self.episodes < 1):
-            raise TrainingError("--episodes is for autoselect-vit and lsd, and is at least 1")
-        if self.pad_length != Settings.pad_length and self.method != "autoselect-vit":
-            raise TrainingError("--pad-length is for --method autoselect-vit")
-        if self.method == "lsd" and self.max_shots < 2:
-            raise TrainingError(
-                "LSD's first pick is the nearest neighbour; use --max-shots 2 or more"
-            )
+        if self.episodes is not None and self.episodes < 1:
+            raise TrainingError(f"--episodes is {self.episodes}; use at least 1")
+        from shotpick_training.methods.registry import find_method  # It imports this module.
+
+        find_method(self)
         if self.init_from and (self.tune_encoder or self.encoder != DEFAULT_ENCODER):
             raise TrainingError(
                 "--init-from keeps that bundle's encoder as it is; "
                 "leave out --encoder and --tune-encoder"
             )
+
+    @property
+    def method_options(self) -> set[str]:
+        """The options in use that not every method takes."""
+        used = {
+            "--init-from": self.init_from,
+            "--tune-encoder": self.tune_encoder,
+            "--encoder fast": fast_source(self.encoder),
+            "--episodes": self.episodes,
+            "--pad-length": self.pad_length != TrainSettings.pad_length,
+        }
+        return {option for option, value in used.items() if value}
+
+
+Settings = TrainSettings  # Its earlier name.

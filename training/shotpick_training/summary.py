@@ -2,13 +2,31 @@
 
 from dataclasses import dataclass, field
 
-from shotpick_training.gate import Standing
+from pydantic import TypeAdapter
+
+from shotpick.bundle import Manifest
+from shotpick_training.scoring.validation import Standing
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The part of a summary that the training method knows."""
+
+    winner: str
+    """`feedback`, `warm start` or `knn`; or a paper's method, which is compared with nothing."""
+    validation_rows: int = 0
+    validation: dict[str, Standing] = field(default_factory=dict)
+    feedback: str | None = None
+    """Which form of feedback learning gave that candidate."""
+    reward_model_correlation: float | None = None
+    episodes: int | None = None
 
 
 @dataclass(frozen=True)
 class Summary:
+    """A run's `Findings`, with what it learned from and what it spent."""
+
     winner: str
-    """`feedback`, `warm start` or `knn`; or one of the papers' methods, which have no gate."""
     llm: str
     llm_format: str
     task: str
@@ -19,7 +37,14 @@ class Summary:
     validation_rows: int = 0
     validation: dict[str, Standing] = field(default_factory=dict)
     feedback: str | None = None
-    """Which form of feedback learning gave that candidate."""
     reward_model_correlation: float | None = None
     episodes: int | None = None
     export_agreement: float | None = None
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Summary | None":
+        """None for a bundle that `shotpick index` built."""
+        return _READER.validate_python(manifest.training) if manifest.training else None
+
+
+_READER = TypeAdapter(Summary)

@@ -1,6 +1,5 @@
 """`train`: from examples to a bundle."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -10,26 +9,25 @@ import torch
 
 from shotpick import Example, Template
 from shotpick.bundle import Manifest, Model, check_destination, write_bundle
-from shotpick.device import resolve_device
 from shotpick.progress import SILENT, Progress
+from shotpick.prompts.template import InputCheck
+from shotpick.prompts.tokens import TokenCounter
 from shotpick.reading import origin_of
-from shotpick.template import InputCheck
-from shotpick.tokens import TokenCounter
-from shotpick_training.corpus import Rows
-from shotpick_training.default_method import train_default
+from shotpick.runtime.device import resolve_device
+from shotpick_training.data.rows import Rows
+from shotpick_training.data.split import sample_rows, split_rows
 from shotpick_training.errors import TrainingError
 from shotpick_training.export import check_export, export_policy
 from shotpick_training.hardware import torch_device
-from shotpick_training.judge import Judge
 from shotpick_training.llm import LLM
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter, Usage
-from shotpick_training.papers.lsd_training import train_lsd
-from shotpick_training.papers.vit_training import train_vit
-from shotpick_training.settings import MIN_BUDGET, Settings
-from shotpick_training.split import sample_rows, split_rows
+from shotpick_training.methods.base import Run
+from shotpick_training.methods.registry import find_method
+from shotpick_training.scoring.scorer import Scorer
+from shotpick_training.scoring.task import Task, infer_task
+from shotpick_training.settings import MIN_BUDGET, TrainSettings
 from shotpick_training.summary import Summary
-from shotpick_training.task import Task, infer_task
 
 
 @dataclass(frozen=True)
@@ -47,14 +45,21 @@ def train(
     llm: LLM | None,
     validation: Sequence[Example] | None = None,
     template: Template | None = None,
-    settings: Settings | None = None,
+    settings: TrainSettings | None = None,
     progress: Progress = SILENT,
 ) -> Trained:
-    """Train a selector and write it to `out`. Without an `llm`, stop after the warm start.
+    """Train a selector and write it as a bundle.
 
-    A large pool is read twice and never held in memory, so give an `ExampleFile` for one.
+    Args:
+        examples: The pool. Give a large one as an `ExampleFile`, which is never held in memory.
+        out: The folder to write. A bundle that is there is replaced only on success.
+        llm: From `open_llm`. With None, training stops after the warm start.
+        validation: Rows that are not in the pool. Default: some are held back.
+        template: How examples are written out.
+        settings: The budget, the method and the rest of the recipe.
+        progress: Told about each stage.
     """
-    settings = settings or Settings()
+    settings = settings or TrainSettings()
     check_destination(Path(out))
     if llm and settings.budget < MIN_BUDGET:
         raise TrainingError(
@@ -70,8 +75,8 @@ def train(
         task.check(example)
     progress.note(f"Task: {task}" + ("" if settings.task else " (inferred; set it with --task)"))
 
-    _check_llm(llm, check.template, settings)
     if llm:
+        llm.check_images(check.template.images)
         progress.note(f"LLM: {llm}")
 
     device = torch_device(settings.device)
@@ -84,16 +89,11 @@ def train(
             f"--max-shots is {settings.max_shots}, but only {asked} different examples are left "
             "after holding some back; lower it, or add examples"
         )
-    judge = Judge(task, rows.template, _meter(llm, task, settings)) if llm else None
+    scorer = Scorer(task, rows.template, _meter(llm, task, settings)) if llm else None
     torch.manual_seed(settings.seed)
-    if judge and settings.method == "autoselect-vit":
-        fitted = train_vit(rows, count, judge, settings, progress)
-    elif judge and settings.method == "lsd":
-        fitted = train_lsd(rows, judge, settings, onnx_device, progress)
-    else:
-        fitted = train_default(rows, task.kind, judge, settings, onnx_device, progress)
-
-    used, paid = (judge.meter.used, judge.meter.paid) if judge else (Usage(), Usage())
+    run = Run(rows, count, task.kind, scorer, settings, onnx_device, progress)
+    fitted = find_method(settings).train(run)
+    used, paid = (scorer.meter.used, scorer.meter.paid) if scorer else (Usage(), Usage())
     summary = Summary(
         llm=llm.name if llm else "none",
         llm_format="messages" if llm and llm.chat else "text",
@@ -102,13 +102,17 @@ def train(
         seed=settings.seed,
         llm_calls=used.calls,
         llm_tokens=used.tokens,
-        **{"winner": settings.method, **fitted.findings},
+        **vars(fitted.findings),
     )
-    known = dict(zip(rows.asks.tolist(), fitted.arena.vectors.inputs.cpu().numpy(), strict=True))
+    known = dict(
+        zip(rows.asks.tolist(), fitted.training_pool.vectors.inputs.cpu().numpy(), strict=True)
+    )
     model = Model(rows.template, fitted.encoder, llm_tokenizer=tokenizer, known=known)
     if policy := fitted.policy:
         files = export_policy(policy)
-        summary = replace(summary, export_agreement=check_export(policy, files, fitted.arena))
+        summary = replace(
+            summary, export_agreement=check_export(policy, files, fitted.training_pool)
+        )
         model = replace(model, policy=policy.spec, policy_files=files)
     manifest = write_bundle(
         Path(out),
@@ -124,16 +128,7 @@ def train(
     return Trained(manifest, summary, paid)
 
 
-def _check_llm(llm: LLM | None, template: Template, settings: Settings) -> None:
-    if llm:
-        llm.check_images(template.images)
-    elif settings.method != "autoselect":
-        raise TrainingError(f"--method {settings.method} learns only from an LLM; give --llm")
-
-
-def _meter(llm: LLM, task: Task, settings: Settings) -> Meter:
+def _meter(llm: LLM, task: Task, settings: TrainSettings) -> Meter:
     meter = Meter(llm, ReplyCache(settings.cache_dir), task.metric.name)
-    meter.max_calls = settings.budget
-    meter.max_tokens = math.inf if settings.budget_tokens is None else settings.budget_tokens
     meter.charge_probes()
-    return meter
+    return meter.within(settings.budget, settings.budget_tokens)

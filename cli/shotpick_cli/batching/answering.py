@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shotpick import BundleError, Columns, DataError, Request, RequestError, Selector
-from shotpick.device import DeviceChoice
 from shotpick.reading import Record, cells
 from shotpick.reading.columns import named
 from shotpick.reading.pictures import load_image
-from shotpick.request import make_request
-from shotpick.values import check_json
+from shotpick.runtime.device import DeviceChoice
+from shotpick.schema.request import make_request
+from shotpick.schema.values import check_json
 
 _ROW_OPTIONS = Request.model_fields.keys() - {"query", "format", "image"}
 _TEXT_OPTIONS = {"context"}

@@ -3,21 +3,22 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from shotpick import DataError, ShotpickError, __version__
-from shotpick.origin import parse_origin
+from shotpick import DataError, ShotpickError
 from shotpick.progress import Progress
 from shotpick.reading import Record, RowFile
-from shotpick.request import make_request
-from shotpick.values import digest
+from shotpick.schema.origin import parse_origin
+from shotpick.schema.request import make_request
+from shotpick.schema.values import digest
 from shotpick_cli.batching.answering import Chunk, Job
 from shotpick_cli.batching.runners import Runner
 from shotpick_cli.batching.spool import Spool
 from shotpick_cli.batching.writers import Writer
 
+_RELEASE = "0.1.0"  # The first one whose answers, and so unfinished jobs, are those of this code.
 _CHUNK, _IMAGE_CHUNK = 256, 8  # The same however the job is run, so that its bytes are too.
 
 
@@ -78,6 +79,7 @@ def _identity(job: Job, queries: RowFile) -> str:
     with queries.stored.open("rb") as file:
         content = hashlib.file_digest(file, "sha256").hexdigest()
     name = Path(job.bundle).name
-    return digest(
-        [__version__, name, job.version, astuple(job.columns), job.options, content]
-    ).hex()
+    columns = job.columns
+    read_as = [columns.inputs, columns.output, columns.sheet, columns.fields]
+    read_as += filter(None, [columns.encoding])
+    return digest([_RELEASE, name, job.version, read_as, job.options, content]).hex()

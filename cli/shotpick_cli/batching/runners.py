@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from shotpick import ShotpickError
-from shotpick.device import cpu_count
-from shotpick.extras import require
+from shotpick.runtime.device import cpu_count
+from shotpick.runtime.extras import require
 from shotpick_cli.batching.answering import Answers, Chunk, Job, answer
 
 Runner = Callable[[Job, Iterable[Chunk]], Generator[Answers, None, None]]

@@ -1,12 +1,13 @@
 """A job's unfinished output, in a folder beside `--out`."""
 
-import fcntl
 import json
 import os
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
+
+import filelock
 
 from shotpick import ShotpickError
 from shotpick_cli.batching.answering import Answers
@@ -33,11 +34,12 @@ class Spool:
         self.folder = out.with_name(f"{out.name}.partial")
         self.folder.mkdir(parents=True, exist_ok=True)
         self.responses, self.rejects = self.folder / "responses", self.folder / "rejects"
-        self._files = self.responses.open("ab"), self.rejects.open("ab")
+        self._lock = filelock.FileLock(self.folder / "lock")
         try:
-            fcntl.flock(self._files[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
             raise ShotpickError(f"another job is writing {out}; wait, or change --out") from None
+        self._files = self.responses.open("ab"), self.rejects.open("ab")
         saved = self._saved()
         self.abandoned = saved is not None and saved.job != job
         self.mark = saved if saved and not self.abandoned else Mark(job)
@@ -53,6 +55,7 @@ class Spool:
             shutil.rmtree(self.folder)
         for file in self._files:
             file.close()
+        self._lock.release()
 
     def append(self, answers: Answers) -> None:
         mark = self.mark

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from shotpick import ShotpickError
-from shotpick.extras import require
-from shotpick.values import as_text
+from shotpick.runtime.extras import require
+from shotpick.schema.values import as_text
 
 logger = logging.getLogger("shotpick")
 

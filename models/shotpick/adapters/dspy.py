@@ -7,7 +7,7 @@ import dspy
 
 from shotpick.adapters.source import Location, Source, as_variables
 from shotpick.errors import DataError
-from shotpick.request import Options
+from shotpick.schema.request import Options
 
 _ABSENT = "Not given for this example."
 

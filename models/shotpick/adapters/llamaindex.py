@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from shotpick.adapters.source import Location, Source
-from shotpick.request import Options
+from shotpick.schema.request import Options
 
 
 def few_shot_examples(

@@ -10,12 +10,12 @@ from pydantic import ValidationError
 
 from shotpick.client import Client
 from shotpick.errors import DataError, RequestError, first_problem
-from shotpick.examples import Example, Input
-from shotpick.request import Options, make_request
-from shotpick.selection import Demonstration
+from shotpick.prompts.template import Template
+from shotpick.schema.examples import Example, Input
+from shotpick.schema.request import Options, make_request
+from shotpick.schema.selection import Demonstration
+from shotpick.schema.values import as_text
 from shotpick.selector import Selector
-from shotpick.template import Template
-from shotpick.values import as_text
 
 Location = str | os.PathLike[str] | Selector | Client
 """A bundle's folder, a server's URL, or either one already opened."""

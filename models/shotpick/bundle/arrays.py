@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from shotpick.arrays import Floats
+from shotpick.runtime.arrays import Floats
 
 
 @contextmanager

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ValidationError
 
 from shotpick.encoders import EncoderSpec
 from shotpick.errors import BundleError, DataError, first_problem
-from shotpick.origin import Origin
-from shotpick.policy import PolicySpec
 from shotpick.pool.index import IndexSpec
-from shotpick.template import Template
-from shotpick.values import digest
+from shotpick.prompts.template import Template
+from shotpick.schema.origin import Origin
+from shotpick.schema.values import digest
+from shotpick.selecting.policy import PolicySpec
 
 FORMAT = 1
 

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from shotpick.bundle import manifest as names
 from shotpick.bundle.arrays import view_array
 from shotpick.bundle.manifest import read_manifest
+from shotpick.bundle.model import Model
 from shotpick.bundle.stored import StoredExamples
-from shotpick.bundle.write import Model
-from shotpick.device import Device
 from shotpick.encoders import EncoderFiles
 from shotpick.errors import BundleError
-from shotpick.policy import OnnxPolicy
 from shotpick.pool import Pool, Segment
 from shotpick.pool.index import Index
+from shotpick.runtime.device import Device
+from shotpick.selecting.policy import OnnxPolicy
 
 _REMEDY = "copy or build the bundle again"
 _IN_MEMORY_BYTES = 32 << 20

@@ -7,7 +7,7 @@ from typing import overload
 import numpy as np
 from pydantic_core import from_json
 
-from shotpick.examples import Example
+from shotpick.schema.examples import Example
 
 _BLOCK = 1 << 24
 _ABSENT = dict.fromkeys(Example.model_fields)

@@ -2,8 +2,8 @@
 
 import hashlib
 import mmap
-from collections.abc import Iterable, Mapping, Sized
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sized
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,50 +11,25 @@ from typing import Any
 import faiss
 import numpy as np
 
-from shotpick.arrays import Floats
 from shotpick.bundle import manifest as names
 from shotpick.bundle.arrays import growing_array, view_array
+from shotpick.bundle.calibration import calibrate
 from shotpick.bundle.manifest import Manifest, write_manifest
+from shotpick.bundle.model import LoadedModel, Model
 from shotpick.bundle.publish import staged
 from shotpick.bundle.stored import StoredExamples
-from shotpick.calibration import calibrate
-from shotpick.device import Device
-from shotpick.encoders import EncoderFiles, open_encoder
 from shotpick.errors import DataError
-from shotpick.examples import Example, distinct
-from shotpick.keying import Keyer
 from shotpick.limits import MAX_SHOTS
-from shotpick.origin import Origin
-from shotpick.policy import KnnPolicy, OnnxPolicy, PolicySpec
 from shotpick.pool import Segment
 from shotpick.pool.approximate import IndexChoice, build_approximate, choose_kind
 from shotpick.pool.index import IndexSpec
 from shotpick.progress import SILENT, Progress
+from shotpick.prompts.template import Template
 from shotpick.reading import origin_of
-from shotpick.template import Template
-from shotpick.tokens import TokenCounter
-
-
-@dataclass(frozen=True)
-class Model:
-    """All of a bundle but its examples. Without a `policy`, it is nearest neighbours."""
-
-    template: Template
-    encoder: EncoderFiles
-    policy: PolicySpec | None = None
-    policy_files: Mapping[str, bytes] = field(default_factory=dict)
-    llm_tokenizer: bytes | None = None
-    known: Mapping[int, Floats] = field(default_factory=dict)
-    """See `Keyer.known`. It is not stored."""
-
-    def open(self, device: Device = "cpu") -> Keyer:
-        encoder = open_encoder(self.encoder, device)
-        policy = (
-            OnnxPolicy(self.policy, self.policy_files, device)
-            if self.policy
-            else KnnPolicy(encoder.dimension)
-        )
-        return Keyer(self.template, encoder, policy, TokenCounter(self.llm_tokenizer), self.known)
+from shotpick.runtime.device import Device
+from shotpick.schema.examples import Example, distinct
+from shotpick.schema.origin import Origin
+from shotpick.selecting.policy import KnnPolicy
 
 
 def write_bundle(
@@ -72,14 +47,14 @@ def write_bundle(
     """Key the examples, a chunk at a time, and replace `out` once everything is on disk."""
     if not 1 <= max_shots <= MAX_SHOTS:
         raise DataError(f"max_shots is {max_shots}; it must be from 1 to {MAX_SHOTS}")
-    keyer = model.open(device)
+    loaded = model.open(device)
     with staged(out) as folder:
-        template, base = _write_pool(folder, keyer, examples, progress)
+        template, base = _write_pool(folder, loaded, examples, progress)
         searches = max_shots if model.policy else 1
         spec = IndexSpec(choose_kind(index, base.keys, searches, device))
         if spec.kind != "flat":
-            built = build_approximate(base.keys, spec.kind, keyer.policy.spec.metric, progress)
-            spec = calibrate(built, spec.kind, base, keyer.policy, max_shots)
+            built = build_approximate(base.keys, spec.kind, loaded.policy.spec.metric, progress)
+            spec = calibrate(built, spec.kind, base, loaded.policy, max_shots)
             progress.note(f"Index: {spec.kind}; {spec.agreement:.1%} of picks are exact search's")
             with (folder / names.INDEX).open("wb") as file:
                 faiss.write_index(built, faiss.PyCallbackIOWriter(file.write))
@@ -96,7 +71,7 @@ def write_bundle(
             pool_size=len(base.keys),
             template=template,
             encoder=encoder.spec,
-            policy=keyer.policy.spec,
+            policy=loaded.policy.spec,
             index=spec,
             training=training,
             origin=origin or origin_of(examples),
@@ -106,21 +81,21 @@ def write_bundle(
 
 
 def _write_pool(
-    folder: Path, keyer: Keyer, examples: Iterable[Example], progress: Progress
+    folder: Path, loaded: LoadedModel, examples: Iterable[Example], progress: Progress
 ) -> tuple[Template, Segment]:
     """The fitted template, and the pool as it then lies on disk."""
     total = len(examples) if isinstance(examples, Sized) else None
-    rows, parts, trained = distinct(examples), [], not isinstance(keyer.policy, KnnPolicy)
+    rows, parts, trained = distinct(examples), [], not isinstance(loaded.policy, KnnPolicy)
     with (
         progress.stage("Indexing examples", total) as advance,
         (folder / names.EXAMPLES).open("w", encoding="utf-8", newline="\n") as file,
-        growing_array(folder / names.KEYS, keyer.policy.spec.key_size) as add_keys,
-        growing_array(folder / names.VECTORS, keyer.encoder.dimension) as add_vectors,
+        growing_array(folder / names.KEYS, loaded.policy.spec.key_size) as add_keys,
+        growing_array(folder / names.VECTORS, loaded.encoder.dimension) as add_vectors,
     ):
-        while chunk := list(islice(rows, keyer.encoder.chunk)):
-            if keyer.template.fields is None:
-                keyer = replace(keyer, template=keyer.template.fitted(chunk[0]))
-            part = keyer.segment(chunk)
+        while chunk := list(islice(rows, loaded.encoder.chunk)):
+            if loaded.template.fields is None:
+                loaded = replace(loaded, template=loaded.template.fitted(chunk[0]))
+            part = loaded.segment(chunk)
             add_keys(part.keys)
             if trained:
                 add_vectors(part.vectors)
@@ -135,7 +110,7 @@ def _write_pool(
     joined = Segment.joined(parts)
     np.save(folder / names.FACTS, joined.facts)
     np.save(folder / names.TAGS, joined.tags)
-    return keyer.template, replace(
+    return loaded.template, replace(
         joined,
         examples=StoredExamples(_mapped(folder / names.EXAMPLES)),
         keys=view_array(_mapped(folder / names.KEYS)),

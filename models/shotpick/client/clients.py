@@ -1,35 +1,23 @@
 """`Client` and `AsyncClient`."""
 
-import asyncio
-import time
 from collections.abc import Iterable
-from typing import Any, Self, Unpack, cast
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 import httpx
+import tenacity
 
-from shotpick.client.exchange import Exchange, Exchanges, T
+from shotpick.client import retrying
+from shotpick.client.routes import Call, Routes, T
 from shotpick.errors import ServiceError
-from shotpick.examples import Example, Input
-from shotpick.request import Options
-from shotpick.selection import Selection
+from shotpick.schema.examples import Example, Input
+from shotpick.schema.request import Options
+from shotpick.schema.selection import Selection
+
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 
-def _connection(url: str, api_key: str | None, timeout: float) -> dict[str, Any]:
-    if not url.startswith(("http://", "https://")):
-        raise ServiceError("the URL must look like http://127.0.0.1:8000")
-    key = (api_key or "").strip()
-    if not key.isprintable():
-        raise ServiceError("api_key holds characters that no key has")
-    headers = {"Authorization": f"Bearer {key}".encode()} if key else {}
-    return {"base_url": url, "headers": headers, "timeout": timeout}
-
-
-class Client:
-    """Selects through a server, as `Selector` does in process. Safe to share between threads.
-
-    A time-out, a failed connection, 429 and 503 are tried again `retries` times, honouring
-    `Retry-After`. `timeout` is in seconds, for each try. To edit, `api_key` must be the admin key.
-    """
+class _Connection(Generic[Http]):
+    _opened_by: type[Http]
 
     def __init__(
         self,
@@ -40,26 +28,51 @@ class Client:
         timeout: float = 10.0,
         retries: int = 3,
     ) -> None:
-        self._http = httpx.Client(**_connection(url, api_key, timeout))
-        self._exchanges = Exchanges(self._http, selector, retries)
+        """
+        Args:
+            url: The server's address, such as `http://127.0.0.1:8000`.
+            selector: Its name, if the server has several.
+            api_key: To edit, it must be the admin key.
+            timeout: In seconds, for each try.
+            retries: How often a time-out, a failed connection or a busy server is tried again.
+        """
+        if not url.startswith(("http://", "https://")):
+            raise ServiceError("the URL must look like http://127.0.0.1:8000")
+        key = (api_key or "").strip()
+        if not key.isprintable():
+            raise ServiceError("api_key holds characters that no key has")
+        headers = {b"Authorization": f"Bearer {key}".encode()} if key else {}
+        self._http: Http = self._opened_by(base_url=url, headers=headers, timeout=timeout)
+        self._routes, self._retries = Routes(selector), retries
+
+    def _request(self, call: Call[T]) -> httpx.Request:
+        return self._http.build_request(call.method, call.path, json=call.body)
+
+
+class Client(_Connection[httpx.Client]):
+    """Selects through a server, as `Selector` does in process. Safe to share between threads."""
+
+    _opened_by = httpx.Client
 
     def select(self, query: Input, **options: Unpack[Options]) -> Selection:
-        return self._run(self._exchanges.select(query, options))
+        """As `Selector.select`."""
+        return self._send(self._routes.select(query, options))
 
     def select_many(self, queries: Iterable[Input], **options: Unpack[Options]) -> list[Selection]:
         """Any number of queries, sent in batches."""
-        return self._run(self._exchanges.select_many(queries, options))
+        return [s for call in self._routes.select_many(queries, options) for s in self._send(call)]
 
     def describe(self) -> dict[str, Any]:
         """The selector's entry in `GET /selectors`."""
-        return self._run(self._exchanges.describe())
+        return self._send(self._routes.describe())
 
     def add(self, examples: Iterable[Example]) -> list[str]:
         """Add or replace examples, and return their ids. This client's next selections see them."""
-        return self._run(self._exchanges.add(examples))
+        return self._send(self._routes.add(self._name(), examples))
 
     def remove(self, example_id: str) -> None:
-        self._run(self._exchanges.remove(example_id))
+        """Raises `NotFoundError` if there is no such example."""
+        self._send(self._routes.remove(self._name(), example_id))
 
     def close(self) -> None:
         self._http.close()
@@ -70,55 +83,36 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, exchange: Exchange[T]) -> T:
-        answer = None
-        try:
-            while True:
-                answer = self._take(exchange.send(answer))
-        except StopIteration as end:
-            return cast(T, end.value)
+    def _name(self) -> str:
+        return self._routes.selector or str(self.describe()["name"])
 
-    def _take(self, step: httpx.Request | float) -> httpx.Response | httpx.HTTPError | None:
-        if not isinstance(step, httpx.Request):
-            time.sleep(step)
-            return None
-        try:
-            return self._http.send(step)
-        except httpx.HTTPError as error:
-            return error
+    def _send(self, call: Call[T]) -> T:
+        tries = tenacity.Retrying(**retrying.rules(self._retries))
+        return call.result(tries(self._http.send, self._request(call)))
 
 
-class AsyncClient:
+class AsyncClient(_Connection[httpx.AsyncClient]):
     """`Client` for asyncio. Use it within one event loop."""
 
-    def __init__(
-        self,
-        url: str,
-        *,
-        selector: str | None = None,
-        api_key: str | None = None,
-        timeout: float = 10.0,
-        retries: int = 3,
-    ) -> None:
-        self._http = httpx.AsyncClient(**_connection(url, api_key, timeout))
-        self._exchanges = Exchanges(self._http, selector, retries)
+    _opened_by = httpx.AsyncClient
 
     async def select(self, query: Input, **options: Unpack[Options]) -> Selection:
-        return await self._run(self._exchanges.select(query, options))
+        return await self._send(self._routes.select(query, options))
 
     async def select_many(
         self, queries: Iterable[Input], **options: Unpack[Options]
     ) -> list[Selection]:
-        return await self._run(self._exchanges.select_many(queries, options))
+        calls = self._routes.select_many(queries, options)
+        return [selection for call in calls for selection in await self._send(call)]
 
     async def describe(self) -> dict[str, Any]:
-        return await self._run(self._exchanges.describe())
+        return await self._send(self._routes.describe())
 
     async def add(self, examples: Iterable[Example]) -> list[str]:
-        return await self._run(self._exchanges.add(examples))
+        return await self._send(self._routes.add(await self._name(), examples))
 
     async def remove(self, example_id: str) -> None:
-        await self._run(self._exchanges.remove(example_id))
+        await self._send(self._routes.remove(await self._name(), example_id))
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -129,19 +123,9 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _run(self, exchange: Exchange[T]) -> T:
-        answer = None
-        try:
-            while True:
-                answer = await self._take(exchange.send(answer))
-        except StopIteration as end:
-            return cast(T, end.value)
+    async def _name(self) -> str:
+        return self._routes.selector or str((await self.describe())["name"])
 
-    async def _take(self, step: httpx.Request | float) -> httpx.Response | httpx.HTTPError | None:
-        if not isinstance(step, httpx.Request):
-            await asyncio.sleep(step)
-            return None
-        try:
-            return await self._http.send(step)
-        except httpx.HTTPError as error:
-            return error
+    async def _send(self, call: Call[T]) -> T:
+        tries = tenacity.AsyncRetrying(**retrying.rules(self._retries))
+        return call.result(await tries(self._http.send, self._request(call)))

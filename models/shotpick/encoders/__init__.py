@@ -1,6 +1,5 @@
 """Encoders: queries and examples in, vectors out."""
 
-from shotpick.device import Device
 from shotpick.encoders.base import Encoder, EncoderFiles, EncoderSpec
 from shotpick.encoders.hub import DEFAULT_ENCODER, NoOnnxGraphError, fetch_encoder
 from shotpick.encoders.image import ImageEncoder
@@ -8,6 +7,7 @@ from shotpick.encoders.matrix import MatrixEncoder
 from shotpick.encoders.table import TableEncoder
 from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.errors import EncoderError, ShotpickError
+from shotpick.runtime.device import Device
 
 __all__ = [
     "DEFAULT_ENCODER",

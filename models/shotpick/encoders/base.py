@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from shotpick.arrays import Floats
+from shotpick.runtime.arrays import Floats
 
 _FILE_NAMES = {
     "transformer": ("encoder.onnx", "tokenizer.json"),

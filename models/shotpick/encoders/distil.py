@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from shotpick.device import Device
 from shotpick.encoders.base import EncoderFiles, EncoderSpec
 from shotpick.encoders.hub import DEFAULT_ENCODER
 from shotpick.encoders.table import table_bytes
 from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.errors import EncoderError
 from shotpick.progress import SILENT, Progress
+from shotpick.runtime.device import Device
 
 _WIDTH = 128
 _WINDOW = 1024

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from shotpick.arrays import Floats
-from shotpick.device import Device, cpu_count, open_graph
 from shotpick.encoders.base import Encoder, EncoderFiles, unit_length
 from shotpick.errors import EncoderError
-from shotpick.images import decode
+from shotpick.runtime.arrays import Floats
+from shotpick.runtime.device import Device, cpu_count, open_graph
+from shotpick.schema.images import decode
 
 
 class ImageEncoder(Encoder):

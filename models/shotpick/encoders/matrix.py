@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shotpick.arrays import Floats
 from shotpick.encoders.base import EncoderFiles, unit_length
 from shotpick.encoders.table import TableEncoder
+from shotpick.runtime.arrays import Floats
 
 
 class MatrixEncoder(TableEncoder):

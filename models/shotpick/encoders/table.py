@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shotpick.arrays import Floats
 from shotpick.encoders.base import EncoderFiles, unit_length
 from shotpick.encoders.text import TextEncoder
+from shotpick.runtime.arrays import Floats
 
 
 def table_bytes(table: NDArray[np.floating]) -> bytes:

@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from shotpick.arrays import Floats
 from shotpick.encoders.base import Encoder, EncoderFiles
-from shotpick.tokens import load_tokenizer
+from shotpick.prompts.tokens import load_tokenizer
+from shotpick.runtime.arrays import Floats
 
 
 class TextEncoder(Encoder):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shotpick.arrays import Floats
-from shotpick.device import Device, cpu_count, open_graph
 from shotpick.encoders.base import EncoderFiles, unit_length
 from shotpick.encoders.text import TextEncoder
 from shotpick.errors import EncoderError
+from shotpick.runtime.arrays import Floats
+from shotpick.runtime.device import Device, cpu_count, open_graph
 
 _TOKENS_PER_RUN = 1024
 _INPUTS = {"input_ids", "attention_mask", "token_type_ids"}

@@ -6,12 +6,12 @@ from typing import Any, Literal
 import faiss
 import numpy as np
 
-from shotpick.arrays import Floats
-from shotpick.device import Device, cpu_count
 from shotpick.errors import DataError
-from shotpick.policy import Metric
 from shotpick.pool.index import METRICS, IndexKind, Threads
 from shotpick.progress import Progress
+from shotpick.runtime.arrays import Floats
+from shotpick.runtime.device import Device, cpu_count
+from shotpick.selecting.policy import Metric
 
 IndexChoice = Literal["auto", "flat", "hnsw", "ivf", "ivfpq"]
 

@@ -10,9 +10,9 @@ from typing import Any, Literal, Self
 import faiss
 import numpy as np
 
-from shotpick.arrays import Floats, Ints
-from shotpick.device import Device, cpu_count
-from shotpick.policy import Metric
+from shotpick.runtime.arrays import Floats, Ints
+from shotpick.runtime.device import Device, cpu_count
+from shotpick.selecting.policy import Metric
 
 IndexKind = Literal["flat", "hnsw", "ivf", "ivfpq"]
 

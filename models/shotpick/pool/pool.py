@@ -7,13 +7,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from shotpick.arrays import Floats, Ints, Mask
-from shotpick.device import Device
-from shotpick.examples import Example
-from shotpick.policy import Metric
 from shotpick.pool.index import Index
 from shotpick.pool.segment import ID, Segment, tag
-from shotpick.values import fingerprint
+from shotpick.runtime.arrays import Floats, Ints, Mask
+from shotpick.runtime.device import Device
+from shotpick.schema.examples import Example
+from shotpick.schema.values import fingerprint
+from shotpick.selecting.policy import Metric
 
 _FLOATS_AT_ONCE = 1 << 16  # Few enough to stay in the cache while they are scored.
 

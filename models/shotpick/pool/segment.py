@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from shotpick.arrays import Floats, Ints
-from shotpick.examples import Example
-from shotpick.values import fingerprint
+from shotpick.runtime.arrays import Floats, Ints
+from shotpick.schema.examples import Example
+from shotpick.schema.values import fingerprint
 
 ID, CONTENT, QUERY, OUTPUT, TOKENS = range(5)
 """The rows of `Segment.facts`: four fingerprints and a token count."""
@@ -51,8 +51,8 @@ class Segment:
         facts = [
             (
                 fingerprint(example.id),
-                example.content_print,
-                example.question_print,
+                example.content_hash,
+                example.question_hash,
                 fingerprint(example.output),
                 count,
             )

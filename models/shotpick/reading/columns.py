@@ -29,6 +29,8 @@ class Columns:
     sheet: str | None = None
     fields: Sequence[str] = ()
     """A bundle's named fields. Columns with these names are its input, unless `inputs` is given."""
+    encoding: str | None = None
+    """Of a text file. Default: UTF-8, UTF-16 or Windows-1252, whichever fits."""
 
     def input_of(self, row: dict[str, Any]) -> Any:
         """Take the input out of `row`."""

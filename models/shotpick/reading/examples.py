@@ -7,16 +7,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from shotpick.arrays import Ints
 from shotpick.errors import DataError, first_problem
-from shotpick.examples import Example, Identities
-from shotpick.origin import Origin, parse_origin
 from shotpick.reading import cells
 from shotpick.reading.columns import Columns, named
 from shotpick.reading.findings import Findings
 from shotpick.reading.pictures import load_image
 from shotpick.reading.record import Record
 from shotpick.reading.rows import RowFile
+from shotpick.runtime.arrays import Ints
+from shotpick.schema.examples import Example, Identities
+from shotpick.schema.origin import Origin, parse_origin
 
 logger = logging.getLogger("shotpick")
 
@@ -28,8 +28,12 @@ def read_examples(
 ) -> list[Example]:
     """Every distinct example in a file. A malformed row is refused with its file and line.
 
-    `check` sees each example, and may refuse it by raising a `DataError`. Duplicates, empty cells
-    and conflicting labels are logged as warnings.
+    Duplicates, empty cells and conflicting labels are logged as warnings.
+
+    Args:
+        path: The file. Its format is told by its content.
+        check: Sees each example, and may refuse it by raising a `DataError`.
+        columns: Which columns to read, where they do not have usual names.
     """
     return list(ExampleFile(path, check=check, columns=columns))
 

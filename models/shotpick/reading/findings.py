@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from shotpick.arrays import Ints
-from shotpick.examples import Example
+from shotpick.runtime.arrays import Ints
+from shotpick.schema.examples import Example
 
 _LISTED = 10
 
@@ -24,8 +24,8 @@ class Findings:
 
     def add(self, number: int, example: Example) -> None:
         self._numbers.append(number)
-        self._questions.append(example.question_print)
-        self._contents.append(example.content_print)
+        self._questions.append(example.question_hash)
+        self._contents.append(example.content_hash)
 
     @property
     def questions(self) -> Ints:

@@ -1,10 +1,10 @@
 """JSON Lines, and JSON that holds a list of rows."""
 
-import io
 import json
-import re
 from collections.abc import Iterator
 from typing import Any, TextIO
+
+import ijson
 
 from shotpick.errors import DataError
 from shotpick.reading.columns import Columns
@@ -13,8 +13,7 @@ from shotpick.reading.text import UNDECODABLE, undecodable
 
 _TOO_MUCH = "is nested too deeply, or holds a number that is too long"
 _BLOCK = 1 << 16
-_LONGEST_ROW = 1 << 25
-_SPACE = re.compile(r"\s*")
+_DEEPEST = 200
 
 
 def json_lines(file: TextIO) -> Iterator[Record]:
@@ -40,79 +39,73 @@ def _record(number: int, value: Any, text: str) -> Record:
 
 
 def json_document(file: TextIO, columns: Columns) -> Iterator[Record]:
-    """Rows in a list, alone or under one key of an object; or objects one after another."""
-    stream = _Stream(file)
-    if stream.peek() == "[":
-        yield from stream.items()
-        if stream.peek():
-            raise DataError(f"line {stream.line}: there is more after the end of the list")
-    while stream.peek():
-        record = stream.record()
-        text, keys = stream.last_text, _keys_of_rows(record, columns)
-        opening = len(keys) == 1 and re.search(rf'"{re.escape(keys[0])}"\s*:\s*(?=\[)', text)
-        if opening:
-            line = record.number + text.count("\n", 0, opening.end())
-            yield from _Stream(io.StringIO(text[opening.end() :]), line).items()
-        else:
-            yield record
+    """Rows in a list, alone or under one key of an object; or objects one after another.
+
+    It is streamed, so a long list needs no more memory than one row. An object is read twice.
+    """
+    places = _places_of_rows(_events(file), columns)
+    file.seek(0)
+    events, number = _events(file), 0
+    for line, path, event, value in events:
+        if (
+            path == places.get(number, "" if event == "start_map" else "item")
+            and event != "map_key"
+        ):
+            row = _value(events, event, value)
+            yield _record(line, row, json.dumps(row, ensure_ascii=False))
+            number += not path
+        elif not path and event in ("end_map", "end_array"):
+            number += 1
 
 
-def _keys_of_rows(record: Record, columns: Columns) -> list[str]:
-    """The keys that hold lists of objects, in an object that is no row itself."""
-    if record.problem or columns.recognised(record.content) or "messages" in record.content:
-        return []
-    lists = {key: value for key, value in record.content.items() if isinstance(value, list)}
-    return [key for key, rows in lists.items() if rows and isinstance(rows[0], dict)]
+Event = tuple[int, str, str, Any]
+"""A line, and ijson's path, event and value."""
 
 
-class _Stream:
-    """Decodes one value at a time, so that a long list needs no more memory than one row."""
+def _places_of_rows(events: Iterator[Event], columns: Columns) -> dict[int, str]:
+    """For each top-level value that is no row itself, by its number, the path of its rows."""
+    places, number = {}, 0
+    keys: list[str] = []
+    lists: dict[str, None] = {}
+    for _, path, event, value in events:
+        if not path and event == "start_array" and not number:
+            return {0: "item"}
+        if not path and event == "map_key":
+            keys.append(value)
+        elif event == "start_map" and keys and path == f"{keys[-1]}.item":
+            lists[path] = None
+        elif not path and event == "end_map":
+            if len(lists) == 1 and not (columns.recognised(keys) or "messages" in keys):
+                places[number] = next(iter(lists))
+            number, keys, lists = number + 1, [], {}
+    return places
 
-    def __init__(self, file: TextIO, line: int = 1) -> None:
-        self._file, self._text, self._at, self.line = file, "", 0, line
-        self._decode = json.JSONDecoder().raw_decode
-        self.last_text = ""
 
-    def peek(self) -> str:
-        """The next character that is not a space; empty at the end."""
-        while True:
-            space = _SPACE.match(self._text, self._at)
-            self._move(space.end() if space else self._at)
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
+def _value(events: Iterator[Event], event: str, value: Any) -> Any:
+    """The whole of the value that begins with this event."""
+    builder, depth = ijson.ObjectBuilder(), 0
+    while True:
+        builder.event(event, value)
+        depth += event.startswith("start_") - event.startswith("end_")
+        if not depth:
+            return builder.value
+        line, _, event, value = next(events)
+        if depth > _DEEPEST:
+            raise DataError(f"line {line}: {_TOO_MUCH}")
 
-    def items(self) -> Iterator[Record]:
-        self.peek()
-        self._move(self._at + 1)
-        while self.peek() != "]":
-            yield self.record()
-            if self.peek() == ",":
-                self._move(self._at + 1)
-            elif self.peek() != "]":
-                raise DataError(f"line {self.line}: is not valid JSON (expected , or ])")
-        self._move(self._at + 1)
 
-    def record(self) -> Record:
-        while True:
-            try:
-                value, end = self._decode(self._text, self._at)
-                break
-            except json.JSONDecodeError as error:
-                line = self.line + self._text.count("\n", self._at, error.pos)
-                if len(self._text) > _LONGEST_ROW or not self._read_more():
-                    raise DataError(f"line {line}: is not valid JSON ({error.msg})") from None
-            except (RecursionError, ValueError):
-                raise DataError(f"line {self.line}: {_TOO_MUCH}") from None
-        self.last_text = self._text[self._at : end]
-        record = _record(self.line, value, self.last_text)
-        self._move(end)
-        return record
-
-    def _move(self, to: int) -> None:
-        self.line += self._text.count("\n", self._at, to)
-        self._at = to
-
-    def _read_more(self) -> bool:
-        more = self._file.read(max(_BLOCK, len(self._text) - self._at))
-        self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
+def _events(file: TextIO) -> Iterator[Event]:
+    # The Python back end, since the compiled one turns half a surrogate pair into "?" unasked.
+    found, line = ijson.sendable_list(), 1
+    parser = ijson.get_backend("python").parse_coro(found, multiple_values=True, use_float=True)
+    try:
+        while text := file.readline(_BLOCK):
+            parser.send(text.encode(errors="backslashreplace"))
+            yield from ((line, path, event, value) for path, event, value in found)
+            found.clear()
+            line += text.endswith("\n")
+        parser.close()
+    except (ijson.JSONError, ValueError) as error:
+        cause = "it holds NaN; write null" if "NaN" in text else str(error).split(" at ")[0]
+        raise DataError(f"line {line}: is not valid JSON ({cause})") from None
+    yield from ((line, path, event, value) for path, event, value in found)

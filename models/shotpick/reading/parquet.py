@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from shotpick.errors import DataError
-from shotpick.extras import require
 from shotpick.reading.record import Record
+from shotpick.runtime.extras import require
 
 
 def parquet(path: Path) -> Iterator[Record]:

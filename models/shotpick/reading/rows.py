@@ -79,7 +79,7 @@ class RowFile:
 
     @cached_property
     def _encoding(self) -> str:
-        return find_encoding(self.stored, str(self.path))
+        return self.columns.encoding or find_encoding(self.stored, str(self.path))
 
     def _records(self) -> Iterator[Record]:
         if self.kind == "xlsx":

@@ -2,25 +2,24 @@
 
 import codecs
 import logging
+import mmap
 import re
 from pathlib import Path
 from typing import TextIO
+
+import charset_normalizer
 
 from shotpick.errors import DataError
 
 logger = logging.getLogger("shotpick")
 
-UNDECODABLE = "has bytes that do not fit the rest of the file; save the file as UTF-8"
+UNDECODABLE = "has bytes that do not fit the rest of the file; save it as UTF-8, or give --encoding"
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# Code pages cannot be told apart in short texts, so only the commonest one is ever guessed.
+_GUESSED = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_MOST_MESS = 0.6  # Above Western text that is full of signs, and below another alphabet misread.
+_TELLING = re.compile(rb"(?s)(?:\0.{0,64}|[\x80-\xff])[^\n]{0,4096}[\x80-\xff]*")
 _BROKEN = re.compile("[\udc00-\udcff]+")
-_SOUND = re.compile("[^\x00-\x7f\udc00-\udcff]")
 
 
 def _mark_undecodable(error: UnicodeError) -> tuple[str, int]:
@@ -37,32 +36,37 @@ def undecodable(text: str) -> bool:
 
 def open_text(path: Path, encoding: str) -> TextIO:
     """Any line ending becomes a newline. A bad byte spoils only its row: see `undecodable`."""
-    return path.open(encoding=encoding, errors="shotpick.mark")
+    try:
+        utf8 = codecs.lookup(encoding).name == "utf-8"
+        return path.open(encoding="utf-8-sig" if utf8 else encoding, errors="shotpick.mark")
+    except LookupError:
+        raise DataError(f"--encoding {encoding} is unknown; use one like utf-8 or cp1250") from None
 
 
 def find_encoding(path: Path, shown: str) -> str:
-    """By its mark or its zero bytes; else UTF-8, unless no byte outside ASCII fits that."""
+    """Judged by the file's first line that is not plain ASCII."""
     with path.open("rb") as file:
-        head = file.read(4096)
-    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
-        return marked
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) // 16, 4 * min(even, odd)):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if b"\0" in head[:256]:
-        raise DataError("is not a text file, an xlsx workbook or a Parquet file")
-    broken = in_runs = 0
-    with open_text(path, "utf-8") as text:
-        while block := text.read(1 << 16):
-            if block.isascii():
-                continue
-            if _SOUND.search(block):
-                return "utf-8"
-            runs = [len(run) for run in _BROKEN.findall(block)]
-            broken, in_runs = broken + sum(runs), in_runs + sum(n for n in runs if n > 2)
-    if not broken:
-        return "utf-8"
-    if in_runs > broken / 2:  # Western text has accents here and there, not whole words of them.
-        raise DataError("is neither UTF-8 nor Windows-1252; save the file as UTF-8")
-    logger.warning("%s is not UTF-8, so it is read as Windows-1252", shown)
-    return "cp1252"
+        sample = b""
+        if path.stat().st_size:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                if found := _TELLING.search(content):
+                    start = max(content.rfind(b"\n", 0, found.start()) + 1, found.start() - 64)
+                    sample = content[start - start % 4 : found.end()]
+    if b"\0" not in sample and not undecodable(sample.decode(errors="shotpick.mark")):
+        return "utf-8"  # Nothing to guess.
+    sample += b" " * (len(sample) % 2)  # UTF-16 has two bytes to a letter.
+    best = charset_normalizer.from_bytes(sample, cp_isolation=_GUESSED, threshold=_MOST_MESS).best()
+    encoding = best.encoding if best else None
+    if encoding is None:
+        raise DataError(
+            "is neither UTF-8 nor Windows-1252 text, nor xlsx or Parquet; name its encoding "
+            "with --encoding, or save it as UTF-8"
+        )
+    if encoding == "cp1252":
+        logger.warning(
+            "%s is not UTF-8, so it is read as Windows-1252: %r. If that looks wrong, name its "
+            "encoding with --encoding",
+            shown,
+            sample[:100].decode(encoding).strip(),
+        )
+    return encoding

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shotpick import DataError, Example, Selector
-from shotpick.template import InputCheck
+from shotpick.prompts.template import InputCheck
 from shotpick_service.edits.log import Edit
 
 

@@ -10,8 +10,8 @@ from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import StreamingResponse
 
 from shotpick import DataError, Example
-from shotpick.images import decode
-from shotpick.origin import Origin
+from shotpick.schema.images import decode
+from shotpick.schema.origin import Origin
 from shotpick_service.access import admins, readers
 from shotpick_service.edits import Edit
 from shotpick_service.errors import documented, invalid

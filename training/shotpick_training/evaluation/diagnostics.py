@@ -5,21 +5,23 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from shotpick import Example
-from shotpick.keying import as_number
-from shotpick_training.evaluation.bench import Bench
+from shotpick.runtime.aliases import renamed
+from shotpick.schema.values import as_number
 from shotpick_training.evaluation.report import Diagnostics
+from shotpick_training.evaluation.setup import Setup
 
 
-def diagnose(bench: Bench, test: Sequence[Example], shown: Sequence[list[Example]]) -> Diagnostics:
+@renamed(bench="setup")
+def diagnose(setup: Setup, test: Sequence[Example], shown: Sequence[list[Example]]) -> Diagnostics:
     """Each figure is a mean over the queries that have enough picks for it."""
     to_query, between, spread = [], [], []
     for query, examples in zip(test, shown, strict=True):
         if examples:
-            vectors = bench.vectors(examples)
-            to_query.append(float((vectors @ bench.embed(query)).mean()))
+            vectors = setup.vectors(examples)
+            to_query.append(float((vectors @ setup.embed(query)).mean()))
             if pairs := list(combinations(examples, 2)):
                 between.append(statistics.fmean(a @ b for a, b in combinations(vectors, 2)))
-                spread.append(statistics.fmean(_apart(bench.task.kind, *pair) for pair in pairs))
+                spread.append(statistics.fmean(_apart(setup.task.kind, *pair) for pair in pairs))
     return Diagnostics(
         query_similarity=_mean(to_query),
         pairwise_similarity=_mean(between),

@@ -1,26 +1,30 @@
 """95% confidence intervals."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import stats
 
-_Z = 1.959964
 _RESAMPLES = 4000
 
 
 def interval(values: Sequence[float], *, binary: bool = False) -> tuple[float, float]:
     """For a mean: Wilson's interval for right-or-wrong scores, and else a seeded bootstrap."""
-    n, array = len(values), np.array(values)
+    low: float
+    high: float
     if binary:
-        p, pull = float(array.mean()), _Z**2 / n
-        half = _Z * math.sqrt(p * (1 - p) / n + pull / (4 * n))
-        return max(0, (p + pull / 2 - half) / (1 + pull)), min(
-            1, (p + pull / 2 + half) / (1 + pull)
-        )
-    rng = np.random.default_rng(0)
-    means = [array[rng.integers(n, size=n)].mean() for _ in range(_RESAMPLES)]
-    low, high = np.percentile(means, [2.5, 97.5])
+        low, high = stats.binomtest(round(sum(values)), len(values)).proportion_ci(method="wilson")
+    elif len(values) == 1:  # SciPy resamples no fewer than two.
+        low = high = values[0]
+    else:
+        low, high = stats.bootstrap(
+            [np.array(values, float)],
+            np.mean,
+            n_resamples=_RESAMPLES,
+            batch=100,
+            method="percentile",
+            rng=0,
+        ).confidence_interval
     return float(low), float(high)
 
 

@@ -1,6 +1,5 @@
 """Running an evaluation."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,20 +8,21 @@ from pathlib import Path
 from shotpick import Example, Selector
 from shotpick.pool.segment import QUERY
 from shotpick.progress import SILENT, Advance, Progress
-from shotpick.template import InputCheck
+from shotpick.prompts.template import InputCheck
 from shotpick_training.errors import TrainingError
 from shotpick_training.evaluation import tally
-from shotpick_training.evaluation.bench import Bench
 from shotpick_training.evaluation.diagnostics import diagnose
 from shotpick_training.evaluation.methods import CHEAP, METHODS, Method
-from shotpick_training.evaluation.methods.policy import FixedLength, Policy
+from shotpick_training.evaluation.methods.policy import FixedLength, PolicyPicks
 from shotpick_training.evaluation.report import Report
-from shotpick_training.judge import Judge
+from shotpick_training.evaluation.setup import Setup
 from shotpick_training.llm import LLM, Reply
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter
+from shotpick_training.scoring.scorer import Scorer
+from shotpick_training.scoring.task import Task, infer_task
 from shotpick_training.settings import MIN_BUDGET, default_cache_dir
-from shotpick_training.task import Task, infer_task
+from shotpick_training.summary import Summary
 
 _ROWS_AT_ONCE = 64
 
@@ -51,7 +51,17 @@ def evaluate(
     settings: EvalSettings | None = None,
     progress: Progress = SILENT,
 ) -> Report:
-    """Compare methods on `test`. `llm` answers; methods consult `config_llm` if there is one."""
+    """Compare a selector with nearest neighbours and other methods.
+
+    Args:
+        selector: Its pool, template and number of shots are every method's.
+        test: Rows that are not in the pool.
+        llm: Answers the test rows.
+        config_llm: What methods consult to choose their examples. Default: `llm`.
+        validation: Labelled rows for methods to tune on. Default: pool rows.
+        settings: The methods, the budget and the metric.
+        progress: Told about each stage.
+    """
     settings = settings or EvalSettings()
     if not test:
         raise TrainingError("there are no test rows to evaluate")
@@ -66,14 +76,14 @@ def evaluate(
     for model in filter(None, (llm, config_llm)):
         model.check_images(template.images)
     cache = ReplyCache(settings.cache_dir)
-    judge = config = Judge(task, template, Meter(llm, cache, task.metric.name))
-    judge.meter.charge_probes()
-    judge.meter.max_tokens = settings.budget_tokens or math.inf
+    meter = Meter(llm, cache, task.metric.name).within(tokens=settings.budget_tokens)
+    meter.charge_probes()
+    scorer = config = Scorer(task, template, meter)
     if config_llm:
-        config = Judge(task, template, Meter(config_llm, cache, task.metric.name))
-    bench = Bench(selector, task, len(test), validation, settings.seed, progress)
-    names = _method_names(settings.methods, bench, config.meter.llm)
-    methods = {name: METHODS[name](bench, config, settings.budget) for name in names}
+        config = Scorer(task, template, Meter(config_llm, cache, task.metric.name))
+    setup = Setup(selector, task, len(test), validation, settings.seed, progress)
+    names = _method_names(settings.methods, setup, config.meter.llm)
+    methods = {name: METHODS[name](setup, config, settings.budget) for name in names}
 
     configuring = sum(m.upfront_calls + m.calls_per_query * len(test) for m in methods.values())
     answering = len(test) * sum(method.answer([]) is None for method in methods.values())
@@ -86,7 +96,7 @@ def evaluate(
     runs = {}
     for name, method in methods.items():
         with progress.stage(name, len(test)) as advance:
-            runs[name] = _run(method, test, judge, config.meter.llm.name, advance)
+            runs[name] = _run(method, test, scorer, config.meter.llm.name, advance)
     has_policy = "policy" in runs
     return Report(
         selector=selector.name,
@@ -96,12 +106,12 @@ def evaluate(
         metric=task.metric.name,
         lower_is_better=task.metric.lower_is_better,
         rows=len(test),
-        max_shots=bench.shots,
+        max_shots=setup.shots,
         seed=settings.seed,
         budget=settings.budget,
         methods={
             name: tally.method_report(
-                run, runs["knn"], task.metric, llm.name, diagnose(bench, test, run.shown)
+                run, runs["knn"], task.metric, llm.name, diagnose(setup, test, run.shown)
             )
             for name, run in runs.items()
         },
@@ -114,9 +124,9 @@ def evaluate(
 
 def _task(selector: Selector, settings: EvalSettings) -> Task:
     """As the bundle was trained, unless the settings say otherwise."""
-    training = selector.manifest.training or {}
-    kind = settings.task or training.get("task")
-    metric = settings.metric or (None if settings.task else training.get("metric"))
+    kind, metric = settings.task, settings.metric
+    if not kind and (trained := Summary.of(selector.manifest)):
+        kind, metric = trained.task, metric or trained.metric
     if metric and ":" in metric and not settings.metric:  # A bundle never gets to run code.
         raise TrainingError(
             f"this bundle was trained with --metric {metric}; pass --metric here too"
@@ -124,17 +134,17 @@ def _task(selector: Selector, settings: EvalSettings) -> Task:
     return infer_task(list(selector.pool), kind, metric)
 
 
-def _method_names(wanted: Sequence[str], bench: Bench, config_llm: LLM) -> list[str]:
+def _method_names(wanted: Sequence[str], setup: Setup, config_llm: LLM) -> list[str]:
     def obstacle(name: str) -> str | None:
         if name not in METHODS:
             return f"is unknown; use all, or some of {', '.join(METHODS)}"
-        if bench.task.kind not in METHODS[name].kinds:
-            return f"needs a {' or '.join(METHODS[name].kinds)} task, not {bench.task.kind}"
+        if setup.task.kind not in METHODS[name].kinds:
+            return f"needs a {' or '.join(METHODS[name].kinds)} task, not {setup.task.kind}"
         if METHODS[name].needs_probabilities and config_llm.scoring == "text":
             return f"needs probabilities, which {config_llm.name} does not give; use --config-llm"
-        if METHODS[name].needs_words and bench.selector.manifest.template.images:
+        if METHODS[name].needs_words and setup.selector.manifest.template.images:
             return "matches words, and these examples are told apart by their images"
-        if name == "knn-tuned" and not bench.selector.manifest.encoder.tuned:
+        if name == "knn-tuned" and not setup.selector.manifest.encoder.tuned:
             return "needs a bundle trained with --tune-encoder"
         return None
 
@@ -147,7 +157,7 @@ def _method_names(wanted: Sequence[str], bench: Bench, config_llm: LLM) -> list[
 
 
 def _run(
-    method: Method, test: Sequence[Example], judge: Judge, config_name: str, advance: Advance
+    method: Method, test: Sequence[Example], scorer: Scorer, config_name: str, advance: Advance
 ) -> tally.Run:
     method.configure()
     upfront = method.calls
@@ -160,14 +170,14 @@ def _run(
             seconds.append(time.perf_counter() - began)
         shown += [examples for _, examples in trials]
         if method.answer([]) is None:
-            outcomes += judge(trials)
+            outcomes += scorer(trials)
         else:
-            outcomes += [judge.outcome(q, Reply(0, 0, method.answer(e))) for q, e in trials]
+            outcomes += [scorer.outcome(q, Reply(0, 0, method.answer(e))) for q, e in trials]
         advance(len(trials))
     per_query = method.calls - upfront
-    if isinstance(method, Policy | FixedLength):
-        training = method.bench.selector.manifest.training or {}
-        upfront, config_name = training.get("llm_calls", 0), training.get("llm", "none")
+    trained = Summary.of(method.setup.selector.manifest)
+    if trained and isinstance(method, PolicyPicks | FixedLength):
+        upfront, config_name = trained.llm_calls, trained.llm
     return tally.Run(shown, outcomes, seconds, upfront, per_query, config_name)
 
 
@@ -176,7 +186,7 @@ def _notes(
 ) -> list[str]:
     notes = []
     pooled = set(selector.pool.facts[QUERY].tolist())
-    if repeated := sum(e.question_print in pooled for e in test):
+    if repeated := sum(e.question_hash in pooled for e in test):
         notes.append(
             f"{repeated} of the test rows are also in the pool. None was shown to itself, but a "
             "trained policy has seen them, which flatters it."

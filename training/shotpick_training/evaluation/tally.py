@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shotpick import Example
-from shotpick.values import as_text
+from shotpick.schema.values import as_text
 from shotpick_training.evaluation.intervals import interval, paired
 from shotpick_training.evaluation.report import Contest, Diagnostics, MethodReport, Picked
-from shotpick_training.judge import Outcome
-from shotpick_training.metrics import Metric
+from shotpick_training.scoring.metrics import Metric
+from shotpick_training.scoring.scorer import Outcome
 
 _MOST_PICKED = 15
 

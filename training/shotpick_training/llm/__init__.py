@@ -20,10 +20,14 @@ def open_llm(
     connection: Connection | None = None,
     cache_dir: Path | None = None,
 ) -> LLM | None:
-    """The back end for `hf:MODEL_OR_FOLDER`, `openai:MODEL` or `anthropic:MODEL`; None for `none`.
+    """Load a model, or probe a server. None for `none`.
 
-    `format` is `text` or `messages`. By default it is text wherever answers can be scored exactly.
-    A local vision-language model keeps its images' features in `cache_dir`.
+    Args:
+        spec: `hf:MODEL_OR_FOLDER`, `openai:MODEL`, `anthropic:MODEL` or `none`.
+        format: `text` or `messages`. Default: text wherever answers can be scored exactly.
+        device: Where a local model runs.
+        connection: A server's address and limits.
+        cache_dir: Where a local vision-language model keeps its images' features.
     """
     provider, _, model = spec.partition(":")
     connection = connection or Connection()

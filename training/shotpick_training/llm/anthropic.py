@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from shotpick.messages import for_anthropic
+from shotpick.prompts.messages import for_anthropic
 from shotpick_training.llm.base import Call, Reply
 from shotpick_training.llm.remote import (
     Connection,

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from shotpick.messages import Message, image_of, text_of
-from shotpick.tokens import estimate_tokens
+from shotpick.prompts.messages import Message, image_of, text_of
+from shotpick.prompts.tokens import estimate_tokens
 from shotpick_training.errors import LLMError
 
 _IMAGE_TOKENS = 1600  # What the hosted models count for a large image.

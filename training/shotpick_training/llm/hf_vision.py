@@ -17,9 +17,9 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from shotpick.images import decode
-from shotpick.messages import Message, image_of, text_of
-from shotpick.values import digest
+from shotpick.prompts.messages import Message, image_of, text_of
+from shotpick.schema.images import decode
+from shotpick.schema.values import digest
 from shotpick_training.llm.hf import HuggingFaceLLM
 from shotpick_training.llm.hf_tokens import PromptTokenizer
 from shotpick_training.llm.trie import Tokens

@@ -1,11 +1,12 @@
 """The only way to the LLM: through the cache, and within the budget."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from shotpick.progress import Advance
-from shotpick.values import digest
+from shotpick.schema.values import digest
 from shotpick_training.errors import BudgetError
 from shotpick_training.llm.base import LLM, Call, Reply
 from shotpick_training.llm.cache import ReplyCache
@@ -36,6 +37,19 @@ class Meter:
         self._cache = cache
         self._scope = [llm.identity, metric]
         self._replies: dict[bytes, Reply] = {}
+
+    def within(
+        self,
+        calls: float | None = None,
+        tokens: float | None = None,
+        advance: Advance | None = None,
+    ) -> "Meter":
+        """A meter for one stage. It shares this one's counts, and stops at its own caps."""
+        stage = copy.copy(self)
+        stage.max_calls = min(self.max_calls, math.inf if calls is None else calls)
+        stage.max_tokens = min(self.max_tokens, math.inf if tokens is None else tokens)
+        stage.advance = advance or self.advance
+        return stage
 
     def charge_probes(self) -> None:
         for reply in self.llm.probes:

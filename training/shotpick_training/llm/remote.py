@@ -10,13 +10,13 @@ from typing import Any
 
 import httpx
 
-from shotpick.retrying import backoff, retry_after
-from shotpick.tokens import estimate_tokens
+from shotpick.client.retrying import backoff, retry_after
+from shotpick.prompts.tokens import estimate_tokens
 from shotpick_training.errors import LLMError
 from shotpick_training.llm.base import LLM, Call, Reply
 
 _LONGEST_WAIT = 120.0
-_PASSING = (408, 409, 429)
+_RETRIED = (408, 409, 429)
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class RemoteLLM(LLM):
                 if response.is_success:
                     return parse(response.json())
                 problem = f"HTTP {response.status_code}: {self._redacted(response.text)[:300]}"
-                if response.status_code < 500 and response.status_code not in _PASSING:
+                if response.status_code < 500 and response.status_code not in _RETRIED:
                     message = f"{self._public_url}{path} answered {problem}"
                     raise RefusedError(message, response.status_code)
                 wait = max(wait, retry_after(response))

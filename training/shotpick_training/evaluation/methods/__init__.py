@@ -4,7 +4,7 @@ from shotpick_training.evaluation.methods import datamodel, greedy, ordering, po
 from shotpick_training.evaluation.methods.base import Method
 
 CHEAP: dict[str, type[Method]] = {
-    "policy": policy.Policy,
+    "policy": policy.PolicyPicks,
     "knn": retrieval.Knn,
     "knn-tuned": retrieval.TunedKnn,
     "knn-probe": retrieval.ProbeKnn,

@@ -1,15 +1,18 @@
 """The one interface behind which every method stands."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
+from scipy import special
+
 from shotpick import Example
-from shotpick_training.evaluation.bench import Ask, Bench, usable
-from shotpick_training.judge import Outcome
+from shotpick.runtime.aliases import renamed
+from shotpick_training.evaluation.setup import Ask, Setup, usable
+from shotpick_training.scoring.scorer import Outcome
 
 
+@renamed(bench="setup")
 class Method(ABC):
     """Making one costs nothing and fixes its plan. `configure` and `select` then carry it out."""
 
@@ -21,8 +24,8 @@ class Method(ABC):
     upfront_calls = 0
     calls_per_query = 0
 
-    def __init__(self, bench: Bench, ask: Ask, budget: int | None = None) -> None:
-        self.bench, self._ask = bench, ask
+    def __init__(self, setup: Setup, ask: Ask, budget: int | None = None) -> None:
+        self.setup, self._ask = setup, ask
         self.calls = 0
         self.plan(budget)
 
@@ -56,4 +59,4 @@ class Static(Method):
 
 
 def entropy(probabilities: Iterable[float]) -> float:
-    return -sum(p * math.log(p) for p in probabilities if p > 0)
+    return float(special.entr(list(probabilities)).sum())

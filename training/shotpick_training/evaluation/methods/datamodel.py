@@ -6,10 +6,10 @@ from collections import Counter
 import numpy as np
 
 from shotpick import Example
-from shotpick.values import as_text
-from shotpick_training.evaluation.bench import usable
+from shotpick.schema.values import as_text
 from shotpick_training.evaluation.methods.base import Static
 from shotpick_training.evaluation.methods.ordering import MDL_CANDIDATES, PerQuery, sequences
+from shotpick_training.evaluation.setup import usable
 
 _USUAL_CALLS = 2000
 
@@ -21,12 +21,12 @@ class DataModel(Static):
     """
 
     def plan(self, budget: int | None) -> None:
-        budget, bench = _USUAL_CALLS if budget is None else budget, self.bench
-        self._rows = bench.labelled(max(1, math.isqrt(budget // 5)))
+        budget, setup = _USUAL_CALLS if budget is None else budget, self.setup
+        self._rows = setup.labelled(max(1, math.isqrt(budget // 5)))
         count = budget // len(self._rows)
         # Few enough candidates that each is seen in about eight prompts.
-        self._candidates = bench.sample(max(2 * bench.shots, count * bench.shots // 8), "datamodel")
-        self._prompts = sequences(self._candidates, bench.shots, count, bench.rng("prompts"))
+        self._candidates = setup.sample(max(2 * setup.shots, count * setup.shots // 8), "datamodel")
+        self._prompts = sequences(self._candidates, setup.shots, count, setup.rng("prompts"))
         self.upfront_calls = len(self._prompts) * len(self._rows)
 
     def configure(self) -> None:
@@ -34,16 +34,16 @@ class DataModel(Static):
         seen: Counter[str] = Counter()
         turns = []
         for example in self.ranked:
-            label = as_text(example.output) if self.bench.task.labels else ""
+            label = as_text(example.output) if self.setup.task.labels else ""
             turns.append(seen[label])
             seen[label] += 1
-        balanced = np.argsort(turns, kind="stable")[: self.bench.shots]
+        balanced = np.argsort(turns, kind="stable")[: self.setup.shots]
         self.shown = [self.ranked[i] for i in balanced[::-1]]
 
     def _rank(self) -> list[Example]:
         candidates = self._candidates
         place = {example.id: i for i, example in enumerate(candidates)}
-        design = np.zeros((len(self._prompts), len(candidates), self.bench.shots))
+        design = np.zeros((len(self._prompts), len(candidates), self.setup.shots))
         for row, prompt in enumerate(self._prompts):
             design[row, [place[example.id] for example in prompt], range(len(prompt))] = 1
         rewards = np.array(
@@ -67,17 +67,17 @@ class DataModelTopKMdl(PerQuery):
 
     def plan(self, budget: int | None) -> None:
         super().plan(None if budget is None else budget // 2)
-        spent = self.calls_per_query * self.bench.query_count
-        self._model = DataModel(self.bench, self.ask, None if budget is None else budget - spent)
+        spent = self.calls_per_query * self.setup.query_count
+        self._model = DataModel(self.setup, self.ask, None if budget is None else budget - spent)
         self.upfront_calls = self._model.upfront_calls
 
     def configure(self) -> None:
         self._model.configure()
         ranked = self._model.ranked
-        self._kept = ranked[: max(self.bench.shots, len(ranked) // 2)]
-        self._vectors = self.bench.vectors(self._kept)
+        self._kept = ranked[: max(self.setup.shots, len(ranked) // 2)]
+        self._vectors = self.setup.vectors(self._kept)
 
     def candidates(self, query: Example) -> list[Example]:
-        order = np.argsort(self._vectors @ self.bench.embed(query), kind="stable")
+        order = np.argsort(self._vectors @ self.setup.embed(query), kind="stable")
         nearest_last = usable(query, [self._kept[i] for i in order])
-        return nearest_last[-max(MDL_CANDIDATES, self.bench.shots) :]
+        return nearest_last[-max(MDL_CANDIDATES, self.setup.shots) :]

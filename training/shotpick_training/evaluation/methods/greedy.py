@@ -15,8 +15,8 @@ class _Greedy(Static):
 
     def configure(self) -> None:
         self.shown = []
-        for step in range(self.bench.shots):
-            drawn = self.bench.sample(self.width + step, "greedy", str(step))
+        for step in range(self.setup.shots):
+            drawn = self.setup.sample(self.width + step, "greedy", str(step))
             if candidates := [e for e in drawn if e not in self.shown][: self.width]:
                 merits = self.merits(candidates)
                 self.shown.append(candidates[merits.index(max(merits))])
@@ -32,9 +32,9 @@ class MaxEntropy(_Greedy):
     needs_probabilities = True
 
     def plan(self, budget: int | None) -> None:
-        width = 100 if budget is None else budget // self.bench.shots
-        self.width = min(width, len(self.bench.pool))
-        self.upfront_calls = self.bench.shots * self.width
+        width = 100 if budget is None else budget // self.setup.shots
+        self.width = min(width, len(self.setup.pool))
+        self.upfront_calls = self.setup.shots * self.width
 
     def merits(self, candidates: list[Example]) -> list[float]:
         outcomes = self.ask((candidate, self.shown) for candidate in candidates)
@@ -45,12 +45,12 @@ class GreedyOracle(_Greedy):
     """Adds the example that gives the best score on validation rows."""
 
     def plan(self, budget: int | None) -> None:
-        per_step = 20 * 30 if budget is None else budget // self.bench.shots
-        self.width = max(1, min(math.isqrt(2 * per_step // 3), len(self.bench.pool)))
-        self._rows = self.bench.labelled(per_step // self.width)
-        self.upfront_calls = self.bench.shots * self.width * len(self._rows)
+        per_step = 20 * 30 if budget is None else budget // self.setup.shots
+        self.width = max(1, min(math.isqrt(2 * per_step // 3), len(self.setup.pool)))
+        self._rows = self.setup.labelled(per_step // self.width)
+        self.upfront_calls = self.setup.shots * self.width * len(self._rows)
 
     def merits(self, candidates: list[Example]) -> list[float]:
-        sign = -1 if self.bench.task.metric.lower_is_better else 1
+        sign = -1 if self.setup.task.metric.lower_is_better else 1
         results = (self.ask((q, [*self.shown, e]) for q in self._rows) for e in candidates)
         return [sign * statistics.fmean(o.score for o in outcomes) for outcomes in results]

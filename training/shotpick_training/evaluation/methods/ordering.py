@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from shotpick import Example
-from shotpick_training.evaluation.bench import picks, usable
 from shotpick_training.evaluation.methods.base import Method, Static, entropy
 from shotpick_training.evaluation.methods.retrieval import Random
-from shotpick_training.judge import Outcome
+from shotpick_training.evaluation.setup import picks, usable
+from shotpick_training.scoring.scorer import Outcome
 
 MDL_CANDIDATES = 10
 
@@ -36,10 +36,10 @@ class _BestOrder(Static):
 
     def plan(self, budget: int | None) -> None:
         budget = 24 * 40 if budget is None else budget
-        drawn = self.bench.sample(self.bench.shots, "static")
+        drawn = self.setup.sample(self.setup.shots, "static")
         count = min(24, math.isqrt(budget))
-        self._orders = sequences(drawn, self.bench.shots, count, self.bench.rng("orders"))
-        self._rows = self.bench.labelled(budget // len(self._orders))
+        self._orders = sequences(drawn, self.setup.shots, count, self.setup.rng("orders"))
+        self._rows = self.setup.labelled(budget // len(self._orders))
         self.upfront_calls = len(self._orders) * len(self._rows)
 
     def configure(self) -> None:
@@ -78,15 +78,15 @@ class PerQuery(Method):
     """1 for the highest entropy, -1 for the lowest."""
 
     def plan(self, budget: int | None) -> None:
-        tries = 10 if budget is None else budget // self.bench.query_count
+        tries = 10 if budget is None else budget // self.setup.query_count
         self.calls_per_query = tries if tries > 1 else 0
 
     @abstractmethod
     def candidates(self, query: Example) -> list[Example]: ...
 
     def select(self, query: Example) -> list[Example]:
-        rng = self.bench.rng("sequences", query.id)
-        tried = sequences(self.candidates(query), self.bench.shots, self.calls_per_query, rng)
+        rng = self.setup.rng("sequences", query.id)
+        tried = sequences(self.candidates(query), self.setup.shots, self.calls_per_query, rng)
         if len(tried) == 1:
             return tried[0]
         outcomes = self.ask((query, shown) for shown in tried)
@@ -100,7 +100,7 @@ class ReOrdering(PerQuery):
     prefers = 1
 
     def candidates(self, query: Example) -> list[Example]:
-        return Random(self.bench, self._ask).select(query)
+        return Random(self.setup, self._ask).select(query)
 
 
 class Mdl(PerQuery):
@@ -109,7 +109,7 @@ class Mdl(PerQuery):
     prefers = -1
 
     def candidates(self, query: Example) -> list[Example]:
-        return usable(query, self.bench.sample(max(MDL_CANDIDATES, self.bench.shots), "mdl"))
+        return usable(query, self.setup.sample(max(MDL_CANDIDATES, self.setup.shots), "mdl"))
 
 
 class TopKLocalE(PerQuery):
@@ -118,10 +118,10 @@ class TopKLocalE(PerQuery):
     prefers = 1
 
     def configure(self) -> None:
-        self._knn = self.bench.knn
+        self._knn = self.setup.knn
 
     def candidates(self, query: Example) -> list[Example]:
-        return picks(self._knn, query, self.bench.shots)
+        return picks(self._knn, query, self.setup.shots)
 
 
 class TopKMdl(TopKLocalE):
@@ -130,4 +130,4 @@ class TopKMdl(TopKLocalE):
     prefers = -1
 
     def candidates(self, query: Example) -> list[Example]:
-        return picks(self._knn, query, max(MDL_CANDIDATES, self.bench.shots))
+        return picks(self._knn, query, max(MDL_CANDIDATES, self.setup.shots))

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 
 from shotpick import Example
-from shotpick.keying import as_number
 from shotpick.limits import MAX_SHOTS
-from shotpick.values import as_text
-from shotpick_training.evaluation.bench import picks, usable
+from shotpick.schema.values import as_number, as_text
 from shotpick_training.evaluation.methods.base import Method
-from shotpick_training.metrics import WORD
+from shotpick_training.evaluation.setup import picks, usable
+from shotpick_training.scoring.metrics import WORD
 
 _SPARE = 32  # Fetched beyond the shots, in case some repeat each other or the query.
 
@@ -27,8 +26,8 @@ class Constant(ZeroShot):
     """One guess for every query, with no LLM: the pool's median number or commonest output."""
 
     def plan(self, budget: int | None) -> None:
-        outputs = [example.output for example in self.bench.pool]
-        if self.bench.task.metric.lower_is_better:
+        outputs = [example.output for example in self.setup.pool]
+        if self.setup.task.metric.lower_is_better:
             self._guess = str(statistics.median(as_number(output) or 0.0 for output in outputs))
         else:
             self._guess = statistics.mode(map(as_text, outputs))
@@ -41,8 +40,8 @@ class Random(Method):
     """Drawn afresh for each query."""
 
     def select(self, query: Example) -> list[Example]:
-        drawn = self.bench.sample(self.bench.shots + _SPARE, "random", query.id)
-        return usable(query, drawn)[: self.bench.shots]
+        drawn = self.setup.sample(self.setup.shots + _SPARE, "random", query.id)
+        return usable(query, drawn)[: self.setup.shots]
 
 
 class Bm25(Method):
@@ -52,15 +51,15 @@ class Bm25(Method):
 
     def configure(self) -> None:
         self._index = bm25s.BM25()
-        self._index.index([self._words(e) for e in self.bench.pool], show_progress=False)
+        self._index.index([self._words(e) for e in self.setup.pool], show_progress=False)
 
     def select(self, query: Example) -> list[Example]:
         order = np.argsort(-self._index.get_scores(self._words(query)), kind="stable")
-        best = [self.bench.pool[row] for row in order[: self.bench.shots + _SPARE]]
-        return usable(query, best)[: self.bench.shots][::-1]
+        best = [self.setup.pool[row] for row in order[: self.setup.shots + _SPARE]]
+        return usable(query, best)[: self.setup.shots][::-1]
 
     def _words(self, example: Example) -> list[str]:
-        text = self.bench.selector.manifest.template.embedded(example.input)
+        text = self.setup.selector.manifest.template.embedded(example.input)
         return WORD.findall(text.casefold()) or [text]
 
 
@@ -68,17 +67,17 @@ class Knn(Method):
     """The nearest neighbours on the stock encoder, nearest last."""
 
     def configure(self) -> None:
-        self._knn = self.bench.knn
+        self._knn = self.setup.knn
 
     def select(self, query: Example) -> list[Example]:
-        return picks(self._knn, query, self.bench.shots)
+        return picks(self._knn, query, self.setup.shots)
 
 
 class TunedKnn(Knn):
     """The same, on the bundle's tuned encoder."""
 
     def configure(self) -> None:
-        self._knn = self.bench.knn_on_own_encoder
+        self._knn = self.setup.knn_on_own_encoder
 
 
 class ProbeKnn(Method):
@@ -87,19 +86,19 @@ class ProbeKnn(Method):
     kinds = ("label",)
 
     def configure(self) -> None:
-        bench = self.bench
-        self._vectors = bench.vectors(bench.pool)
-        number = {label: i for i, label in enumerate(bench.task.labels)}
-        self._labels = np.array([number[as_text(example.output)] for example in bench.pool])
+        setup = self.setup
+        self._vectors = setup.vectors(setup.pool)
+        number = {label: i for i, label in enumerate(setup.task.labels)}
+        self._labels = np.array([number[as_text(example.output)] for example in setup.pool])
         self._probe = _logistic_regression(self._vectors, self._labels, len(number))
 
     def select(self, query: Example) -> list[Example]:
-        vector = self.bench.embed(query)
+        vector = self.setup.embed(query)
         label = int(self._probe(torch.from_numpy(vector)).argmax())
         rows = np.flatnonzero(self._labels == label)
         order = rows[np.argsort(-self._vectors[rows] @ vector, kind="stable")]
-        best = [self.bench.pool[row] for row in order[: self.bench.shots + _SPARE]]
-        return usable(query, best)[: self.bench.shots][::-1]
+        best = [self.setup.pool[row] for row in order[: self.setup.shots + _SPARE]]
+        return usable(query, best)[: self.setup.shots][::-1]
 
 
 def _logistic_regression(vectors: np.ndarray, labels: np.ndarray, count: int) -> torch.nn.Linear:
@@ -125,12 +124,12 @@ class Mmr(Knn):
     """Maximal marginal relevance among the 20 nearest, at LangChain's weight of one half."""
 
     def select(self, query: Example) -> list[Example]:
-        bench = self.bench
-        near = picks(self._knn, query, min(MAX_SHOTS, max(20, bench.shots)))[::-1]
-        vectors = bench.vectors(near)
-        relevance, similarity = vectors @ bench.embed(query), vectors @ vectors.T
+        setup = self.setup
+        near = picks(self._knn, query, min(MAX_SHOTS, max(20, setup.shots)))[::-1]
+        vectors = setup.vectors(near)
+        relevance, similarity = vectors @ setup.embed(query), vectors @ vectors.T
         chosen = [0] if near else []
-        while len(chosen) < min(bench.shots, len(near)):
+        while len(chosen) < min(setup.shots, len(near)):
             merit = relevance - similarity[:, chosen].max(axis=1)
             merit[chosen] = -np.inf
             chosen.append(int(merit.argmax()))

@@ -1,0 +1,42 @@
+"""Setting an approximate index's effort, by how often the loop then picks what it should."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shotpick.pool import Pool, Segment
+from shotpick.pool.index import Index, IndexKind, IndexSpec
+from shotpick.schema.request import Request
+from shotpick.selecting.loop import run_loop
+from shotpick.selecting.policy import Policy
+
+_QUERIES = 256
+_WANTED = 0.99
+# In a very large pool the last 2% cost the most time, and a missed example has a near twin.
+_CROWDED, _WANTED_IF_CROWDED = 500_000, 0.97
+_EFFORTS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_IVFPQ_EFFORT = 10  # The LSD paper's. Its codes lose more picks than further lists would find.
+
+
+def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots: int) -> IndexSpec:
+    """The least effort that is good enough, with pool rows as queries and each one excluded."""
+    size = len(base.keys)
+    rows = np.sort(np.random.default_rng(0).choice(size, min(size, _QUERIES), replace=False))
+    requests = [Request.about(base.examples[row], min_shots=shots) for row in rows.tolist()]
+
+    def picks(pool: Pool) -> list[list[int]]:
+        states = run_loop(policy, pool, base.vectors[rows], requests, shots)
+        return [[row for row, _ in state.picks] for state in states]
+
+    exact = picks(Pool(base, policy.spec.metric))
+    for effort in [_IVFPQ_EFFORT] if kind == "ivfpq" else _EFFORTS:
+        spec = IndexSpec(kind, effort)
+        found = picks(Pool(base, policy.spec.metric, index=Index(index, spec)))
+        same = [
+            a == b for x, y in zip(exact, found, strict=True) for a, b in zip(x, y, strict=True)
+        ]
+        agreement = float(np.mean(same)) if same else 1.0
+        if agreement >= (_WANTED if size < _CROWDED else _WANTED_IF_CROWDED):
+            break
+    return replace(spec, agreement=round(agreement, 3))

@@ -1,0 +1,137 @@
+"""What the two clients send and how they read the answers, with no I/O of its own."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from shotpick import errors
+from shotpick.client.retrying import RETRIED
+from shotpick.schema.examples import Example, Input
+from shotpick.schema.request import Options, Request, make_request, make_requests
+from shotpick.schema.selection import Selection
+
+T = TypeVar("T")
+_ERRORS = {
+    401: errors.AuthenticationError,
+    403: errors.AuthenticationError,
+    404: errors.NotFoundError,
+    **dict.fromkeys(RETRIED, errors.UnavailableError),
+}
+_BATCH, _BATCH_BYTES = 64, 1 << 20
+_READ_OWN_EDIT_SECONDS = 30.0  # Not for ever: a wiped store would never reach that revision.
+
+
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    """One request, and what to make of its answer."""
+
+    method: str
+    path: str
+    read: Callable[[httpx.Response], T]
+    body: Any = None
+
+    def result(self, response: httpx.Response) -> T:
+        if not response.is_success:
+            raise _refusal(response)
+        return self.read(response)
+
+
+class Routes:
+    """Makes the calls of one client, and remembers its last edit."""
+
+    def __init__(self, selector: str | None) -> None:
+        self.selector = selector
+        self._revision, self._edited = 0, 0.0
+
+    def select(self, query: Input, options: Options) -> Call[Selection]:
+        body = self._body(make_request(query, options))
+        return Call("POST", "select", lambda answer: _selection(_json(answer)), body)
+
+    def select_many(
+        self, queries: Iterable[Input], options: Options
+    ) -> list[Call[list[Selection]]]:
+        def read(answer: httpx.Response) -> list[Selection]:
+            return [_selection(body) for body in _json(answer)["results"]]
+
+        bodies = [self._body(request) for request in make_requests(queries, options)]
+        return [Call("POST", "select/batch", read, {"requests": b}) for b in _batches(bodies)]
+
+    def describe(self) -> Call[dict[str, Any]]:
+        def read(answer: httpx.Response) -> dict[str, Any]:
+            served: list[dict[str, Any]] = _json(answer)["selectors"]
+            found = [entry for entry in served if self.selector in (None, entry["name"])]
+            if len(found) != 1:
+                names = [entry["name"] for entry in served]
+                raise errors.NotFoundError(f"pass selector= with one of {names}", 404)
+            return found[0]
+
+        return Call("GET", "selectors", read)
+
+    def add(self, name: str, examples: Iterable[Example]) -> Call[list[str]]:
+        body = {"examples": [example.model_dump() for example in examples]}
+        return Call("POST", _path(name, "examples"), self._edited_ids, body)
+
+    def remove(self, name: str, example_id: str) -> Call[list[str]]:
+        return Call("DELETE", _path(name, "examples", example_id), self._edited_ids)
+
+    def _edited_ids(self, answer: httpx.Response) -> list[str]:
+        edited = _json(answer)
+        self._revision, self._edited = edited["pool_revision"], time.monotonic()
+        return list(edited["ids"])
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        recent = time.monotonic() - self._edited < _READ_OWN_EDIT_SECONDS
+        routing = {"selector": self.selector, "min_revision": recent and self._revision}
+        return request.model_dump(exclude_defaults=True) | {k: v for k, v in routing.items() if v}
+
+
+def _path(name: str, *parts: str) -> str:
+    # An escaped dot keeps an id such as ".." from being read as a path.
+    return "/".join(quote(p, safe="").replace(".", "%2E") for p in ("selectors", name, *parts))
+
+
+def _batches(bodies: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    batch: list[dict[str, Any]] = []
+    size = 0
+    for body in bodies:
+        size += (own := len(json.dumps(body)))
+        if batch and (len(batch) == _BATCH or size > _BATCH_BYTES):
+            yield batch
+            batch, size = [], own
+        batch.append(body)
+    if batch:
+        yield batch
+
+
+def _json(response: httpx.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        message = "the answer is not JSON; is this a Shotpick server?"
+        raise errors.ServiceError(message, response.status_code) from None
+
+
+def _selection(body: Any) -> Selection:
+    try:
+        return Selection.model_validate(body)
+    except ValueError:
+        raise errors.ServiceError(
+            "the answer is no selection; is this a Shotpick server?"
+        ) from None
+
+
+def _refusal(response: httpx.Response) -> errors.ShotpickError:
+    status = response.status_code
+    try:
+        detail = response.json()["detail"]
+        if status == 422:
+            field = ".".join(map(str, detail[0]["loc"][1:]))
+            return errors.RequestError(field, detail[0]["msg"].removeprefix(f"{field}: "))
+    except (ValueError, LookupError, TypeError):
+        detail = response.text[:200]
+    return _ERRORS.get(status, errors.ServiceError)(f"HTTP {status}: {detail}", status)

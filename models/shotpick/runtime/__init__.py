@@ -1,0 +1,1 @@
+"""What the library runs on: devices, array types and optional packages."""

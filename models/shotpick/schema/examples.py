@@ -1,0 +1,111 @@
+"""An example: one input with the output that the LLM should give for it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
+
+from shotpick.errors import DataError
+from shotpick.limits import MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
+from shotpick.schema.images import Base64Image
+from shotpick.schema.values import Checked, Text, as_text, check_json, digest, fingerprint
+
+
+def _check_input(value: Any) -> Any:
+    if not isinstance(value, str | dict):
+        raise ValueError("must be text or an object of named fields")
+    if not (value.strip() if isinstance(value, str) else value):
+        raise ValueError("is empty")
+    return check_json(value)
+
+
+def is_none(value: object) -> bool:
+    """Tells pydantic to leave an absent optional field out of the JSON."""
+    return value is None
+
+
+Input = Annotated[
+    str | dict[str, Any],
+    PlainValidator(_check_input, json_schema_input_type=str | dict[str, Any]),
+]
+Choices = Annotated[list[Text], Field(min_length=1, max_length=MAX_LIST_ITEMS)]
+
+
+class Example(BaseModel):
+    """One row of a pool. Without an `id`, it gets one derived from everything else it holds."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    id: Text = Field(default="", max_length=MAX_ID_CHARS)
+    input: Input
+    output: Annotated[Any, Checked]
+    choices: Choices | None = Field(default=None, exclude_if=is_none)
+    image: Base64Image | None = Field(default=None, exclude_if=is_none, repr=False)
+    """Base64. Python code may also give bytes or a `Path`."""
+    metadata: Annotated[dict[str, Any], Checked] = Field(default_factory=dict)
+
+    @field_validator("id", mode="before")
+    @classmethod
+    def _id_as_text(cls, value: Any) -> Any:
+        return "" if value is None else str(value) if type(value) is int else value
+
+    @field_validator("metadata", mode="before")
+    @classmethod
+    def _null_metadata(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        size = len(as_text(self.input)) + len(as_text(self.output))
+        size += sum(map(len, self.choices or ()))
+        if size > MAX_EXAMPLE_CHARS:
+            raise ValueError(f"has {size:,} characters; the limit is {MAX_EXAMPLE_CHARS:,}")
+        if not self.id:
+            self.id = digest([*self._content, self.metadata], 8).hex()
+        return self
+
+    @property
+    def question_hash(self) -> int:
+        return query_fingerprint(self.input, self.choices, self.image)
+
+    @property
+    def content_hash(self) -> int:
+        """Equal for examples that look the same in a prompt."""
+        return fingerprint(self._content)
+
+    question_print, content_print = question_hash, content_hash  # Their earlier names.
+
+    @property
+    def _content(self) -> list[Any]:
+        return [self.input, self.output, self.choices, *filter(None, [self.image])]
+
+
+def query_fingerprint(value: Input, choices: list[str] | None, image: str | None) -> int:
+    """Equal for an example and a query that ask the same thing."""
+    return fingerprint([value, choices, *filter(None, [image])])
+
+
+class Identities:
+    """The ids seen so far."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, int] = {}
+
+    def is_new(self, example: Example) -> bool:
+        """False for an exact repeat. Refuses a different example with an id already seen."""
+        content = fingerprint([example.content_hash, example.metadata])
+        known = example.id in self._seen
+        if self._seen.setdefault(example.id, content) != content:
+            raise DataError(f"id {example.id!r} is already used by a different example")
+        return not known
+
+
+def distinct(examples: Iterable[Example]) -> Iterator[Example]:
+    return filter(Identities().is_new, examples)

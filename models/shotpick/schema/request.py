@@ -1,0 +1,123 @@
+"""A query with its options: the body of `POST /select`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, TypedDict
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from shotpick import limits
+from shotpick.errors import RequestError, first_problem
+from shotpick.schema.examples import Choices, Example, Input, query_fingerprint
+from shotpick.schema.images import Base64Image
+from shotpick.schema.values import Checked, Text, as_text
+
+Format = Literal["text", "messages", "anthropic"]
+
+
+class Options(TypedDict, total=False):
+    """The keyword options of `select` and `select_many`; see `Request`."""
+
+    max_shots: int | None
+    min_shots: int
+    max_demo_tokens: int | None
+    filter: dict[str, Any] | None
+    exclude_ids: list[str]
+    exclude_query: bool
+    max_per_output: int | None
+    format: Format
+    choices: list[str] | None
+    image: str | bytes | os.PathLike[str] | None
+    context: str | None
+    explain: bool
+
+
+class Request(BaseModel):
+    """One query, and the constraints on its demonstrations."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    query: Input = Field(description="Text or named fields, like the pool's inputs.")
+    max_shots: int | None = Field(
+        default=None, ge=0, le=limits.MAX_SHOTS, description="Default: the trained length."
+    )
+    min_shots: int = Field(
+        default=1,
+        ge=0,
+        le=limits.MAX_SHOTS,
+        description="The policy may not stop before this many. Yields to every other constraint.",
+    )
+    max_demo_tokens: int | None = Field(
+        default=None, ge=0, le=10**9, description="Token budget for all demonstrations together."
+    )
+    filter: Annotated[dict[str, Any], Checked] | None = Field(
+        default=None, description="Metadata to match: AND across keys, OR within a list."
+    )
+    exclude_ids: list[Text] = Field(default_factory=list, max_length=limits.MAX_LIST_ITEMS)
+    exclude_query: bool = Field(default=False, description="Drop examples that equal the query.")
+    max_per_output: int | None = Field(
+        default=None, ge=1, le=10**9, description="At most this many with the same output."
+    )
+    format: Format = "text"
+    choices: Choices | None = Field(default=None, description="Options shown with the query.")
+    image: Base64Image | None = Field(
+        default=None, repr=False, description="Base64. Required if the pool has images."
+    )
+    context: Text | None = Field(
+        default=None,
+        max_length=limits.MAX_CONTEXT_CHARS,
+        description="Rendered before the query and never embedded.",
+    )
+    explain: bool = Field(default=False, description="Trace each step, and add kNN's picks.")
+
+    @classmethod
+    def about(cls, example: Example, **options: Any) -> Self:
+        """A request for an example's own question, which may not be shown its own answer."""
+        question = {"query": example.input, "choices": example.choices, "image": example.image}
+        return cls.model_construct(None, **question, exclude_query=True, **options)
+
+    @property
+    def question_hash(self) -> int:
+        return query_fingerprint(self.query, self.choices, self.image)
+
+    question_print = question_hash  # Its earlier name.
+
+    @field_validator("query")
+    @classmethod
+    def _short_enough(cls, query: Input) -> Input:
+        if (size := len(as_text(query))) > limits.MAX_QUERY_CHARS:
+            raise ValueError(
+                f"has {size:,} characters and the limit is {limits.MAX_QUERY_CHARS:,}; "
+                'send background text as "context"'
+            )
+        return query
+
+    @field_validator("filter")
+    @classmethod
+    def _plain_values(cls, wanted: dict[str, Any] | None) -> dict[str, Any] | None:
+        count = 0
+        for key, value in (wanted or {}).items():
+            values = value if isinstance(value, list) else [value]
+            count += max(len(values), 1)
+            if any(isinstance(item, dict | list) for item in values):
+                raise ValueError(
+                    f"{key!r} holds an object or a nested list, which are reserved; "
+                    "give one value or a list of values"
+                )
+        if count > limits.MAX_LIST_ITEMS:
+            raise ValueError(f"has {count:,} values; the limit is {limits.MAX_LIST_ITEMS:,}")
+        return wanted
+
+
+def make_request(query: Input, options: Mapping[str, Any]) -> Request:
+    """A validated request, or a `RequestError` that names the field."""
+    try:
+        return Request(query=query, **options)
+    except ValidationError as error:
+        raise RequestError(*first_problem(error)) from None
+
+
+def make_requests(queries: Iterable[Input], options: Options) -> list[Request]:
+    if isinstance(queries, str | dict):
+        raise RequestError("queries", "is one query; pass a list, or call select")
+    return [make_request(query, options) for query in queries]

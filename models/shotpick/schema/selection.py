@@ -1,0 +1,63 @@
+"""The answer to a request: the body that `POST /select` returns."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from shotpick.schema.examples import is_none
+
+StopReason = Literal["eos", "max_shots", "max_demo_tokens", "pool_exhausted"]
+
+
+class Demonstration(BaseModel):
+    """A chosen example, exactly as it was given."""
+
+    id: str
+    input: str | dict[str, Any]
+    output: Any
+    choices: list[str] | None = Field(default=None, exclude_if=is_none)
+    image: str | None = Field(default=None, exclude_if=is_none, repr=False, description="Base64.")
+    metadata: dict[str, Any]
+    score: float = Field(description="A diagnostic; not comparable between versions.")
+
+
+class Step(BaseModel):
+    """One decision of the policy."""
+
+    stop_probability: float = Field(description="Above a half, it stops once min_shots is met.")
+    id: str | None = Field(description="The example that it then picked, if any.")
+    score: float | None
+    demo_tokens: int = Field(description="Of all the picks so far.")
+
+
+class Explanation(BaseModel):
+    steps: list[Step] = Field(description="In the order of picking, which may not be the prompt's.")
+    knn: "Selection" = Field(
+        description="The same request answered by nearest neighbours, on the bundle's encoder."
+    )
+
+
+class Selection(BaseModel):
+    """Demonstrations in prompt order, and the finished prompt in the requested format."""
+
+    selector: str
+    version: str
+    pool_revision: int
+    stop_reason: str = Field(
+        description="eos, max_shots, max_demo_tokens or pool_exhausted. May gain values."
+    )
+    demonstrations: list[Demonstration]
+    demo_tokens: int = Field(description="As counted for max_demo_tokens.")
+    truncated: bool = Field(
+        description="The encoder saw only the start of the query. The prompt holds all of it."
+    )
+    pool_distance: float | None = Field(
+        description="Cosine distance, as the policy sees it, from the query to its first pick."
+    )
+    prompt: str | None = Field(default=None, exclude_if=is_none)
+    system: str | None = Field(default=None, exclude_if=is_none)
+    messages: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
+    explanation: Explanation | None = Field(default=None, exclude_if=is_none)
+
+
+Explanation.model_rebuild()

@@ -1,0 +1,1 @@
+"""The selection loop, and the policies that it runs."""

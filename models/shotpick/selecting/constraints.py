@@ -1,0 +1,57 @@
+"""Which rows a request may still pick."""
+
+import numpy as np
+
+from shotpick.pool import Pool
+from shotpick.pool.segment import CONTENT, OUTPUT, QUERY, TOKENS
+from shotpick.runtime.arrays import Ints
+from shotpick.schema.request import Request
+
+
+class Constraints:
+    """A request's filter, exclusions, token budget and label cap, as its picks use them up."""
+
+    def __init__(self, request: Request, pool: Pool) -> None:
+        self._facts = pool.facts
+        self._allowed = pool.alive
+        if request.filter or request.exclude_ids:
+            self._allowed = pool.matching(request.filter or {})
+            self._allowed[pool.rows_of(request.exclude_ids)] = False
+        self._banned: list[tuple[int, int]] = []
+        if request.exclude_query:
+            self._banned.append((QUERY, request.question_hash))
+        self._budget = request.max_demo_tokens
+        self._per_output = request.max_per_output
+        self._outputs: list[int] = []
+        self.tokens = 0
+
+    def allows(self, row: int) -> bool:
+        """`all_eligible` for one row. Most picks need no more than that."""
+        if not self._allowed[row]:
+            return False
+        facts = self._facts[:, row].tolist()
+        for fact, value in self._banned:
+            if facts[fact] == value:
+                return False
+        return self._budget is None or facts[TOKENS] <= self._budget - self.tokens
+
+    def at_most(self) -> int:
+        """A quick upper bound on the number of eligible rows."""
+        return int(np.count_nonzero(self._allowed))
+
+    def all_eligible(self, *, ignore_budget: bool = False) -> Ints:
+        rows = np.flatnonzero(self._allowed)
+        for fact, value in self._banned:
+            rows = rows[self._facts[fact][rows] != value]
+        if self._budget is not None and not ignore_budget:
+            rows = rows[self._facts[TOKENS][rows] <= self._budget - self.tokens]
+        return rows
+
+    def take(self, row: int) -> None:
+        """Record a pick."""
+        facts = self._facts[:, row].tolist()
+        self.tokens += facts[TOKENS]
+        self._banned.append((CONTENT, facts[CONTENT]))
+        self._outputs.append(facts[OUTPUT])
+        if self._outputs.count(facts[OUTPUT]) == self._per_output:
+            self._banned.append((OUTPUT, facts[OUTPUT]))

@@ -1,0 +1,103 @@
+"""What the loop needs from a policy, and the two policies that bundles hold."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from shotpick.runtime.arrays import Floats
+from shotpick.runtime.device import Device, open_graph
+
+Metric = Literal["l2", "inner_product"]
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    """Everything that differs between methods, as a manifest declares it."""
+
+    method: str
+    key_shape: tuple[int, ...]
+    metric: Metric = "l2"
+    anchor: bool = False
+    """The first pick is the query's nearest neighbour, by the first row of the keys."""
+    order: Literal["picked", "reversed"] = "picked"
+    """`reversed` puts the first pick last, next to the query."""
+    candidates: int = 32
+    """How many keys one search fetches for exact scoring."""
+    temperature: float = 0.0
+    """Above zero, the pick or EOS is drawn from a softmax of their scores, seeded by the query."""
+
+    @cached_property
+    def key_size(self) -> int:
+        return math.prod(self.key_shape)
+
+
+class State(NamedTuple):
+    """A policy's state for a batch of queries, one row each."""
+
+    target: Floats
+    """Where in key space the next example should be."""
+    stop: Floats
+    """The logit of EOS: above zero, the policy ends the sequence.
+
+    For a policy that samples, it is EOS's score, on the scale of the examples' scores.
+    """
+    memory: Floats
+    """Whatever else the policy carries between steps."""
+
+
+class Policy(Protocol):
+    """An auto-regressive selector. Rows of a batch must not influence each other."""
+
+    spec: PolicySpec
+
+    def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
+        """Flattened keys, from examples' embedded inputs and outputs and their features."""
+
+    def start(self, queries: Floats) -> State:
+        """The state before the first pick."""
+
+    def advance(self, memory: Floats, picked: Floats) -> State:
+        """The state after the examples with the keys `picked` were chosen."""
+
+
+class KnnPolicy:
+    """Nearest neighbours, nearest last: the target stays on the query, and it never stops."""
+
+    def __init__(self, dimension: int) -> None:
+        self.spec = PolicySpec("knn", (dimension,), order="reversed")
+
+    def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
+        return inputs
+
+    def start(self, queries: Floats) -> State:
+        return State(queries, np.full(len(queries), -np.inf, np.float32), queries)
+
+    def advance(self, memory: Floats, picked: Floats) -> State:
+        return self.start(memory)
+
+
+class OnnxPolicy:
+    """A trained policy: one ONNX graph for each method of `Policy`."""
+
+    GRAPHS = ("policy_keys.onnx", "policy_start.onnx", "policy_advance.onnx")
+
+    def __init__(self, spec: PolicySpec, graphs: Mapping[str, bytes], device: Device) -> None:
+        self.spec = spec
+        self.sessions = [open_graph(graphs[name], device) for name in self.GRAPHS]
+        self._keys, self._start, self._advance = self.sessions
+
+    def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
+        given = {"inputs": inputs, "outputs": outputs, "features": features}
+        feed = {item.name: given[item.name] for item in self._keys.get_inputs()}
+        keys: Floats = self._keys.run(None, feed)[0]
+        return keys
+
+    def start(self, queries: Floats) -> State:
+        return State(*self._start.run(State._fields, {"queries": queries}))
+
+    def advance(self, memory: Floats, picked: Floats) -> State:
+        return State(*self._advance.run(State._fields, {"previous": memory, "picked": picked}))

@@ -1,0 +1,153 @@
+"""One query's way through the loop: its candidates, its picks, and why it ended."""
+
+import math
+from itertools import zip_longest
+
+import numpy as np
+
+from shotpick.pool import Pool
+from shotpick.pool.segment import ID, TOKENS
+from shotpick.runtime.arrays import Floats, Ints
+from shotpick.schema.request import Request
+from shotpick.schema.selection import Step, StopReason
+from shotpick.schema.values import fingerprint
+from shotpick.selecting.constraints import Constraints
+from shotpick.selecting.policy import PolicySpec
+from shotpick.selecting.sampling import gumbel
+
+_SCAN_ROWS = 16_384  # With more eligible rows than this, a wide search is tried before a scan.
+_WIDE = 1024
+_ROUNDING = 1e-5  # FAISS and exact scoring may order keys differently within this.
+_NO_ROWS: Ints = np.empty(0, np.int64)
+
+
+class QueryState:
+    """Picks, step by step, the eligible example nearest each target. Ties go to the lowest id.
+
+    A policy with a temperature draws among the eligible candidates and EOS instead.
+    """
+
+    _target: Floats
+    _stop: float
+    picked_key: Floats
+
+    def __init__(self, request: Request, pool: Pool, spec: PolicySpec, trained_shots: int) -> None:
+        self._pool = pool
+        self._spec = spec
+        self._constraints = Constraints(request, pool)
+        self._min_shots = max(request.min_shots, int(spec.anchor))
+        self._max_shots = request.max_shots
+        if self._max_shots is None:
+            self._max_shots = max(trained_shots, request.min_shots)
+        self._seed = request.question_hash if spec.temperature else 0
+        self._aimed = b""
+        self._candidates = _NO_ROWS
+        self.needs_search = False
+        self.picks: list[tuple[int, float]] = []
+        self._stop_logits: list[float] = []
+        self.distance: float | None = None
+        self.stop_reason: StopReason | None = None if self._max_shots else "max_shots"
+
+    @property
+    def tokens(self) -> int:
+        return self._constraints.tokens
+
+    @property
+    def shown(self) -> list[tuple[int, float]]:
+        """Rows and their scores in prompt order."""
+        return self.picks[::-1] if self._spec.order == "reversed" else self.picks
+
+    def steps(self) -> list[Step]:
+        """Each decision that was taken. The last may have picked nothing."""
+        steps, tokens = [], 0
+        for logit, pick in zip_longest(self._stop_logits, self.picks):
+            tokens += int(self._pool.facts[TOKENS, pick[0]]) if pick else 0
+            steps.append(
+                Step(
+                    stop_probability=round((1 + math.tanh(logit / 2)) / 2, 4),
+                    id=self._pool.example(pick[0]).id if pick else None,
+                    score=round(pick[1], 4) if pick else None,
+                    demo_tokens=tokens,
+                )
+            )
+        return steps
+
+    def aim(self, target: Floats, stop: float) -> None:
+        """Take the policy's next step. Candidates last as long as the target does not move."""
+        if self.stop_reason is None and not self._spec.temperature:
+            self._weigh_eos(stop, wins=stop > 0)
+        aimed = target.tobytes()
+        self.needs_search = self.stop_reason is None and aimed != self._aimed
+        self._target, self._aimed, self._stop = target, aimed, stop
+
+    def _weigh_eos(self, logit: float, *, wins: bool) -> None:
+        self._stop_logits.append(logit)
+        if wins and len(self.picks) >= self._min_shots:
+            self.stop_reason = "eos"
+
+    def offer(self, rows: Ints) -> None:
+        self._candidates = rows
+
+    def pick(self) -> None:
+        """Take the best example, or stop if none is eligible."""
+        if self.stop_reason:
+            return
+        picked = self._pick_among_candidates(exhaustive=False)
+        if not picked and self._constraints.at_most() > _SCAN_ROWS:
+            self.offer(self._pool.search(self._target[None], _WIDE, wide=True)[0])
+            picked = self._pick_among_candidates(exhaustive=False)
+        if not picked:
+            eligible = self._constraints.all_eligible()
+            self.offer(self._pool.scan(self._target, eligible, self._spec.candidates))
+            if not self._pick_among_candidates(exhaustive=True):
+                too_long = len(self._constraints.all_eligible(ignore_budget=True)) > 0
+                self.stop_reason = "max_demo_tokens" if too_long else "pool_exhausted"
+        if len(self.picks) == self._max_shots:
+            self.stop_reason = "max_shots"
+
+    def _pick_among_candidates(self, *, exhaustive: bool) -> bool:
+        pool, keys = self._pool, self._pool.keys(self._candidates)
+        found = pool.scores(keys, self._target)
+        if self._spec.temperature:
+            return self._draw(keys, found)
+        rows, scores = self._candidates.tolist(), found.tolist()
+        order = found.argsort()[::-1].tolist()
+        best, tied = -math.inf, []
+        for i in order:
+            if not scores[i] >= best:  # Written so that NaN ends it too.
+                break
+            if self._constraints.allows(rows[i]):
+                best = scores[i]
+                tied.append(i)
+        # A candidate as far as the last one fetched may be tied with rows that were left out.
+        complete = exhaustive or len(rows) == len(pool.alive)
+        if not (tied and (complete or best > scores[order[-1]] + _ROUNDING)):
+            return False
+        i = tied[0] if len(tied) == 1 else min(tied, key=lambda i: pool.example(rows[i]).id)
+        if not self.picks:  # By the keys' first row, which stands for the input.
+            width = self._spec.key_shape[-1]
+            a, b = self._target[:width], keys[i, :width]
+            self.distance = max(0.0, 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 or 1))
+        self._take(rows[i], keys[i], best)
+        return True
+
+    def _draw(self, keys: Floats, scores: Floats) -> bool:
+        """False if no candidate is eligible."""
+        rows = self._candidates
+        eligible = [i for i, row in enumerate(rows.tolist()) if self._constraints.allows(row)]
+        if not eligible:
+            return False
+        logits = np.append(scores[eligible], self._stop) / self._spec.temperature
+        names = np.append(self._pool.facts[ID, rows[eligible]], 0)
+        drawn = logits + gumbel(fingerprint([self._seed, len(self.picks)]), names)
+        odds = float(logits[-1] - np.logaddexp.reduce(logits[:-1]))
+        self._weigh_eos(odds, wins=bool(drawn[-1] > drawn[:-1].max()))
+        if self.stop_reason is None:
+            i = eligible[drawn[:-1].argmax()]
+            self._take(int(rows[i]), keys[i], float(scores[i]))
+        return True
+
+    def _take(self, row: int, key: Floats, score: float) -> None:
+        self.picks.append((row, score))
+        self.picked_key = key
+        self._constraints.take(row)

@@ -1,0 +1,1 @@
+"""The rows of a training run: split, embedded, and compared with each other."""

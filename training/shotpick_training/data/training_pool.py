@@ -1,0 +1,49 @@
+"""A policy at work on the training pool, through the same loop that serves it."""
+
+import torch
+from torch import Tensor
+
+from shotpick import Request
+from shotpick.pool import Pool, Segment
+from shotpick.selecting.loop import run_loop
+from shotpick.selecting.policy import Policy
+from shotpick_training.data.rows import Embedded, Rows
+from shotpick_training.scoring.scorer import Trial
+
+
+class TrainingPool:
+    """The pool under one set of keys.
+
+    A *sequence* is a row of pool rows in the order picked, padded with -1.
+    """
+
+    def __init__(self, rows: Rows, vectors: Embedded, policy: Policy, shots: int) -> None:
+        self.rows, self.vectors, self.shots = rows, vectors, shots
+        self._order = -1 if policy.spec.order == "reversed" else 1
+        parts = (vectors.inputs, vectors.outputs, rows.features)
+        keys = policy.keys(*(part[: rows.size].cpu().numpy() for part in parts))
+        self.keys = torch.from_numpy(keys).to(rows.device)
+        segment = Segment.of(rows.examples[: rows.size], keys, rows.tokens[: rows.size].tolist())
+        self._pool = Pool(segment, policy.spec.metric)
+
+    def select(self, policy: Policy, queries: Tensor) -> Tensor:
+        """The sequences that serving would give, with each query excluded from its own."""
+        asked = [self.rows.examples[row] for row in queries.tolist()]
+        requests = [Request.about(example) for example in asked]
+        vectors = self.vectors.inputs[queries].cpu().numpy()
+        states = run_loop(policy, self._pool, vectors, requests, self.shots)
+        picks = [[row for row, _ in state.picks] for state in states]
+        padded = [rows + [-1] * (self.shots - len(rows)) for rows in picks]
+        return torch.tensor(padded, device=self.rows.device)
+
+    def trials(self, queries: Tensor, sequences: Tensor) -> list[Trial]:
+        examples = self.rows.examples
+        return [
+            (examples[query], [examples[row] for row in sequence[:: self._order] if row >= 0])
+            for query, sequence in zip(queries.tolist(), sequences.tolist(), strict=True)
+        ]
+
+    def length(self, sequences: Tensor) -> Tensor:
+        """Each sequence's tokens, in examples of average length."""
+        tokens = self.rows.tokens.float()
+        return (tokens[sequences] * (sequences >= 0)).sum(-1) / tokens[: self.rows.size].mean()

@@ -1,0 +1,117 @@
+"""Encoders in torch, to tune them or to export one that has no ONNX graph."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from shotpick import EncoderError
+from shotpick.encoders import EncoderFiles, EncoderSpec, NoOnnxGraphError, fetch_encoder
+from shotpick.encoders.hub import describe_encoder, fetch_tokenizer
+from shotpick.encoders.table import table_bytes
+from shotpick.runtime.arrays import Floats
+from shotpick_training.export.onnx_graph import to_onnx
+from shotpick_training.llm.hf import quiet_transformers
+
+
+def _pretrained(name: str) -> Any:
+    quiet_transformers()
+    try:
+        return transformers.AutoModel.from_pretrained(
+            name, attn_implementation="eager", dtype=torch.float32
+        )
+    except Exception as error:  # The hub, the file system and the loaders each have their own.
+        reason = str(error).strip().partition("\n")[0]
+        raise EncoderError(f"cannot load {name} in torch: {reason}") from None
+
+
+class TorchEncoder(nn.Module):
+    def __init__(self, spec: EncoderSpec) -> None:
+        super().__init__()
+        self._first_token = spec.pooling == "cls"
+        self.model = _pretrained(spec.source)
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        """Token vectors of unpadded sequences: the graph that serving runs."""
+        hidden: Tensor = self.model(input_ids=input_ids).last_hidden_state
+        return hidden
+
+    def embed(self, sequences: Sequence[list[int]]) -> Tensor:
+        """Unit vectors for token sequences of any lengths."""
+        width = max(map(len, sequences))
+        device = self.model.device
+        ids = torch.tensor([s + [0] * (width - len(s)) for s in sequences], device=device)
+        mask = torch.tensor([[i < len(s) for i in range(width)] for s in sequences], device=device)
+        hidden = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state.float()
+        pooled = hidden[:, 0] if self._first_token else (hidden * mask[..., None]).sum(1)
+        return nn.functional.normalize(pooled)
+
+    def export(self) -> bytes:
+        inputs = {"input_ids": torch.ones(2, 5, dtype=torch.long)}
+        return to_onnx(self.cpu(), inputs, ["last_hidden_state"], axes=("batch", "tokens"))
+
+
+class TorchTable(nn.Module):
+    """A table of token vectors, of which only the rows in `used` are trained."""
+
+    def __init__(self, table: Floats, used: Iterable[int]) -> None:
+        super().__init__()
+        self._table, self._used = table.copy(), sorted(t for t in set(used) if table[t].any())
+        self._place = {token: place for place, token in enumerate(self._used)}
+        self.vectors = nn.Parameter(torch.from_numpy(table[self._used]))
+        self.log_weights = nn.Parameter(torch.zeros(len(self._used)))
+
+    def embed(self, sequences: Sequence[list[int]]) -> Tensor:
+        bags = [[self._place[t] for t in ids if t in self._place] for ids in sequences]
+        device = self.vectors.device
+        places = torch.tensor([p for bag in bags for p in bag], dtype=torch.long, device=device)
+        starts = torch.tensor([0, *map(len, bags[:-1])], device=device).cumsum(0)
+        # Dropping tokens stands in for the unseen words of real queries.
+        weights = nn.functional.dropout(self.log_weights[places].exp(), 0.1, self.training)
+        summed = nn.functional.embedding_bag(
+            places, self.vectors, starts, mode="sum", per_sample_weights=weights
+        )
+        return nn.functional.normalize(summed, eps=1e-3)
+
+    @torch.no_grad()
+    def export(self) -> bytes:
+        self._table[self._used] = (self.vectors * self.log_weights.exp()[:, None]).cpu().numpy()
+        return table_bytes(self._table)
+
+
+class _VisionTower(nn.Module):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        model = _pretrained(name)
+        if not model.config.model_type.startswith("siglip"):
+            raise EncoderError(f"{name} is a {model.config.model_type} model, and not SigLIP")
+        self.tower = getattr(model, "vision_model", model)
+
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        pooled: Tensor = self.tower(pixel_values=pixel_values).pooler_output
+        return pooled
+
+    def export(self) -> bytes:
+        size = self.tower.config.image_size
+        inputs = {"pixel_values": torch.zeros(1, 3, size, size)}
+        return to_onnx(self, inputs, ["pooler_output"], axes=())
+
+
+def fetch_or_export_encoder(name: str, images: bool = False) -> EncoderFiles:
+    """An encoder's published ONNX graph, or else one exported from its torch weights."""
+    try:
+        return fetch_encoder(name, images)
+    except NoOnnxGraphError:
+        spec, preprocessor = describe_encoder(name, images)
+        module = _VisionTower(spec.source) if images else TorchEncoder(spec)
+        return EncoderFiles(spec, module.export(), preprocessor)
+
+
+def token_embeddings(name: str, length: int) -> EncoderFiles:
+    """A model's input embeddings, in half precision, as an encoder of matrices."""
+    tokenizer = fetch_tokenizer(name)
+    table = _pretrained(name).get_input_embeddings().weight.detach().half().numpy()
+    spec = EncoderSpec(name, max_tokens=length, kind="matrix")
+    return EncoderFiles(spec, table_bytes(table), tokenizer)

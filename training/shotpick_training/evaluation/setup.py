@@ -1,0 +1,116 @@
+"""What every method is given: the same pool, encoder, template and number of shots."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from shotpick import Example, Selector
+from shotpick.encoders import DEFAULT_ENCODER, Encoder, open_encoder
+from shotpick.pool import Pool, Segment
+from shotpick.progress import SILENT, Progress
+from shotpick.runtime.arrays import Floats
+from shotpick.selecting.policy import KnnPolicy
+from shotpick_training.encoders.in_torch import fetch_or_export_encoder
+from shotpick_training.scoring.scorer import Outcome, Trial
+from shotpick_training.scoring.task import Task
+
+Ask = Callable[[Sequence[Trial]], list[Outcome]]
+"""The LLM that methods may consult. Each trial is one call."""
+
+
+@dataclass
+class Setup:
+    selector: Selector
+    task: Task
+    query_count: int
+    validation: Sequence[Example] = ()
+    """Labelled rows for methods that need some. Default: the pool's. Never the test rows."""
+    seed: int = 0
+    progress: Progress = SILENT
+    _embedded: dict[int, Floats] = field(default_factory=dict, init=False)
+
+    @property
+    def shots(self) -> int:
+        return self.selector.manifest.max_shots
+
+    @cached_property
+    def pool(self) -> list[Example]:
+        return list(self.selector.pool)
+
+    @cached_property
+    def knn(self) -> Selector:
+        """Nearest neighbours on the stock encoder, even if the bundle's was tuned.
+
+        Token matrices are no fair rival, so against the ViT, kNN gets the default encoder.
+        """
+        spec = self.selector.manifest.encoder
+        if not spec.tuned and spec.kind != "matrix":
+            return self.knn_on_own_encoder
+        files = fetch_or_export_encoder(spec.source if spec.tuned else DEFAULT_ENCODER)
+        return self._knn(open_encoder(files, self.selector.device))
+
+    @cached_property
+    def knn_on_own_encoder(self) -> Selector:
+        selector = self.selector
+        if selector.manifest.policy.method == "knn":
+            return selector
+        model = replace(selector.model, policy=KnnPolicy(selector.model.encoder.dimension))
+        return replace(selector, model=model, pool=selector.pool.by_input())
+
+    def _knn(self, encoder: Encoder) -> Selector:
+        model = replace(self.selector.model, encoder=encoder, policy=KnnPolicy(encoder.dimension))
+        parts = []
+        with self.progress.stage("Embedding the pool for kNN", len(self.pool)) as advance:
+            for start in range(0, len(self.pool), 2048):
+                parts.append(model.segment(self.pool[start : start + 2048]))
+                advance(len(parts[-1].keys))
+        pool = Pool(Segment.joined(parts), "l2", self.selector.device)
+        return replace(self.selector, model=model, pool=pool)
+
+    def embed(self, query: Example) -> Floats:
+        if (mark := query.question_hash) not in self._embedded:
+            model = self.knn.model
+            item = model.template.embedded(query.input, query.image)
+            self._embedded[mark] = model.encoder.encode([item])[0]
+        return self._embedded[mark]
+
+    def vectors(self, examples: Sequence[Example]) -> Floats:
+        """The stock vectors of pool examples."""
+        pool = self.knn.pool
+        return pool.keys(pool.rows_of(example.id for example in examples))
+
+    def rng(self, *purpose: str) -> random.Random:
+        return random.Random(repr([self.seed, *purpose]))
+
+    def sample(self, count: int, *purpose: str) -> list[Example]:
+        return self.rng(*purpose).sample(self.pool, min(count, len(self.pool)))
+
+    def labelled(self, count: int) -> list[Example]:
+        rows = self.validation or self.pool
+        return self.rng("labelled").sample(rows, min(count, len(rows)))
+
+
+def picks(selector: Selector, query: Example, shots: int, *, fixed: bool = False) -> list[Example]:
+    """A selector's demonstrations in prompt order. Evaluation always excludes the query."""
+    selection = selector.select(
+        query.input,
+        choices=query.choices,
+        image=query.image,
+        exclude_query=True,
+        max_shots=shots,
+        min_shots=shots if fixed else 1,
+    )
+    return [
+        Example.model_construct(**demonstration.model_dump(exclude={"score"}))
+        for demonstration in selection.demonstrations
+    ]
+
+
+def usable(query: Example, examples: Sequence[Example]) -> list[Example]:
+    """The loop's own rules, for methods that do not run it: not the query, and no repeats."""
+    asked, kept = query.question_hash, dict[int, Example]()
+    for example in examples:
+        if example.question_hash != asked:
+            kept.setdefault(example.content_hash, example)
+    return list(kept.values())

@@ -1,0 +1,68 @@
+"""Exporting a policy to ONNX, and checking that it still picks the same sequences."""
+
+import copy
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from shotpick.runtime.aliases import renamed
+from shotpick.selecting.policy import OnnxPolicy, State
+from shotpick_training.data.training_pool import TrainingPool
+from shotpick_training.errors import TrainingError
+from shotpick_training.export.folded import FoldedPolicy
+from shotpick_training.export.onnx_graph import to_onnx
+from shotpick_training.methods.module import PolicyModule, TorchPolicy
+
+WEIGHTS = "policy.safetensors"
+
+_CHECKED_QUERIES = 200
+_ALLOWED_MISMATCH = 0.02  # Rounding can swap two examples that are all but tied.
+
+
+class _Method(nn.Module):
+    def __init__(self, policy: nn.Module, name: str) -> None:
+        super().__init__()
+        self.policy, self._name = policy, name
+
+    def forward(self, *inputs: Tensor) -> object:
+        return getattr(self.policy, self._name)(*inputs)
+
+
+def export_policy(policy: PolicyModule) -> dict[str, bytes]:
+    """A bundle's policy files: three graphs, and any weights for `--init-from`."""
+    policy = copy.deepcopy(policy).cpu().eval()
+    vectors = torch.ones(2, policy.dimension)
+    target, _, memory = (part.detach() for part in policy.start(vectors))
+    examples = {"inputs": vectors, "outputs": vectors.clone(), "features": torch.ones(2, 2)}
+    folded = FoldedPolicy(policy)
+    graphs = [
+        to_onnx(_Method(policy, "keys"), examples, ["keys"]),
+        to_onnx(_Method(folded, "start"), {"queries": vectors}, State._fields),
+        to_onnx(_Method(folded, "advance"), {"previous": memory, "picked": target}, State._fields),
+    ]
+    files = dict(zip(OnnxPolicy.GRAPHS, graphs, strict=True))
+    if weights := policy.inheritable():
+        files[WEIGHTS] = safetensors.torch.save(weights)
+    return files
+
+
+@renamed(arena="training_pool")
+def check_export(
+    policy: PolicyModule, files: dict[str, bytes], training_pool: TrainingPool
+) -> float:
+    """The share of queries for which ONNX Runtime and torch choose the same sequence."""
+    rows, exported = training_pool.rows, OnnxPolicy(policy.spec, files, "cpu")
+    queries = torch.cat([rows.validation, rows.practice, rows.pool])[:_CHECKED_QUERIES]
+    served = TrainingPool(rows, training_pool.vectors, exported, training_pool.shots).select(
+        exported, queries
+    )
+    same = float(
+        (served == training_pool.select(TorchPolicy(policy), queries)).all(1).float().mean()
+    )
+    if same < 1 - _ALLOWED_MISMATCH:
+        raise TrainingError(
+            f"the ONNX export picks what torch picks for only {same:.0%} of {len(queries)} "
+            "queries, so no bundle was written"
+        )
+    return same

@@ -1,0 +1,1 @@
+"""The default method: a warm start without the LLM, and then its feedback."""

@@ -1,0 +1,1 @@
+"""Learning from the LLM's feedback, by way of a reward model."""

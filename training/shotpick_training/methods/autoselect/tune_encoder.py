@@ -1,0 +1,98 @@
+"""Fine-tuning an encoder together with the policy's aim."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+import torch
+from torch import Tensor
+
+from shotpick.encoders import EncoderFiles
+from shotpick.encoders.table import TableEncoder
+from shotpick.encoders.transformer import TransformerEncoder
+from shotpick.progress import Progress
+from shotpick_training.data.rows import Embedded, Rows
+from shotpick_training.encoders.in_torch import TorchEncoder, TorchTable
+from shotpick_training.hardware import has_fast_bfloat16
+from shotpick_training.methods.autoselect.policy import Aim
+from shotpick_training.methods.autoselect.warm_start import Teacher
+from shotpick_training.settings import TrainSettings
+
+_BATCH, _TABLE_BATCH = 32, 64
+_TRANSFORMER_RATE, _VECTOR_RATE, _TOKEN_WEIGHT_RATE, _AIM_RATE = 1e-4, 2e-3, 2e-2, 1e-3
+_WARM_UP = 0.1  # The share of the steps over which the learning rates rise.
+
+
+def tune_encoder(
+    stock: EncoderFiles,
+    aim: Aim,
+    rows: Rows,
+    vectors: Embedded,
+    teacher: Teacher,
+    settings: TrainSettings,
+    progress: Progress,
+) -> EncoderFiles:
+    """The warm start's loss, with gradients through the query's encoding.
+
+    Candidates come from a bank that holds each row's latest vector, so a step encodes only its
+    queries. `aim` should be warm already: an untrained head would scramble the encoder.
+    """
+    runtime = TableEncoder(stock) if stock.spec.kind == "table" else TransformerEncoder(stock)
+    texts = [rows.template.embedded(e.input) for e in rows.examples[: rows.size]]
+    tokens = [runtime.tokenize(text)[0] for text in texts]
+    encoder: TorchTable | TorchEncoder
+    if isinstance(runtime, TableEncoder):
+        encoder = TorchTable(runtime.table, chain.from_iterable(tokens)).to(rows.device)
+        rates, batch = (
+            [([encoder.vectors], _VECTOR_RATE), ([encoder.log_weights], _TOKEN_WEIGHT_RATE)],
+            _TABLE_BATCH,
+        )
+        steps = settings.tune_steps[1]
+    else:
+        encoder = TorchEncoder(stock.spec).to(rows.device)
+        encoder.model.get_input_embeddings().requires_grad_(False)
+        rates, batch = (
+            [([p for p in encoder.parameters() if p.requires_grad], _TRANSFORMER_RATE)],
+            _BATCH,
+        )
+        fewest, most = settings.tune_steps
+        steps = min(most, max(fewest, settings.tune_epochs * rows.size // _BATCH))
+    encoder.train()
+    halved = isinstance(encoder, TorchEncoder) and has_fast_bfloat16(rows.device)
+    aim = copy.deepcopy(aim).train()
+    aim.output_weight.fill_(1)
+    weights = [parameter for group, _ in rates for parameter in group]
+    groups = [
+        {"params": group, "lr": lr} for group, lr in [*rates, ([*aim.parameters()], _AIM_RATE)]
+    ]
+    optimizer = torch.optim.AdamW(groups, weight_decay=0.01, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer,
+        lambda step: min((step + 1) / (_WARM_UP * steps), (1 - step / steps) / (1 - _WARM_UP)),
+    )
+    bank = vectors.inputs.clone()
+    lengths = torch.tensor([len(ids) for ids in tokens], device=rows.device)
+    with progress.stage("Tuning the encoder", steps) as advance:
+        for queries in islice(_batches(lengths, batch), steps):
+            with torch.autocast(rows.device.type, torch.bfloat16, halved):
+                fresh = encoder.embed([tokens[row] for row in queries.tolist()])
+            among = teacher.candidates(queries)
+            keys = aim.keys(bank[among], vectors.outputs[among], rows.features[among])
+            loss = teacher.loss(queries, among, aim(fresh), keys)
+            optimizer.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+            optimizer.step()
+            schedule.step()
+            bank[queries] = fresh.detach()
+            advance(1)
+    return EncoderFiles(replace(stock.spec, tuned=True), encoder.export(), stock.preprocessor)
+
+
+def _batches(lengths: Tensor, size: int) -> Iterator[Tensor]:
+    """Epochs without end, in batches of roughly equal length to save on padding."""
+    while True:
+        jittered = lengths * (1 + 0.3 * torch.rand(len(lengths), device=lengths.device))
+        batches = jittered.argsort().split(size)
+        yield from (batches[i] for i in torch.randperm(len(batches)).tolist())

@@ -1,1 +1,0 @@
-"""The papers' own models. Each learns from real LLM rewards alone, with no warm start or gate."""

@@ -1,0 +1,110 @@
+"""Asking the LLM a query with some demonstrations, and scoring what comes back."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from shotpick import Example, Template
+from shotpick.schema.values import as_text
+from shotpick_training.llm import Call, Reply
+from shotpick_training.llm.meter import Meter
+from shotpick_training.scoring.metrics import first_number, label_form
+from shotpick_training.scoring.task import Task
+
+Trial = tuple[Example, Sequence[Example]]
+"""A query, and its demonstrations in prompt order."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    score: float
+    """The task's metric."""
+    reward: float
+    """From 0 to 1, higher is better; smoother than the score where the LLM gives probabilities."""
+    prompt_tokens: int
+    answer: str | None
+    """None when teacher forcing showed only that the answer would be wrong."""
+    probabilities: tuple[float, ...] = ()
+    """Over the query's options, if it has any."""
+    unparseable: bool = False
+
+
+@dataclass(frozen=True)
+class Scorer:
+    task: Task
+    template: Template
+    meter: Meter
+
+    def __call__(self, trials: Sequence[Trial]) -> list[Outcome]:
+        replies = self.meter.ask([self.call(*trial) for trial in trials])
+        return [self.outcome(q, reply) for (q, _), reply in zip(trials, replies, strict=True)]
+
+    def call(self, query: Example, shown: Sequence[Example]) -> Call:
+        task, template = self.task, self.template
+        answers = task.options(query)
+        if not answers and task.metric.name == "exact_match" and task.one_line:
+            answers = (as_text(query.output),)
+        outputs = {as_text(example.output) for example in shown}
+        likely = tuple(i for i, label in enumerate(task.labels) if label in outputs)
+        if self.meter.llm.chat:
+            messages = template.messages(shown, query.input, query.choices, image=query.image)
+            # Chat models wrap answers in fences and spread JSON over lines, so allow more.
+            room = task.max_tokens * (1 if answers else 2)
+            return Call(messages, answers, likely, room)
+        return Call(
+            template.prompt(shown, query.input, query.choices),
+            tuple(template.answer(answer).rstrip("\n") for answer in answers),
+            likely,
+            task.max_tokens + len(template.tail),
+            self._stop(),
+        )
+
+    def _stop(self) -> str:
+        template = self.template
+        if self.task.one_line and "\n" not in template.tail.rstrip("\n"):
+            return "\n"
+        return template.separator + template.text.partition("{")[0].rstrip()
+
+    def outcome(self, query: Example, reply: Reply) -> Outcome:
+        options, gold = self.task.options(query), as_text(query.output)
+        metric = self.task.metric
+        if reply.logprobs is not None and options:
+            logprobs = np.array(reply.logprobs)
+            answer = options[int(logprobs.argmax())]
+            score = reward = metric.compare(answer, query)
+            if metric.name in ("accuracy", "exact_match") and gold in options:
+                score = float(answer == gold)
+                reward = _label_reward(logprobs, options.index(gold))
+            elif metric.lower_is_better:
+                reward = max(0.0, 1 - score / self.task.span)
+            return Outcome(
+                score, reward, reply.prompt_tokens, answer, (*softmax(logprobs).tolist(),)
+            )
+        if reply.logprobs is not None:
+            score = float(bool(reply.greedy))
+            reward = (score + math.exp(reply.logprobs[0] / 2)) / 2
+            return Outcome(score, reward, reply.prompt_tokens, gold if score else None)
+        answer = (reply.text or "").strip().removesuffix(self.template.tail.strip()).strip()
+        score = metric.compare(answer, query)
+        if metric.lower_is_better:
+            reward = max(0.0, 1 - score / self.task.span)
+            return Outcome(
+                score, reward, reply.prompt_tokens, answer, (), first_number(answer) is None
+            )
+        hits = [float(label_form(option) == label_form(answer)) for option in options]
+        spread = tuple(hit / sum(hits) if any(hits) else 1 / len(hits) for hit in hits)
+        return Outcome(
+            score, score, reply.prompt_tokens, answer, spread, bool(hits) and not any(hits)
+        )
+
+
+def _label_reward(logprobs: np.ndarray, gold: int) -> float:
+    """Half for ranking the right label first, half for being sure to write it when decoding.
+
+    Both halves level off once the answer is safe, so that more shots stop paying there. Ranking
+    alone would accept a prompt after which the LLM writes something that is no label at all.
+    """
+    return (float(softmax(2 * logprobs)[gold]) + min(1.0, 2 * math.exp(logprobs[gold]))) / 2
