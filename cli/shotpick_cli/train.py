@@ -3,7 +3,7 @@
 from collections import deque
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -65,6 +65,13 @@ def train(
     device: options.Device = "auto",
     cache_dir: options.CacheDir = None,
     encoding: options.Encoding = None,
+    picks: Annotated[
+        Literal["auto", "compose", "aim"],
+        Option(help="Cover the answer's parts, or bet on one guess. auto composes for text."),
+    ] = "auto",
+    prefer_short: Annotated[
+        bool, Option("--prefer-short", help="Accept a slightly lower score for a shorter prompt.")
+    ] = False,
 ) -> None:
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
@@ -94,6 +101,8 @@ def train(
         index=index,
         init_from=init_from,
         resume=resume,
+        picks=picks,
+        prefer_short=prefer_short,
         seed=seed,
         device=device,
         cache_dir=cache_dir or default_cache_dir(),
@@ -136,6 +145,8 @@ def describe(trained: "Trained", out: Path) -> str:
         if summary.winner == "knn":
             verdict = "neither trained policy beat it, so the bundle holds nearest neighbours"
         lines += ["", f"Winner: {summary.winner}: {verdict}."]
+        if summary.winner != "knn" and summary.against_knn:
+            lines.append(f"It {summary.against_knn.sentence('kNN')}.")
     elif summary.episodes:
         lines.append(
             f"Trained {summary.winner} for {summary.episodes:,} episodes. Nothing validated it, "

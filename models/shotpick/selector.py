@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self, Unpack
 
 from shotpick.bundle import Bundle, Manifest
-from shotpick.bundle.model import LoadedModel
+from shotpick.bundle.model import LoadedModel, with_features
 from shotpick.errors import DataError, RequestError
 from shotpick.pool import Pool
 from shotpick.prompts.messages import for_anthropic
@@ -114,12 +114,20 @@ class Selector:
         for request in requests:
             self.check(request)
         encoder, template = self.model.encoder, self.model.template
+        texts = [template.embedded(r.query, r.image) for r in requests]
         try:
-            queries, cut = encoder.embed([template.embedded(r.query, r.image) for r in requests])
+            queries, cut = encoder.embed(texts)
         except DataError as error:  # Damage past an image's header shows only now.
             raise RequestError("image", str(error)) from None
         encoded = time.perf_counter()
-        states = run_loop(self.model.policy, self.pool, queries, requests, self.manifest.max_shots)
+        policy = self.model.policy
+        states = run_loop(
+            policy,
+            self.pool,
+            with_features(policy, queries, texts),
+            requests,
+            self.manifest.max_shots,
+        )
         looped = time.perf_counter()
         selections = [self._render(*parts) for parts in zip(requests, states, cut, strict=True)]
         for i, request in enumerate(requests):

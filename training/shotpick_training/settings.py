@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from shotpick.encoders import DEFAULT_ENCODER
 from shotpick.encoders.distil import fast_source
@@ -70,6 +71,11 @@ class TrainSettings:
     replay_capacity: int = 200
     replay_batch: int = 10
 
+    picks: Literal["auto", "compose", "aim"] = "auto"
+    """`--picks`. `aim` bets every shot on one guess; `auto` composes where outputs are text."""
+    prefer_short: bool = False
+    """`--prefer-short`: let a shorter prompt win although it scores a little less."""
+
     def __post_init__(self) -> None:
         if not 1 <= self.max_shots <= MAX_SHOTS:
             raise TrainingError(f"--max-shots is {self.max_shots}; use 1 to {MAX_SHOTS}")
@@ -95,6 +101,7 @@ class TrainSettings:
             "--init-from": self.init_from,
             "--tune-encoder": self.tune_encoder,
             "--encoder fast": fast_source(self.encoder),
+            "--picks": self.picks != "auto",
             "--episodes": self.episodes,
             "--pad-length": self.pad_length != TrainSettings.pad_length,
         }

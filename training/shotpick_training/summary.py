@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 
 from shotpick.bundle import Manifest
+from shotpick_training.scoring.paired import PairedTest
 from shotpick_training.scoring.validation import Standing
 
 
@@ -20,6 +21,7 @@ class Findings:
     """Which form of feedback learning gave that candidate."""
     reward_model_correlation: float | None = None
     episodes: int | None = None
+    against_knn: PairedTest | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Summary:
     reward_model_correlation: float | None = None
     episodes: int | None = None
     export_agreement: float | None = None
+    against_knn: PairedTest | None = None
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Summary | None":

@@ -14,7 +14,8 @@ from shotpick.schema.origin import Origin
 from shotpick.schema.values import digest
 from shotpick.selecting.policy import PolicySpec
 
-FORMAT = 1
+FORMAT = 2
+"""2 added fields and files that a reader of 1 would ignore. A bundle of 1 opens as it is."""
 
 MANIFEST = "manifest.json"
 LLM_TOKENIZER = "llm_tokenizer.json"
@@ -23,8 +24,9 @@ KEYS = "keys.npy"
 FACTS = "facts.npy"
 TAGS = "tags.npy"
 VECTORS = "vectors.npy"
+FEATURES = "features.npy"
 INDEX = "index.faiss"
-POOL_FILES = {EXAMPLES, KEYS, FACTS, TAGS, VECTORS, INDEX}
+POOL_FILES = {EXAMPLES, KEYS, FACTS, TAGS, VECTORS, FEATURES, INDEX}
 
 
 class Manifest(BaseModel):

@@ -15,7 +15,18 @@ from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example
 from shotpick.schema.values import as_number, as_text
-from shotpick.selecting.policy import KnnPolicy, OnnxPolicy, Policy, PolicySpec
+from shotpick.selecting.policy import KnnPolicy, OnnxPolicy, Policy, PolicySpec, vocabulary_of
+
+
+def texts_of(template: Template, examples: Sequence[Example]) -> tuple[list[str], list[str]]:
+    """The inputs as they are embedded, and the outputs."""
+    return [template.embedded(e.input) for e in examples], [as_text(e.output) for e in examples]
+
+
+def with_features(policy: Policy, vectors: Floats, texts: Sequence[str]) -> Floats:
+    """Embedded queries as the policy takes them."""
+    vocabulary = vocabulary_of(policy)
+    return np.hstack([vectors, vocabulary.of_queries(texts)]) if vocabulary else vectors
 
 
 def example_features(examples: Sequence[Example]) -> Floats:
@@ -43,11 +54,15 @@ class LoadedModel:
         for example in examples:
             check(example)
         keys = inputs = self._inputs(examples)
-        if not isinstance(self.policy, KnnPolicy):  # kNN has no use for embedded outputs.
+        sparse = None
+        if vocabulary := vocabulary_of(self.policy):
+            sparse = vocabulary.of_examples(*texts_of(self.template, examples))
+            keys = self.policy.keys(inputs, inputs, sparse)
+        elif not isinstance(self.policy, KnnPolicy):  # kNN has no use for embedded outputs.
             outputs = self.encoder.encode_outputs([as_text(e.output) for e in examples])
             keys = self.policy.keys(inputs, outputs, example_features(examples))
         tokens = self.counter.count([self.template.demonstration(e) for e in examples])
-        return Segment.of(examples, keys, tokens, inputs)
+        return Segment.of(examples, keys, tokens, inputs, sparse)
 
     def _inputs(self, examples: Sequence[Example]) -> Floats:
         known = [self.known.get(e.question_hash) if self.known else None for e in examples]

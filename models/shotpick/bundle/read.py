@@ -56,7 +56,8 @@ class Bundle:
         self._expect(names.KEYS, "keys", keys.shape, (size, policy.key_size))
         self._expect(names.FACTS, "facts", facts.shape, (5, size))
         self._expect(names.VECTORS, "vectors", len(vectors), size)
-        segment = Segment(examples, keys, facts, tags, vectors)
+        sparse = self._array(names.FEATURES) if policy.targets else None
+        segment = Segment(examples, keys, facts, tags, vectors, sparse)
         return Pool(segment, policy.metric, device, index=self._index(device))
 
     def read(self, name: str) -> bytes:

@@ -29,6 +29,7 @@ from shotpick.reading import origin_of
 from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example, distinct
 from shotpick.schema.origin import Origin
+from shotpick.selecting.parts import WIDTH
 from shotpick.selecting.policy import KnnPolicy
 
 
@@ -50,7 +51,7 @@ def write_bundle(
     loaded = model.open(device)
     with staged(out) as folder:
         template, base = _write_pool(folder, loaded, examples, progress)
-        searches = max_shots if model.policy else 1
+        searches = (model.policy.targets or max_shots) if model.policy else 1
         spec = IndexSpec(choose_kind(index, base.keys, searches, device))
         if spec.kind != "flat":
             built = build_approximate(base.keys, spec.kind, loaded.policy.spec.metric, progress)
@@ -91,6 +92,7 @@ def _write_pool(
         (folder / names.EXAMPLES).open("w", encoding="utf-8", newline="\n") as file,
         growing_array(folder / names.KEYS, loaded.policy.spec.key_size) as add_keys,
         growing_array(folder / names.VECTORS, loaded.encoder.dimension) as add_vectors,
+        growing_array(folder / names.FEATURES, WIDTH) as add_features,
     ):
         while chunk := list(islice(rows, loaded.encoder.chunk)):
             if loaded.template.fields is None:
@@ -99,14 +101,17 @@ def _write_pool(
             add_keys(part.keys)
             if trained:
                 add_vectors(part.vectors)
+            add_features(part.features)
             nothing = np.empty((len(chunk), 0), np.float32)
-            parts.append(replace(part, examples=(), keys=nothing, vectors=nothing))
+            parts.append(replace(part, examples=(), keys=nothing, vectors=nothing, sparse=None))
             file.writelines(example.model_dump_json() + "\n" for example in chunk)
             advance(len(chunk))
     if not parts:
         raise DataError("a bundle needs at least one example")
     if not trained:  # Its keys are its vectors.
         (folder / names.VECTORS).unlink()
+    if not (scoring := loaded.policy.spec.targets):
+        (folder / names.FEATURES).unlink()
     joined = Segment.joined(parts)
     np.save(folder / names.FACTS, joined.facts)
     np.save(folder / names.TAGS, joined.tags)
@@ -115,6 +120,7 @@ def _write_pool(
         examples=StoredExamples(_mapped(folder / names.EXAMPLES)),
         keys=view_array(_mapped(folder / names.KEYS)),
         vectors=view_array(_mapped(folder / (names.VECTORS if trained else names.KEYS))),
+        sparse=view_array(_mapped(folder / names.FEATURES)) if scoring else None,
     )
 
 

@@ -43,13 +43,22 @@ class TransformerEncoder(TextEncoder):
 
     def pooled(self, sequences: list[list[int]]) -> Floats:
         """One run of the graph, on sequences of one length. The vectors are not normalised."""
+        vectors = self._run(sequences, self._output)
+        if vectors.ndim == 3:
+            vectors = vectors[:, 0] if self.spec.pooling == "cls" else vectors.sum(axis=1)
+        return vectors
+
+    def token_vectors(self, text: str) -> Floats:
+        """A unit vector for each token, in its context."""
+        vectors = self._run([self.tokenize(text)[0]], None)[0].reshape(-1, self.dimension)
+        return unit_length(vectors[1:-1] if len(vectors) > 2 else vectors)
+
+    def _run(self, sequences: list[list[int]], outputs: list[str] | None) -> Floats:
         ids = np.array(sequences, np.int64)
         feed = {"input_ids": ids}
         if "attention_mask" in self._inputs:
             feed["attention_mask"] = np.ones_like(ids)
         if "token_type_ids" in self._inputs:
             feed["token_type_ids"] = np.zeros_like(ids)
-        vectors: Floats = self.session.run(self._output, feed)[0]
-        if vectors.ndim == 3:
-            vectors = vectors[:, 0] if self.spec.pooling == "cls" else vectors.sum(axis=1)
+        vectors: Floats = self.session.run(outputs, feed)[0]
         return vectors

@@ -102,11 +102,19 @@ class Pool:
         return mask
 
     def keys(self, rows: Ints) -> Floats:
-        keys: Floats = self.base.keys.take(rows, 0, mode="clip")
+        return self._gathered(self.base.keys, self._added.keys, rows)
+
+    def described(self, rows: Ints) -> Floats:
+        """Keys, each followed by its example's sparse features."""
+        features = self._gathered(self.base.features, self._added.features, rows)
+        return np.hstack([self.keys(rows), features])
+
+    def _gathered(self, base: Floats, added: Floats, rows: Ints) -> Floats:
+        found: Floats = base.take(rows, 0, mode="clip")
         if self._added_index is not None:
-            added = rows >= self._base_size
-            keys[added] = self._added.keys[rows[added] - self._base_size]
-        return keys
+            new = rows >= self._base_size
+            found[new] = added[rows[new] - self._base_size]
+        return found
 
     def scores(self, keys: Floats, target: Floats) -> Floats:
         """Exact scores, higher for nearer. With L2 and unit vectors, this is the cosine."""
@@ -130,6 +138,11 @@ class Pool:
 
         `wide` makes an approximate index look further.
         """
+        rows = self.nearest(targets, k, wide=wide)
+        return [found if found.size and found[-1] >= 0 else found[found >= 0] for found in rows]
+
+    def nearest(self, targets: Floats, k: int, *, wide: bool = False) -> Ints:
+        """`search` as one array, padded with -1."""
         scores, rows = self.index.search(targets, k, wide=wide)
         if self._added_index is not None:
             more_scores, more = self._added_index.search(targets, k)
@@ -138,4 +151,4 @@ class Pool:
             distances = np.hstack([scores, more_scores]) * (1 if self.metric == "l2" else -1)
             best = np.argsort(distances, axis=1, kind="stable")[:, :k]
             rows = np.take_along_axis(rows, best, axis=1)
-        return [found if found.size and found[-1] >= 0 else found[found >= 0] for found in rows]
+        return rows

@@ -39,6 +39,12 @@ class Segment:
     """Shape (2, tags): metadata fingerprints in ascending order, and the row of each."""
     vectors: Floats
     """The inputs as the encoder sees them: the keys of plain nearest neighbours."""
+    sparse: Floats | None = None
+
+    @property
+    def features(self) -> Floats:
+        """For a policy that scores candidates itself; for any other, they have no columns."""
+        return self.keys[:, :0] if self.sparse is None else self.sparse
 
     @classmethod
     def of(
@@ -47,6 +53,7 @@ class Segment:
         keys: Floats,
         tokens: Sequence[int],
         vectors: Floats | None = None,
+        sparse: Floats | None = None,
     ) -> Self:
         facts = [
             (
@@ -60,7 +67,7 @@ class Segment:
         ]
         tags = [(t, row) for row, example in enumerate(examples) for t in _tags(example.metadata)]
         vectors = keys if vectors is None else vectors
-        return cls(examples, keys, _columns(facts, 5), _columns(sorted(tags), 2), vectors)
+        return cls(examples, keys, _columns(facts, 5), _columns(sorted(tags), 2), vectors, sparse)
 
     @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> Self:
@@ -76,6 +83,7 @@ class Segment:
             np.concatenate([part.facts for part in parts], axis=1),
             np.take(tags, np.argsort(tags[0], kind="stable"), axis=1),
             np.concatenate([part.vectors for part in parts]),
+            np.concatenate([part.features for part in parts]),
         )
 
     def subset(self, rows: Ints) -> "Segment":
@@ -84,7 +92,14 @@ class Segment:
         tags = np.stack([self.tags[0], renumbered[self.tags[1]]])
         examples = [self.examples[row] for row in rows.tolist()]
         kept = tags[:, tags[1] >= 0]
-        return Segment(examples, self.keys[rows], self.facts[:, rows], kept, self.vectors[rows])
+        return Segment(
+            examples,
+            self.keys[rows],
+            self.facts[:, rows],
+            kept,
+            self.vectors[rows],
+            self.features[rows],
+        )
 
     def tagged(self, wanted: int) -> Ints:
         """The rows whose metadata holds the value with this `tag`."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from shotpick.pool import Pool
 from shotpick.pool.segment import CONTENT, OUTPUT, QUERY, TOKENS
-from shotpick.runtime.arrays import Ints
+from shotpick.runtime.arrays import Ints, Mask
 from shotpick.schema.request import Request
 
 
@@ -39,13 +39,18 @@ class Constraints:
         """A quick upper bound on the number of eligible rows."""
         return int(np.count_nonzero(self._allowed))
 
+    def allow(self, rows: Ints, *, ignore_budget: bool = False) -> Mask:
+        """Which of these rows are eligible."""
+        allowed: Mask = self._allowed[rows]
+        for fact, value in self._banned:
+            allowed &= self._facts[fact][rows] != value
+        if self._budget is not None and not ignore_budget:
+            allowed &= self._facts[TOKENS][rows] <= self._budget - self.tokens
+        return allowed
+
     def all_eligible(self, *, ignore_budget: bool = False) -> Ints:
         rows = np.flatnonzero(self._allowed)
-        for fact, value in self._banned:
-            rows = rows[self._facts[fact][rows] != value]
-        if self._budget is not None and not ignore_budget:
-            rows = rows[self._facts[TOKENS][rows] <= self._budget - self.tokens]
-        return rows
+        return rows[self.allow(rows, ignore_budget=ignore_budget)]
 
     def take(self, row: int) -> None:
         """Record a pick."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device, open_graph
+from shotpick.selecting.parts import Vocabulary
 
 Metric = Literal["l2", "inner_product"]
 
@@ -29,6 +30,11 @@ class PolicySpec:
     """How many keys one search fetches for exact scoring."""
     temperature: float = 0.0
     """Above zero, the pick or EOS is drawn from a softmax of their scores, seeded by the query."""
+
+    targets: int = 0
+    """Above zero, the policy has `score`, and gives this many targets to fetch candidates for."""
+    input_width: int | None = None
+    """How much of a key stands for the input. Default: its first row."""
 
     @cached_property
     def key_size(self) -> int:
@@ -64,6 +70,22 @@ class Policy(Protocol):
         """The state after the examples with the keys `picked` were chosen."""
 
 
+class ScoringPolicy(Policy, Protocol):
+    """One that ranks candidates itself, with sparse features from its `vocabulary`.
+
+    Each query that it is given is followed by the query's features, and each key by its example's.
+    """
+
+    vocabulary: Vocabulary | None
+
+    def score(self, memory: Floats, candidates: Floats) -> Floats:
+        """For one row of memory, a score for each of its candidates."""
+
+
+def vocabulary_of(policy: Policy) -> Vocabulary | None:
+    return getattr(policy, "vocabulary", None)
+
+
 class KnnPolicy:
     """Nearest neighbours, nearest last: the target stays on the query, and it never stops."""
 
@@ -84,11 +106,17 @@ class OnnxPolicy:
     """A trained policy: one ONNX graph for each method of `Policy`."""
 
     GRAPHS = ("policy_keys.onnx", "policy_start.onnx", "policy_advance.onnx")
+    SCORE = "policy_score.onnx"
 
     def __init__(self, spec: PolicySpec, graphs: Mapping[str, bytes], device: Device) -> None:
         self.spec = spec
         self.sessions = [open_graph(graphs[name], device) for name in self.GRAPHS]
         self._keys, self._start, self._advance = self.sessions
+        self.vocabulary = None
+        if spec.targets:
+            self.vocabulary = Vocabulary.from_bytes(graphs[Vocabulary.FILE])
+            self._score = open_graph(graphs[self.SCORE], device)
+            self.sessions.append(self._score)
 
     def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
         given = {"inputs": inputs, "outputs": outputs, "features": features}
@@ -101,3 +129,8 @@ class OnnxPolicy:
 
     def advance(self, memory: Floats, picked: Floats) -> State:
         return State(*self._advance.run(State._fields, {"previous": memory, "picked": picked}))
+
+    def score(self, memory: Floats, candidates: Floats) -> Floats:
+        feed = {"memory": memory[None], "candidates": candidates[None]}
+        scores: Floats = self._score.run(None, feed)[0][0]
+        return scores

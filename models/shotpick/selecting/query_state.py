@@ -1,6 +1,7 @@
 """One query's way through the loop: its candidates, its picks, and why it ended."""
 
 import math
+from collections.abc import Callable
 from itertools import zip_longest
 
 import numpy as np
@@ -14,11 +15,15 @@ from shotpick.schema.values import fingerprint
 from shotpick.selecting.constraints import Constraints
 from shotpick.selecting.policy import PolicySpec
 from shotpick.selecting.sampling import gumbel
+from shotpick.selecting.shortlist import shortlist
 
 _SCAN_ROWS = 16_384  # With more eligible rows than this, a wide search is tried before a scan.
 _WIDE = 1024
 _ROUNDING = 1e-5  # FAISS and exact scoring may order keys differently within this.
 _NO_ROWS: Ints = np.empty(0, np.int64)
+
+Scoring = Callable[[Floats], Floats]
+"""A policy's scores for candidates, at this point of one query."""
 
 
 class QueryState:
@@ -86,9 +91,10 @@ class QueryState:
             self.stop_reason = "eos"
 
     def offer(self, rows: Ints) -> None:
+        """Take what the search found."""
         self._candidates = rows
 
-    def pick(self) -> None:
+    def pick(self, score: Scoring | None = None) -> None:
         """Take the best example, or stop if none is eligible."""
         if self.stop_reason:
             return
@@ -100,10 +106,11 @@ class QueryState:
             eligible = self._constraints.all_eligible()
             self.offer(self._pool.scan(self._target, eligible, self._spec.candidates))
             if not self._pick_among_candidates(exhaustive=True):
-                too_long = len(self._constraints.all_eligible(ignore_budget=True)) > 0
-                self.stop_reason = "max_demo_tokens" if too_long else "pool_exhausted"
-        if len(self.picks) == self._max_shots:
-            self.stop_reason = "max_shots"
+                self._run_out()
+
+    def _run_out(self) -> None:
+        too_long = len(self._constraints.all_eligible(ignore_budget=True)) > 0
+        self.stop_reason = "max_demo_tokens" if too_long else "pool_exhausted"
 
     def _pick_among_candidates(self, *, exhaustive: bool) -> bool:
         pool, keys = self._pool, self._pool.keys(self._candidates)
@@ -124,12 +131,15 @@ class QueryState:
         if not (tied and (complete or best > scores[order[-1]] + _ROUNDING)):
             return False
         i = tied[0] if len(tied) == 1 else min(tied, key=lambda i: pool.example(rows[i]).id)
-        if not self.picks:  # By the keys' first row, which stands for the input.
-            width = self._spec.key_shape[-1]
-            a, b = self._target[:width], keys[i, :width]
-            self.distance = max(0.0, 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 or 1))
+        self._measure_distance(keys[i])
         self._take(rows[i], keys[i], best)
         return True
+
+    def _measure_distance(self, key: Floats) -> None:
+        if not self.picks:
+            width = self._spec.input_width or self._spec.key_shape[-1]
+            a, b = self._target[:width], key[:width]
+            self.distance = max(0.0, 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 or 1))
 
     def _draw(self, keys: Floats, scores: Floats) -> bool:
         """False if no candidate is eligible."""
@@ -151,3 +161,35 @@ class QueryState:
         self.picks.append((row, score))
         self.picked_key = key
         self._constraints.take(row)
+        if len(self.picks) == self._max_shots:
+            self.stop_reason = "max_shots"
+
+
+class ScoredQueryState(QueryState):
+    """Picks the candidate that the policy scores highest."""
+
+    _described: Floats
+
+    def offer(self, rows: Ints) -> None:
+        """`rows` has a line for each of the policy's targets."""
+        targets, found = self._target.reshape(len(rows), -1), [line[line >= 0] for line in rows]
+        rows = shortlist(self._pool, targets, found, self._constraints, self._spec.candidates)
+        self._candidates, self._described = rows, self._pool.described(rows)
+
+    def pick(self, score: Scoring | None = None) -> None:
+        if self.stop_reason or not score:
+            return
+        if not (eligible := self._constraints.allow(self._candidates)).any():
+            self.offer(np.empty((self._spec.targets, 0), np.int64))
+            eligible = np.ones(len(self._candidates), np.bool_)
+        if not eligible.any():
+            self._run_out()
+            return
+        scores = np.where(eligible, np.nan_to_num(score(self._described)), -np.inf)
+        tied = np.flatnonzero(scores >= scores.max() - _ROUNDING).tolist()
+        i = tied[0] if len(tied) == 1 else min(tied, key=self._id_of_candidate)
+        self._measure_distance(self._described[i])
+        self._take(int(self._candidates[i]), self._described[i], float(scores[i]))
+
+    def _id_of_candidate(self, place: int) -> str:
+        return self._pool.example(int(self._candidates[place])).id

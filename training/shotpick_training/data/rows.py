@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from shotpick import Example, Template
-from shotpick.bundle.model import example_features
+from shotpick.bundle.model import example_features, texts_of
 from shotpick.encoders import Encoder
 from shotpick.progress import Progress
 from shotpick.prompts.tokens import TokenCounter
 from shotpick.runtime.aliases import alias
 from shotpick.runtime.arrays import Floats
-from shotpick.schema.values import as_text
 from shotpick_training.data.output_similarity import OutputSimilarity
 from shotpick_training.data.split import Split
 
@@ -36,6 +35,7 @@ class Rows:
         parts: tuple[Tensor, ...] = torch.arange(sum(sizes), device=device).split(sizes)
         self.pool, self.practice, self.validation = parts
         self.agreement = OutputSimilarity(self.examples, kind, device)
+        self.texts = texts_of(template, self.examples)
         self.features = torch.from_numpy(example_features(self.examples)).to(device)
         tokens = counter.count([template.demonstration(e) for e in self.examples])
         self.tokens = torch.tensor(tokens, device=device)
@@ -68,9 +68,12 @@ class Embedded:
     outputs: Tensor
 
 
-def embed(rows: Rows, encoder: Encoder, progress: Progress) -> Embedded:
+def embed(
+    rows: Rows, encoder: Encoder, progress: Progress, *, with_outputs: bool = True
+) -> Embedded:
+    """Without `with_outputs`, every output gets the vector of an empty text."""
     inputs = [rows.template.embedded(e.input, e.image) for e in rows.examples]
-    outputs = [as_text(example.output) for example in rows.examples]
+    outputs = rows.texts[1] if with_outputs else [""] * len(inputs)
     size = min(512, encoder.chunk)
 
     def vectors(items: list[str], encode: Callable[[list[str]], Floats]) -> Tensor:

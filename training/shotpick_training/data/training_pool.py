@@ -6,7 +6,8 @@ from torch import Tensor
 from shotpick import Request
 from shotpick.pool import Pool, Segment
 from shotpick.selecting.loop import run_loop
-from shotpick.selecting.policy import Policy
+from shotpick.selecting.parts import MAX_PHRASES
+from shotpick.selecting.policy import Policy, vocabulary_of
 from shotpick_training.data.rows import Embedded, Rows
 from shotpick_training.scoring.scorer import Trial
 
@@ -20,17 +21,23 @@ class TrainingPool:
     def __init__(self, rows: Rows, vectors: Embedded, policy: Policy, shots: int) -> None:
         self.rows, self.vectors, self.shots = rows, vectors, shots
         self._order = -1 if policy.spec.order == "reversed" else 1
-        parts = (vectors.inputs, vectors.outputs, rows.features)
+        self.features, self.queries = rows.features, vectors.inputs
+        if vocabulary := vocabulary_of(policy):
+            self.features = torch.from_numpy(vocabulary.of_examples(*rows.texts)).to(rows.device)
+            self.queries = torch.cat([vectors.inputs, self.features[:, -MAX_PHRASES:]], 1)
+        parts = (vectors.inputs, vectors.outputs, self.features)
         keys = policy.keys(*(part[: rows.size].cpu().numpy() for part in parts))
         self.keys = torch.from_numpy(keys).to(rows.device)
-        segment = Segment.of(rows.examples[: rows.size], keys, rows.tokens[: rows.size].tolist())
+        sparse = self.features[: rows.size].cpu().numpy() if vocabulary else None
+        tokens = rows.tokens[: rows.size].tolist()
+        segment = Segment.of(rows.examples[: rows.size], keys, tokens, sparse=sparse)
         self._pool = Pool(segment, policy.spec.metric)
 
     def select(self, policy: Policy, queries: Tensor) -> Tensor:
         """The sequences that serving would give, with each query excluded from its own."""
         asked = [self.rows.examples[row] for row in queries.tolist()]
         requests = [Request.about(example) for example in asked]
-        vectors = self.vectors.inputs[queries].cpu().numpy()
+        vectors = self.queries[queries].cpu().numpy()
         states = run_loop(policy, self._pool, vectors, requests, self.shots)
         picks = [[row for row, _ in state.picks] for state in states]
         padded = [rows + [-1] * (self.shots - len(rows)) for rows in picks]

@@ -13,8 +13,9 @@ def to_onnx(
     inputs: Mapping[str, Tensor],
     outputs: Sequence[str],
     axes: Sequence[str] = ("batch",),
+    own_axes: Mapping[str, Sequence[str]] | None = None,
 ) -> bytes:
-    """Trace `module`, with the leading `axes` of every input and output left open."""
+    """Trace `module`, with each input's and output's leading `axes`, or `own_axes`, left open."""
     buffer = io.BytesIO()
     # The tracing exporter needs no further package, and takes a fraction of a second a graph.
     with warnings.catch_warnings(action="ignore"):
@@ -24,7 +25,10 @@ def to_onnx(
             buffer,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={name: dict(enumerate(axes)) for name in (*inputs, *outputs)},
+            dynamic_axes={
+                name: dict(enumerate((own_axes or {}).get(name, axes)))
+                for name in (*inputs, *outputs)
+            },
             opset_version=17,
             dynamo=False,
         )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from shotpick.runtime.aliases import renamed
+from shotpick.selecting.parts import MAX_PHRASES, WIDTH, Vocabulary
 from shotpick.selecting.policy import OnnxPolicy, State
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.errors import TrainingError
@@ -30,18 +31,30 @@ class _Method(nn.Module):
 
 
 def export_policy(policy: PolicyModule) -> dict[str, bytes]:
-    """A bundle's policy files: three graphs, and any weights for `--init-from`."""
+    """A bundle's policy files: its graphs, and any weights for `--init-from`."""
     policy = copy.deepcopy(policy).cpu().eval()
     vectors = torch.ones(2, policy.dimension)
-    target, _, memory = (part.detach() for part in policy.start(vectors))
     examples = {"inputs": vectors, "outputs": vectors.clone(), "features": torch.ones(2, 2)}
+    queries, files = vectors, {}
+    if policy.vocabulary:
+        examples["features"] = torch.ones(2, WIDTH)
+        queries = torch.ones(2, policy.dimension + MAX_PHRASES)
+    memory, picked = policy.start(queries)[2].detach(), policy.keys(*examples.values()).detach()
+    if policy.vocabulary:
+        picked = torch.cat([picked, examples["features"]], 1)
+        scored = {"memory": memory, "candidates": picked[:, None].repeat(1, 3, 1)}
+        several = dict.fromkeys(("candidates", "scores"), ("batch", "candidates"))
+        files[OnnxPolicy.SCORE] = to_onnx(
+            _Method(policy, "score"), scored, ["scores"], own_axes=several
+        )
+        files[Vocabulary.FILE] = policy.vocabulary.to_bytes()
     folded = FoldedPolicy(policy)
     graphs = [
         to_onnx(_Method(policy, "keys"), examples, ["keys"]),
-        to_onnx(_Method(folded, "start"), {"queries": vectors}, State._fields),
-        to_onnx(_Method(folded, "advance"), {"previous": memory, "picked": target}, State._fields),
+        to_onnx(_Method(folded, "start"), {"queries": queries}, State._fields),
+        to_onnx(_Method(folded, "advance"), {"previous": memory, "picked": picked}, State._fields),
     ]
-    files = dict(zip(OnnxPolicy.GRAPHS, graphs, strict=True))
+    files |= dict(zip(OnnxPolicy.GRAPHS, graphs, strict=True))
     if weights := policy.inheritable():
         files[WEIGHTS] = safetensors.torch.save(weights)
     return files

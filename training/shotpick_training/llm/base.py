@@ -42,6 +42,9 @@ class Reply:
     """For each of the call's answers, the log-probability of giving it and then stopping."""
     greedy: bool | None = None
     """Whether greedy decoding gives the call's only answer."""
+    steps: list[tuple[int, float, bool]] | None = None
+    """For each token of that answer, and then for its end: where in the answer it ends, its
+    log-probability, and whether it was the likeliest."""
 
 
 class LLM(ABC):

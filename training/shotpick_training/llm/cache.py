@@ -8,7 +8,8 @@ from pathlib import Path
 from shotpick_training.errors import TrainingError
 from shotpick_training.llm.base import Reply
 
-FORMAT = 1
+FORMAT = 2
+"""2 added optional fields to a reply. A cache of 1 opens as it is."""
 
 
 class ReplyCache:

@@ -119,9 +119,15 @@ class HuggingFaceLLM(LLM):
                 tokens=len(prompt) + min(call.max_tokens, len(max(found).known)),
                 logprobs=logprobs(found),
                 greedy=found[0].greedy if len(found) == 1 else None,
+                steps=self._steps(found[0]) if len(found) == 1 else None,
             )
             for call, prompt, found in zip(calls, prompts, walks, strict=True)
         ]
+
+    def _steps(self, found: Walk) -> list[tuple[int, float, bool]]:
+        spelled = [token for token in found.known if token != END]
+        texts = self._tokenizer.batch_decode([spelled[: n + 1] for n in range(len(found.known))])
+        return [(len(t), round(p, 4), top) for t, (p, top) in zip(texts, found.steps, strict=True)]
 
     def _walks(
         self, prompts: list[Tokens], answers: list[list[Tokens]], chosen: list[list[int]]

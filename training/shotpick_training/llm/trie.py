@@ -54,14 +54,18 @@ class Walk(NamedTuple):
     exact: bool
     """If not, `logprob` is that of the prefix `known`, and so an upper bound."""
     greedy: bool
+    steps: Sequence[tuple[float, bool]] = ()
+    """Each known token's log-probability, and whether it was the likeliest."""
 
 
 def walk(trie: Trie, table: Tensor, best: list[int], answer: Tokens) -> Walk:
     """`best` is the most probable token at each of the table's rows."""
     rows = [trie.nodes[answer[:end]] for end in range(len(answer)) if answer[:end] in trie.nodes]
     known = answer[: len(rows)]
-    greedy = all(best[row] == token for row, token in zip(rows, known, strict=True))
-    return Walk(float(table[rows, list(known)].sum()), known, known == answer, greedy)
+    likeliest = [best[row] == token for row, token in zip(rows, known, strict=True)]
+    found = table[rows, list(known)]
+    steps = list(zip(found.tolist(), likeliest, strict=True))
+    return Walk(float(found.sum()), known, known == answer, all(likeliest), steps)
 
 
 def contenders(walks: Sequence[Walk]) -> list[int]:

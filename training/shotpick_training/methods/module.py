@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from shotpick.runtime.arrays import Floats
+from shotpick.selecting.parts import Vocabulary
 from shotpick.selecting.policy import PolicySpec, State
 
 StateTensors = tuple[Tensor, Tensor, Tensor]
@@ -17,6 +19,8 @@ class PolicyModule(nn.Module, ABC):
     spec: PolicySpec
     dimension: int
     """Of the encoder's vectors."""
+    vocabulary: Vocabulary | None = None
+    """With one, it is a `ScoringPolicy`, and has `score(memory, candidates)` too."""
 
     @abstractmethod
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor: ...
@@ -40,7 +44,7 @@ class TorchPolicy:
     """Lets the loop run a policy that has not been exported."""
 
     def __init__(self, module: PolicyModule) -> None:
-        self.spec = module.spec
+        self.spec, self.vocabulary = module.spec, module.vocabulary
         self._module = module
         self._device = next(module.parameters()).device
 
@@ -53,6 +57,14 @@ class TorchPolicy:
 
     def advance(self, memory: Floats, picked: Floats) -> State:
         return self._step(self._module.advance, memory, picked)
+
+    @torch.no_grad()
+    def score(self, memory: Floats, candidates: Floats) -> Floats:
+        scoring: Any = self._module
+        scores: Floats = (
+            scoring.score(*self._tensors(memory[None], candidates[None]))[0].cpu().numpy()
+        )
+        return scores
 
     @torch.no_grad()
     def _step(self, method: Callable[..., StateTensors], *arrays: Floats) -> State:

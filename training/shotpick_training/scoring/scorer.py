@@ -30,6 +30,8 @@ class Outcome:
     probabilities: tuple[float, ...] = ()
     """Over the query's options, if it has any."""
     unparseable: bool = False
+    tokens: tuple[tuple[int, float], ...] = ()
+    """For each token of the right answer, and its end: where it ends, and its own reward."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,16 @@ class Scorer:
         if reply.logprobs is not None:
             score = float(bool(reply.greedy))
             reward = (score + math.exp(reply.logprobs[0] / 2)) / 2
-            return Outcome(score, reward, reply.prompt_tokens, gold if score else None)
+            steps = reply.steps or []
+            gap = (
+                0
+                if self.meter.llm.chat
+                else len(self.template.answer("")) - len(self.template.tail)
+            )
+            tokens = tuple((end - gap, (top + math.exp(p / 2)) / 2) for end, p, top in steps)
+            return Outcome(
+                score, reward, reply.prompt_tokens, gold if score else None, tokens=tokens
+            )
         answer = (reply.text or "").strip().removesuffix(self.template.tail.strip()).strip()
         score = metric.compare(answer, query)
         if metric.lower_is_better:

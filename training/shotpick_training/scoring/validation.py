@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from scipy import stats
 
 from shotpick_training.errors import BudgetError
+from shotpick_training.scoring.paired import PairedTest, paired_test
 from shotpick_training.scoring.scorer import Outcome, Scorer, Trial
 
 _ROWS_AT_ONCE = 16
@@ -25,9 +26,12 @@ class Verdict:
     winner: str
     rows: int
     standings: dict[str, Standing]
+    against_knn: PairedTest | None = None
 
 
-def compare(scorer: Scorer, candidates: Mapping[str, Sequence[Trial]]) -> Verdict:
+def compare(
+    scorer: Scorer, candidates: Mapping[str, Sequence[Trial]], *, prefer_short: bool = False
+) -> Verdict:
     """Score as many rows as the budget allows, each for every candidate."""
     outcomes: dict[str, list[Outcome]] = {name: [] for name in candidates}
     rows, total, meter = 0, len(next(iter(candidates.values()))), scorer.meter
@@ -59,16 +63,20 @@ def compare(scorer: Scorer, candidates: Mapping[str, Sequence[Trial]]) -> Verdic
     sign = -1 if scorer.task.metric.lower_is_better else 1
     scores = {name: [sign * o.score for o in found] for name, found in outcomes.items()}
     tokens = {name: standing.mean_prompt_tokens for name, standing in standings.items()}
-    return Verdict(choose(scores, tokens), rows, standings)
+    winner = choose(scores, tokens, float(prefer_short))
+    against = paired_test(scores[winner], scores["knn"]) if "knn" in scores else None
+    return Verdict(winner, rows, standings, against)
 
 
-def choose(scores: Mapping[str, Sequence[float]], tokens: Mapping[str, float]) -> str:
-    """The shortest prompt among those within one paired standard error of the best score."""
+def choose(
+    scores: Mapping[str, Sequence[float]], tokens: Mapping[str, float], errors: float = 1.0
+) -> str:
+    """The shortest prompt among those within `errors` paired standard errors of the best score."""
     best = max(scores, key=lambda name: sum(scores[name]))
 
     def tied(name: str) -> bool:
         gaps = [a - b for a, b in zip(scores[best], scores[name], strict=True)]
         error = stats.sem(gaps) if len(gaps) > 1 else 0
-        return bool(statistics.fmean(gaps) <= error + 1e-9)
+        return bool(statistics.fmean(gaps) <= errors * error + 1e-9)
 
     return min(filter(tied, scores), key=lambda name: (tokens[name], -sum(scores[name])))

@@ -1,6 +1,13 @@
 """Every method, by the name it has in `--methods` and in reports."""
 
-from shotpick_training.evaluation.methods import datamodel, greedy, ordering, policy, retrieval
+from shotpick_training.evaluation.methods import (
+    coverage,
+    datamodel,
+    greedy,
+    ordering,
+    policy,
+    retrieval,
+)
 from shotpick_training.evaluation.methods.base import Method
 
 CHEAP: dict[str, type[Method]] = {
@@ -10,6 +17,8 @@ CHEAP: dict[str, type[Method]] = {
     "knn-probe": retrieval.ProbeKnn,
     "mmr": retrieval.Mmr,
     "bm25": retrieval.Bm25,
+    "set-bm25": coverage.SetBm25,
+    "set-bsr": coverage.SetBsr,
     "random": retrieval.Random,
     "zero-shot": retrieval.ZeroShot,
     "constant": retrieval.Constant,

@@ -62,9 +62,9 @@ class Aim(nn.Module):
     def start_as_knn(self, inputs: Tensor, outputs: Tensor) -> None:
         """Project on the principal axes, so that the nearest key is near the nearest neighbour."""
         self.centre.copy_(inputs.mean(0))
-        self.input_key.weight.copy_(_principal_axes(inputs - self.centre, ROW))
+        self.input_key.weight.copy_(principal_axes(inputs - self.centre, ROW))
         distinct = outputs.unique(dim=0)
-        axes = _principal_axes(distinct - distinct.mean(0), ROW - 1)
+        axes = principal_axes(distinct - distinct.mean(0), ROW - 1)
         self.output_key.weight.copy_(axes)
         self.output_key.bias.copy_(-axes @ distinct.mean(0) + 1e-3)
 
@@ -100,7 +100,7 @@ class Aim(nn.Module):
         return pad(self.output_weight * _SMALL * self.output_deep[2:](deep), (0, 1))
 
 
-def _principal_axes(centred: Tensor, count: int) -> Tensor:
+def principal_axes(centred: Tensor, count: int) -> Tensor:
     _, vectors = torch.linalg.eigh((centred.T @ centred).double())
     axes = vectors.flip(1).T[:count].float()
     return nn.functional.pad(axes, (0, 0, 0, count - len(axes)))

@@ -25,12 +25,16 @@ from shotpick_training.settings import TrainSettings
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Vectors:
     stock: EncoderFiles
     """The encoder of the kNN that the policy must beat."""
     stock_vectors: Embedded
     encoder: EncoderFiles
     vectors: Embedded
+
+
+@dataclass(frozen=True)
+class Prepared(Vectors):
     policy: AutoSelectPolicy
 
 
@@ -74,6 +78,22 @@ def prepare(
     prepared = Prepared(stock, stock_vectors, encoder, vectors, policy)
     checkpoint.save(_tensors(prepared))
     return _fast_only(prepared)
+
+
+def prepare_vectors(
+    rows: Rows, kind: str, settings: TrainSettings, device: Device, progress: Progress
+) -> Vectors:
+    """For the composing policy, which has use for the aim only if that tunes the encoder."""
+    if settings.tune_encoder or fast_source(settings.encoder):
+        return prepare(rows, kind, settings, device, progress)
+    stock, encoder, _ = _starting_point(settings, rows.template.images)
+
+    def embedded(files: EncoderFiles) -> Embedded:
+        return embed(rows, open_encoder(files, device), progress, with_outputs=False)
+
+    vectors = embedded(encoder)
+    stock = encoder if encoder.spec.kind == "table" else stock
+    return Vectors(stock, vectors if stock is encoder else embedded(stock), encoder, vectors)
 
 
 def _fast_only(prepared: Prepared) -> Prepared:

@@ -1,24 +1,84 @@
 """Training the default policy: the warm start, feedback, and their validation against kNN."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
+import safetensors.torch
 import torch
 
+from shotpick.bundle import Bundle, read_manifest
 from shotpick.progress import Progress
 from shotpick.runtime.device import Device
 from shotpick.selecting.policy import KnnPolicy
 from shotpick_training.data.rows import Rows
 from shotpick_training.data.training_pool import TrainingPool
-from shotpick_training.methods.autoselect.feedback.recipe import Feedback
-from shotpick_training.methods.autoselect.preparation import prepare
+from shotpick_training.errors import TrainingError
+from shotpick_training.export import WEIGHTS
+from shotpick_training.methods.autoselect.composing.learning import MixtureFeedback
+from shotpick_training.methods.autoselect.composing.warm_start import warm_drill
+from shotpick_training.methods.autoselect.feedback.recipe import Feedback, Learned
+from shotpick_training.methods.autoselect.preparation import Vectors, prepare, prepare_vectors
 from shotpick_training.methods.base import Fitted, TrainingMethod
-from shotpick_training.methods.module import TorchPolicy
+from shotpick_training.methods.module import PolicyModule, TorchPolicy
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.validation import compare
 from shotpick_training.settings import TrainSettings
 from shotpick_training.summary import Findings
 
 _CANDIDATES = 3  # kNN, the warm start and the feedback policy.
+
+
+class _Start(NamedTuple):
+    """A policy after its warm start."""
+
+    prepared: Vectors
+    training_pool: TrainingPool
+    warm: PolicyModule
+    learn: Callable[[Scorer], Learned]
+
+
+def _composes(rows: Rows, kind: str, settings: TrainSettings) -> bool:
+    """Whole labels and numbers have no parts to compose, and images no words."""
+    if settings.init_from:
+        return bool(read_manifest(settings.init_from).policy.targets)
+    if settings.picks == "compose" and rows.template.images:
+        raise TrainingError("--picks compose reads the query's words, and the examples have images")
+    suits = kind == "text" and not rows.template.images
+    return settings.picks == "compose" or (settings.picks == "auto" and suits)
+
+
+def _aiming(
+    rows: Rows, kind: str, settings: TrainSettings, device: Device, progress: Progress
+) -> _Start:
+    prepared = prepare(rows, kind, settings, device, progress)
+    torch.manual_seed(settings.seed)  # The same from here on, resumed or not.
+    warm = prepared.policy
+    pool = TrainingPool(rows, prepared.vectors, TorchPolicy(warm), settings.max_shots)
+    return _Start(prepared, pool, warm, lambda s: Feedback(pool, s, settings, progress).learn(warm))
+
+
+def _composing(
+    rows: Rows, kind: str, settings: TrainSettings, device: Device, progress: Progress
+) -> _Start:
+    prepared = prepare_vectors(rows, kind, settings, device, progress)
+    torch.manual_seed(settings.seed)
+    drill = warm_drill(
+        rows, prepared.vectors, settings, progress, tuned=prepared.encoder.spec.tuned
+    )
+    warm, feedback = drill.policy, MixtureFeedback(drill, len(rows.practice), settings, progress)
+    if settings.init_from:
+        warm.mixture.inherit(safetensors.torch.load(Bundle(settings.init_from).read(WEIGHTS)))
+    else:
+        warm.mixture = feedback.simulate(warm.mixture, "Mixing for a usual LLM")
+
+    def learn(scorer: Scorer) -> Learned:
+        policy = copy.deepcopy(warm)
+        policy.mixture, how, correlation = feedback.learn(warm.mixture, scorer)
+        return Learned(policy, how, correlation)
+
+    return _Start(prepared, drill.pool, warm, learn)
 
 
 def train_default(
@@ -29,10 +89,8 @@ def train_default(
     device: Device,
     progress: Progress,
 ) -> Fitted:
-    prepared = prepare(rows, kind, settings, device, progress)
-    torch.manual_seed(settings.seed)  # The same from here on, resumed or not.
-    warm = prepared.policy
-    training_pool = TrainingPool(rows, prepared.vectors, TorchPolicy(warm), settings.max_shots)
+    begin = _composing if _composes(rows, kind, settings) else _aiming
+    prepared, training_pool, warm, learn = begin(rows, kind, settings, device, progress)
     if scorer is None:
         return Fitted(prepared.encoder, training_pool, warm, Findings("warm start"))
 
@@ -44,8 +102,7 @@ def train_default(
             calls=settings.budget - _CANDIDATES * len(queries),
             tokens=(1 - settings.validation_share) * meter.max_tokens,
         )
-        feedback = Feedback(training_pool, replace(scorer, meter=for_feedback), settings, progress)
-        learned = feedback.learn(warm)
+        learned = learn(replace(scorer, meter=for_feedback))
 
         knn = KnnPolicy(prepared.stock_vectors.inputs.shape[1])
         stock = TrainingPool(rows, prepared.stock_vectors, knn, training_pool.shots)
@@ -54,10 +111,15 @@ def train_default(
             name: training_pool.trials(queries, training_pool.select(TorchPolicy(policy), queries))
             for name, policy in policies.items()
         }
-        verdict = compare(replace(scorer, meter=meter), trials)
+        verdict = compare(replace(scorer, meter=meter), trials, prefer_short=settings.prefer_short)
 
     findings = Findings(
-        verdict.winner, verdict.rows, verdict.standings, learned.how, round(learned.correlation, 3)
+        verdict.winner,
+        verdict.rows,
+        verdict.standings,
+        learned.how,
+        round(learned.correlation, 3),
+        against_knn=verdict.against_knn,
     )
     if verdict.winner == "knn":
         return Fitted(prepared.stock, stock, None, findings)
@@ -68,5 +130,5 @@ METHOD = TrainingMethod(
     lambda run: train_default(
         run.rows, run.kind, run.scorer, run.settings, run.device, run.progress
     ),
-    frozenset({"--init-from", "--tune-encoder", "--encoder fast"}),
+    frozenset({"--init-from", "--tune-encoder", "--encoder fast", "--picks"}),
 )

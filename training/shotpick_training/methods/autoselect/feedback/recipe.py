@@ -17,7 +17,7 @@ from shotpick_training.methods.autoselect.feedback.reward_model import RewardMod
 from shotpick_training.methods.autoselect.feedback.stopping import fit_stopping
 from shotpick_training.methods.autoselect.policy import AutoSelectPolicy
 from shotpick_training.methods.losses import LOSSES
-from shotpick_training.methods.module import TorchPolicy
+from shotpick_training.methods.module import PolicyModule, TorchPolicy
 from shotpick_training.methods.trajectories import Collection, Reward
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.settings import TrainSettings
@@ -30,7 +30,7 @@ _MARGIN = 0.004  # What a more trained policy must gain on the reward model to b
 
 @dataclass(frozen=True)
 class Learned:
-    policy: AutoSelectPolicy
+    policy: PolicyModule
     how: str
     correlation: float
 

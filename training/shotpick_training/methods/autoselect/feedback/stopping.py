@@ -21,7 +21,6 @@ _STEP_RATE = 0.05
 def fit_stopping(
     policy: AutoSelectPolicy, training_pool: TrainingPool, queries: Tensor, reward: Reward
 ) -> None:
-    """By backward induction: at each step, classify stop or go on, weighted by what is at stake."""
     shots = training_pool.shots
     if shots == 1:
         return
@@ -41,12 +40,19 @@ def fit_stopping(
         ]
     )
     for _ in range(_STEPS):
-        stops = policy.stop_logit(path.memories[:, :-1])
-        going_on, losses = rewards[:, -1], []
-        for t in reversed(range(shots - 1)):
-            gain, stop = rewards[:, t] - going_on, stops[:, t]
-            losses.append(gain.relu() * softplus(-stop) + (-gain).relu() * softplus(stop))
-            going_on = torch.where(stop > 0, rewards[:, t], going_on)
         optimizer.zero_grad()
-        torch.stack(losses).mean().backward()
+        stopping_loss(policy.stop_logit(path.memories[:, :-1]), rewards).backward()
         optimizer.step()
+
+
+def stopping_loss(stops: Tensor, rewards: Tensor) -> Tensor:
+    """By backward induction: at each step, classify stop or go on, weighted by what is at stake.
+
+    `rewards` (B, T) are those of each prefix, and `stops` the logits after all but the last.
+    """
+    going_on, losses = rewards[:, -1], []
+    for t in reversed(range(stops.shape[1])):
+        gain, stop = rewards[:, t] - going_on, stops[:, t]
+        losses.append(gain.relu() * softplus(-stop) + (-gain).relu() * softplus(stop))
+        going_on = torch.where(stop > 0, rewards[:, t], going_on)
+    return torch.stack(losses).mean()

@@ -1,0 +1,130 @@
+"""The tables of docs/quality.md on structured outputs, and by the LLM's size.
+
+It can be stopped and started again, like quality.py. Without --data, it prints the tables from the
+saved results.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import fmean
+
+import results
+from quality import LARGER, SEEN, SMALL, Benchmark, shotpick
+from quality_tables import markdown
+from shotpick_training.evaluation.intervals import paired
+from shotpick_training.scoring.paired import paired_test
+
+TASKS = ("geosql", "overnight_template", "smcalflow", "snips")
+SIZES = {"135M": SMALL, "360M": LARGER, "1.7B": "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"}
+BASELINES = ("knn", "bm25", "set-bsr")
+RELEASE = "9823181"
+METRIC = ("--metric", "exact_match")
+
+
+class Structured(Benchmark):
+    def task(self, task: str) -> None:
+        self.train(task, "feedback", LARGER, "--budget", 500, *METRIC)
+        self.train(task, "none", "none", *METRIC)
+        self.train_released(task)
+        found = self.scores(task, "released", ["policy", *BASELINES], LARGER, 120)
+        found["released"] = found.pop("policy")
+        for name in ("none", "feedback"):
+            found[name] = self.scores(task, name, ["policy"], LARGER, 120)["policy"]
+        manifest = json.loads((self.out / task / "feedback/manifest.json").read_text())
+        results.save("structured", task, found | {"winner": manifest["training"]["winner"]})
+
+    def train_released(self, task: str) -> None:
+        """The warm start of the first release, with that release's own code."""
+        code, data, bundle = self.out / RELEASE, self.data / task, self.out / task / "released"
+        if (bundle / "manifest.json").exists():
+            return
+        code.mkdir(exist_ok=True)
+        archive = subprocess.check_output(
+            ["git", "archive", RELEASE], cwd=Path(__file__).parents[1]
+        )
+        subprocess.run(["tar", "-x", "-C", code], input=archive, check=True)
+        path = os.pathsep.join(str(code / part) for part in ("models", "training", "cli"))
+        command = [sys.executable, "-m", "shotpick_cli", "train", data / "pool.jsonl", *METRIC]
+        command += ["--validation", data / "validation.jsonl", "--out", bundle, "--llm", "none"]
+        subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, check=True)
+
+    def size(self, task: str, size: str) -> None:
+        """One bundle for each task, trained on one LLM, and answered by each."""
+        if task == "trec":
+            self.train(task, "feedback", SMALL, "--tune-encoder")
+        results.save(
+            "sizes", f"{task} {size}", self.scores(task, "feedback", ["policy"], SIZES[size], 100)
+        )
+
+    def scores(self, task: str, name: str, methods: list[str], llm: str, rows: int) -> dict:
+        out = self.out / task / f"report-{name}-{llm.partition('-')[2]}-{rows}"
+        if not (out / "report.html").exists():
+            files = [self.out / task / name, self.data / task / "test.jsonl", "--out", out]
+            chosen = ["--skip", SEEN.get(task, 0), "--limit", rows, "--methods", ",".join(methods)]
+            shotpick("eval", *files, *chosen, "--llm", llm)
+        return {
+            method: {
+                "right": "".join(str(round(score)) for score in found["scores"]),
+                "tokens": round(found["mean_prompt_tokens"], 1),
+                "shots": round(found["mean_shots"], 2),
+            }
+            for method, found in json.loads((out / "report.json").read_text())["methods"].items()
+        }
+
+
+def right(*runs: dict) -> list[int]:
+    return [int(mark) for run in runs for mark in run["right"]]
+
+
+def gap(ours: list[int], theirs: list[int]) -> str:
+    difference, (low, high) = paired(ours, theirs)
+    star = "\\*" * paired_test(ours, theirs).significant
+    return f"{100 * difference:+.1f} ({100 * low:+.1f}, {100 * high:+.1f}){star}"
+
+
+def tables() -> str:
+    saved, names = results.load("structured"), [*BASELINES, "released", "none", "feedback"]
+    groups = {task: [found] for task, found in saved.items()} | {"mean": list(saved.values())}
+    scores, gaps = (
+        [["task", *names]],
+        [["task", "best baseline", "released", "none", "shots", "tokens"]],
+    )
+    for task, found in groups.items():
+        marks = {name: right(*(one[name] for one in found)) for name in names}
+        best = right(
+            *(max((one[b] for b in BASELINES), key=lambda r: sum(right(r))) for one in found)
+        )
+        scores.append([task, *(f"{fmean(marks[name]):.3f}" for name in names)])
+        shots = fmean(one["feedback"]["shots"] for one in found)
+        tokens = fmean(one["feedback"]["tokens"] / one["none"]["tokens"] for one in found)
+        against = (
+            gap(marks["feedback"], other) for other in (best, marks["released"], marks["none"])
+        )
+        gaps.append([task, *against, f"{shots:.1f}", f"{tokens:.0%}"])
+    sizes = [["task and LLM", "kNN", "policy", "points over kNN"]]
+    for name, found in results.load("sizes").items():
+        knn, policy = right(found["knn"]), right(found["policy"])
+        sizes.append([name, f"{fmean(knn):.2f}", f"{fmean(policy):.2f}", gap(policy, knn)])
+    titled = {"Exact match": scores, "Feedback, in points over": gaps, "By size": sizes}
+    return "\n".join(markdown(title, rows) for title, rows in titled.items())
+
+
+def main() -> None:
+    parts = [*TASKS, *(f"{task}:{size}" for task in ("geosql", "trec") for size in SIZES)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a folder for each data set")
+    parser.add_argument("--out", type=Path, default=Path(".benchmarks/quality"))
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    benchmark = Structured(arguments.data, arguments.out)
+    for part in arguments.only if arguments.data else ():
+        benchmark.task(part) if part in TASKS else benchmark.size(*part.split(":"))
+    print(tables())
+
+
+if __name__ == "__main__":
+    main()

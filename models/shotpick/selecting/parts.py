@@ -1,0 +1,153 @@
+"""Sparse features: the parts that an output is built from, and the phrases of an input.
+
+An output's *units* are its words and runs of signs, with what is copied from the input masked: an
+LLM can copy a name itself, and needs to see where it goes. Its *shape* is all its units in order,
+and its *parts* are the runs of one to three of them.
+"""
+
+import json
+import re
+import zlib
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from shotpick.runtime.arrays import Floats
+
+MAX_PARTS, MAX_PHRASES = 96, 64
+"""Kept for one example or query: the rarest, since those say the most."""
+WIDTH = 1 + MAX_PARTS + MAX_PHRASES
+"""An example's features: a hash of its shape, its parts, and its phrases. 0 is padding."""
+UNKNOWN_WORDS = 1024
+"""Words that training never saw share this many numbers, so that they still match each other."""
+COPIED = "\0"
+
+# One letter of a script without spaces, a word, or a run of signs.
+_PIECE = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+|[^\w\s]+")
+_MAX_PIECES = 512
+
+
+class Unit(NamedTuple):
+    text: str
+    end: int
+    """Where in the output it ends."""
+
+
+def pieces(text: str) -> list[str]:
+    return _PIECE.findall(text)[:_MAX_PIECES]
+
+
+def is_word(piece: str) -> bool:
+    return piece[0].isalnum() or piece[0] == "_"
+
+
+def units(question: str, answer: str, kept: Container[str]) -> list[Unit]:
+    """Words in `kept` belong to the outputs' language, and are never masked."""
+    asked, found = {*pieces(question.casefold())}, list[Unit]()
+    for match in list(_PIECE.finditer(answer))[:_MAX_PIECES]:
+        piece = match[0].casefold()
+        if piece in asked and piece not in kept and is_word(piece):
+            if len(found) > 1 and found[-2].text == COPIED and found[-1].text in asked:
+                found.pop()  # What stands between two copied words is part of the copy.
+            if found and found[-1].text == COPIED:
+                found.pop()
+            piece = COPIED
+        found.append(Unit(piece, match.end()))
+    return found
+
+
+def runs(items: Sequence[str]) -> list[str]:
+    """The distinct runs of one to three items, the two ends included."""
+    framed = ["^", *items, "$"]
+    found = [
+        *items,
+        *(" ".join(framed[i : i + n]) for n in (2, 3) for i in range(len(framed) - n + 1)),
+    ]
+    return list(dict.fromkeys(found))
+
+
+def phrases(question: str, common: Container[str]) -> list[str]:
+    """Its words, and its runs with names and rare words replaced by their kind."""
+    words = [piece for piece in pieces(question) if is_word(piece)]
+    folded, pattern = [word.casefold() for word in words], list[str]()
+    for word, plain in zip(words, folded, strict=True):
+        kind = "<0>" if word[0].isdigit() else "<A>" if word[0].isupper() else "<a>"
+        if plain in common or pattern[-1:] != [kind]:
+            pattern.append(plain if plain in common else kind)
+    return list(dict.fromkeys([*folded, *runs(pattern)]))
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`parts` and `phrases` are in order of frequency, and numbered from 1."""
+
+    kept: list[str]
+    common: list[str]
+    parts: list[str]
+    phrases: list[str]
+
+    FILE = "vocabulary.json"
+
+    def to_bytes(self) -> bytes:
+        return json.dumps([self.kept, self.common, self.parts, self.phrases]).encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Vocabulary":
+        return cls(*json.loads(content))
+
+    def units(self, question: str, answer: str) -> list[Unit]:
+        return units(question, answer, self._kept)
+
+    def of_queries(self, questions: Sequence[str]) -> Floats:
+        """Phrase numbers. They are floats so that they can stand beside an embedding."""
+        return _padded(map(self._phrase_numbers, questions), len(questions), MAX_PHRASES)
+
+    def of_examples(self, questions: Sequence[str], answers: Sequence[str]) -> Floats:
+        shapes = [
+            [u.text for u in self.units(*pair)] for pair in zip(questions, answers, strict=True)
+        ]
+        hashes = [[1 + zlib.crc32(" ".join(shape).encode()) % 2**23] for shape in shapes]
+        parts = ({self._parts.get(part, 0) for part in runs(shape)} for shape in shapes)
+        count = len(shapes)
+        return np.hstack(
+            [
+                _padded(hashes, count, 1),
+                _padded(parts, count, MAX_PARTS),
+                self.of_queries(questions),
+            ]
+        )
+
+    def _phrase_numbers(self, question: str) -> set[int]:
+        known, first_unknown = self._phrases, len(self.phrases) + 1
+        return {
+            known.get(phrase) or first_unknown + zlib.crc32(phrase.encode()) % UNKNOWN_WORDS
+            for phrase in phrases(question, self._common)
+            if phrase in known or " " not in phrase
+        }
+
+    @cached_property
+    def _kept(self) -> set[str]:
+        return set(self.kept)
+
+    @cached_property
+    def _common(self) -> set[str]:
+        return set(self.common)
+
+    @cached_property
+    def _parts(self) -> dict[str, int]:
+        return {part: number for number, part in enumerate(self.parts, 1)}
+
+    @cached_property
+    def _phrases(self) -> dict[str, int]:
+        return {phrase: number for number, phrase in enumerate(self.phrases, 1)}
+
+
+def _padded(rows: Iterable[Iterable[int]], count: int, width: int) -> Floats:
+    table = np.zeros((count, width), np.float32)
+    for line, numbers in zip(table, rows, strict=True):
+        rarest = sorted(numbers, reverse=True)[:width]
+        line[: len(rarest)] = rarest
+    return table

@@ -1,0 +1,87 @@
+"""Queries with their shortlists, ready for a mixture to be tried on again and again."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, one_hot
+
+from shotpick_training.data.training_pool import TrainingPool
+from shotpick_training.methods.autoselect.composing.policy import ComposingPolicy, Mixture
+from shotpick_training.methods.autoselect.composing.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """N rollouts of T steps over shortlists of M. A mixture's scores are linear in `merits`."""
+
+    picks: Tensor
+    merits: Tensor
+    """(N, T, M, merits)."""
+    moments: Tensor
+    """(N, T, signs), before each pick."""
+    blocked: Tensor
+
+    def log_pi(self, mixture: Mixture) -> Tensor:
+        """(N, T): of each prefix, with its EOS."""
+        scores = (self.merits @ mixture.weights(self.moments)[..., None])[..., 0]
+        chosen = (
+            scores.masked_fill(self.blocked, -1e9).log_softmax(2).gather(2, self.picks[..., None])
+        )
+        stops = mixture.stop_logit(self.moments[:, 1:])
+        went_on = torch.nn.functional.pad(logsigmoid(-stops), (1, 0))
+        eos = torch.nn.functional.pad(logsigmoid(stops), (0, 1))  # Certain at the limit.
+        return (chosen[..., 0] + went_on).cumsum(1) + eos
+
+
+class Drill:
+    """Here a *query* is a place in `rows`, and a *sequence* holds places in its shortlist.
+
+    Each query is read by a predictor that never saw it, and so is as unsure as in serving.
+    """
+
+    @torch.no_grad()
+    def __init__(
+        self, policy: ComposingPolicy, pool: TrainingPool, unseen: list[tuple[Tensor, Predictor]]
+    ) -> None:
+        self.policy, self.pool = policy, pool
+        self.rows = torch.cat([rows for rows, _ in unseen])
+        states = [policy.start_with(reader, pool.queries[rows]) for rows, reader in unseen]
+        targets, _, self._memory = map(torch.cat, zip(*states, strict=True))
+        spec, rows = policy.spec, pool.rows
+        nearness = targets.view(len(targets), spec.targets, -1) @ pool.keys.T
+        nearness.masked_fill_(rows.blocked(self.rows, rows.pool)[:, None], -torch.inf)
+        self.shortlists = nearness.topk(min(spec.candidates, rows.size)).indices.flatten(1)
+        repeated = rows.repeats(self.shortlists, self.shortlists).tril(-1).any(2)
+        self.blocked = repeated | rows.blocked(self.rows, self.shortlists)
+        self._described = torch.cat([pool.keys, pool.features[: rows.size]], 1)
+
+    def pool_rows(self, queries: Tensor, sequences: Tensor) -> Tensor:
+        found = self.shortlists[queries].gather(1, sequences.clamp_min(0))
+        return found.masked_fill(sequences < 0, -1)
+
+    @torch.no_grad()
+    def roll(
+        self, mixture: Mixture, queries: Tensor, *, noise: float = 1.0, picks: Tensor | None = None
+    ) -> Rollouts:
+        """Follow `picks`; or sample by Eq. 4, which without `noise` is what serving picks."""
+        memory, blocked = self._memory[queries], self.blocked[queries]
+        candidates, steps = self._described[self.shortlists[queries]], []
+        everyone = torch.arange(len(queries), device=queries.device)
+        for step in range(self.pool.shots):
+            merits, moment = self.policy.merits(memory, candidates), self.policy.moment(memory)
+            if picks is None:
+                scores = (merits @ mixture.weights(moment)[..., None])[..., 0]
+                scores -= noise * torch.empty_like(scores).exponential_().log()
+                pick = scores.masked_fill(blocked, -torch.inf).argmax(1)
+            else:
+                pick = picks[:, step]
+            steps.append((pick, merits, moment, blocked))
+            blocked = blocked | one_hot(pick, blocked.shape[1]).bool()
+            memory = self.policy.advance(memory, candidates[everyone, pick])[2]
+        return Rollouts(*(torch.stack(part, 1) for part in zip(*steps, strict=True)))
+
+    def served(self, mixture: Mixture, queries: Tensor) -> Tensor:
+        """The sequences that serving gives, EOS included."""
+        found = self.roll(mixture, queries, noise=0)
+        return found.picks.masked_fill((mixture.stop_logit(found.moments) > 0).cumsum(1) > 0, -1)

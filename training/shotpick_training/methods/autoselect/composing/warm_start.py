@@ -1,0 +1,52 @@
+"""All of the composing policy's training that needs no LLM."""
+
+import math
+
+import torch
+
+from shotpick.progress import Progress
+from shotpick_training.data.rows import Embedded, Rows
+from shotpick_training.data.training_pool import TrainingPool
+from shotpick_training.methods.autoselect.composing.drill import Drill
+from shotpick_training.methods.autoselect.composing.policy import ComposingPolicy
+from shotpick_training.methods.autoselect.composing.predictor import fit_predictor, training_steps
+from shotpick_training.methods.autoselect.composing.vocabulary import learn_vocabulary
+from shotpick_training.methods.module import TorchPolicy
+from shotpick_training.settings import TrainSettings
+
+_FOLDS = 5
+_ENOUGH_PRACTICE, _WANTED_QUERIES = 200, 400
+
+
+def warm_drill(
+    rows: Rows, vectors: Embedded, settings: TrainSettings, progress: Progress, *, tuned: bool
+) -> Drill:
+    """A policy with its predictor trained, and unseen queries to learn its mixture on.
+
+    Where practice rows are few, fifths of the pool serve too, each with a predictor trained
+    without it. That cannot work if the encoder was `tuned` on them.
+    """
+    vocabulary = learn_vocabulary(*(texts[: rows.size] for texts in rows.texts))
+    policy = ComposingPolicy(vectors.inputs.shape[1], vocabulary, settings.max_shots).to(
+        rows.device
+    )
+    features = torch.from_numpy(vocabulary.of_examples(*rows.texts)).to(rows.device)
+    policy.describe_pool(vectors.inputs[rows.pool], features[rows.pool])
+    centred = vectors.inputs - policy.centre
+    enough = tuned or len(rows.practice) >= _ENOUGH_PRACTICE
+    lacking = 0 if enough else _WANTED_QUERIES - len(rows.practice)
+    folds = min(_FOLDS, math.ceil(lacking * _FOLDS / rows.size))
+    steps = training_steps(rows.size) * settings.warm_steps // TrainSettings.warm_steps
+    with progress.stage("Warm start", steps * (1 + folds)) as advance:
+        known = rows.pool
+        policy.predictor = fit_predictor(
+            centred[known], features[known], policy.sizes, steps, advance
+        )
+        unseen = [(rows.practice, policy.predictor)]
+        for fold in range(folds):
+            held = rows.pool % _FOLDS == fold
+            known = rows.pool[~held]
+            reader = fit_predictor(centred[known], features[known], policy.sizes, steps, advance)
+            unseen.append((rows.pool[held][:_WANTED_QUERIES], reader))
+    pool = TrainingPool(rows, vectors, TorchPolicy(policy.eval()), settings.max_shots)
+    return Drill(policy, pool, unseen)
