@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from shotpick import __version__
-from shotpick_cli import batch, demo, evaluate, index, select, serve, train
+from shotpick_cli import batch, demo, evaluate, index, inspect_file, select, serve, train
 from shotpick_cli.console import show_logs
 
 app = typer.Typer(
@@ -14,7 +14,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, train.train, index.index, select.select, batch.batch, serve.serve):
+for command in (
+    demo.demo,
+    inspect_file.inspect,
+    train.train,
+    index.index,
+    select.select,
+    batch.batch,
+    serve.serve,
+):
     app.command()(command)
 app.command("eval")(evaluate.evaluate)
 

@@ -43,6 +43,7 @@ def batch(
     context: options.Context = None,
     device: options.Device = "auto",
     encoding: options.Encoding = None,
+    max_distance: options.MaxDistance = None,
 ) -> None:
     """Turn a file of queries into prompts. After a kill, run it again and it goes on.
 
@@ -57,7 +58,7 @@ def batch(
     extra = options.json_object("body", body) if body else {}
     writer = choose_writer(out, format, {"model": model or _openai_model(trained_on), **extra})
     columns = options.make_columns(input_column, output_column, sheet, manifest.template, encoding)
-    defaults = {
+    defaults: dict[str, object] = {
         "max_shots": max_shots,
         "min_shots": min_shots,
         "max_demo_tokens": max_demo_tokens,
@@ -67,10 +68,11 @@ def batch(
         "context": context,
         "format": "messages" if format == "openai-batch" else format,
     }
+    defaults |= {} if max_distance is None else {"max_distance": max_distance}
     images = queries.absolute().parent if manifest.template.images else None
     job = Job(str(bundle.absolute()), manifest.version, device, columns, defaults, images)
     runner = choose_runner(workers, scheduler)
-    done = run_job(job, RowFile(queries, columns), out, runner, writer, progress())
+    done = run_job(job, RowFile(queries, columns, whole_logs=True), out, runner, writer, progress())
     print(printable(f"Wrote {done.answered:,} prompts to {', '.join(map(str, done.files))}"))
     if done.rejected:
         print(printable(f"Rejected {done.rejected:,} rows; the reasons are in {done.rejects}"))

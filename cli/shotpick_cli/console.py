@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from logging.handlers import BufferingHandler
 
 import rich.progress
 from rich.console import Console
@@ -26,6 +27,22 @@ def show_logs() -> None:
     logger = logging.getLogger("shotpick")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
+
+
+@contextmanager
+def quiet_logs() -> Iterator[list[str]]:
+    """Collect warnings, and show none. The list is filled when the block ends."""
+    logger, kept, messages = (
+        logging.getLogger("shotpick"),
+        BufferingHandler(sys.maxsize),
+        list[str](),
+    )
+    shown, logger.handlers = logger.handlers, [kept]
+    try:
+        yield messages
+    finally:
+        logger.handlers = shown
+        messages += [record.getMessage() for record in kept.buffer]
 
 
 def progress() -> Progress:

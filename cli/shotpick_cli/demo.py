@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 from typer import Exit, Option
 
@@ -15,22 +15,67 @@ TICKETS = Path(__file__).with_name("demo_data") / "tickets.jsonl"
 _COMMAND = [sys.executable, "-m", "shotpick_cli"]
 
 
+class Demo(NamedTuple):
+    examples: Path
+    out: Path
+    llm: str
+    arguments: list[str]
+    query: str
+
+
+_DEMOS = {
+    "tickets": Demo(
+        TICKETS,
+        Path("bundles/demo"),
+        "hf:HuggingFaceTB/SmolLM2-135M-Instruct",
+        ["--template", r"Ticket: {input}\nQueue: {output}"],
+        "Could you add a dark theme to the calendar?",
+    ),
+    # A model small enough for a demo makes too few right calls to learn from.
+    "tools": Demo(
+        TICKETS.with_name("home.jsonl"),
+        Path("bundles/tools"),
+        "none",
+        ["--tools", str(TICKETS.with_name("home_tools.json")), "--pinned", "2"],
+        "bring the porch light down to 35",
+    ),
+}
+
+
 def demo(
     port: Port = 8000,
     host: Host = "127.0.0.1",
-    out: options.Out = Path("bundles/demo"),
-    llm: Annotated[
-        str, Option("--llm", help="The LLM to learn from.")
-    ] = "hf:HuggingFaceTB/SmolLM2-135M-Instruct",
+    out: Annotated[
+        Path | None, Option(metavar="BUNDLE", help="Default: bundles/demo, or bundles/tools.")
+    ] = None,
+    llm: Annotated[str | None, Option("--llm", help="The LLM to learn from.")] = None,
+    task: Annotated[
+        Literal["tickets", "tools"],
+        Option(help="Route support tickets, or call an assistant's tools."),
+    ] = "tickets",
 ) -> None:
-    """Train on bundled support tickets, unless that is done already, and serve the result."""
+    """Train on bundled examples, unless that is done already, and serve the result."""
+    chosen = _DEMOS[task]
+    out = out or chosen.out
     if not (out / "manifest.json").exists():
         options.require_training("demo")
-        print(f"Training on {TICKETS.name} (model-written). This takes a few minutes.", flush=True)
-        template = r"Ticket: {input}\nQueue: {output}"
-        arguments = ["--out", str(out), "--llm", llm, "--budget", "400", "--template", template]
+        print(
+            f"Training on {chosen.examples.name} (model-written). This takes a few minutes.",
+            flush=True,
+        )
+        arguments = [
+            "--out",
+            str(out),
+            "--llm",
+            llm or chosen.llm,
+            "--budget",
+            "400",
+            *chosen.arguments,
+        ]
         # In a process of its own, so that the server carries neither torch nor the LLM.
-        if status := subprocess.call([*_COMMAND, "train", str(TICKETS), *arguments, "--resume"]):
+        if status := subprocess.call(
+            [*_COMMAND, "train", str(chosen.examples), *arguments, "--resume"]
+        ):
             raise Exit(status)
     os.execv(
         sys.executable,
@@ -43,6 +88,6 @@ def demo(
             "--port",
             str(port),
             "--try-query",
-            "Could you add a dark theme to the calendar?",
+            chosen.query,
         ],
     )

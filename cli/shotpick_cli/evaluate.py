@@ -13,6 +13,7 @@ from shotpick.pool.segment import QUERY
 from shotpick.prompts.template import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import printable, progress
+from shotpick_cli.llms import Llms
 
 
 def evaluate(
@@ -49,56 +50,65 @@ def evaluate(
     device: options.Device = "auto",
     cache_dir: options.CacheDir = None,
     encoding: options.Encoding = None,
+    first_choice: options.FirstChoice = None,
+    llm_option: options.LlmOption = None,
+    budget_usd: options.BudgetUsd = None,
+    price: options.PriceText = None,
+    dry_run: options.DryRun = False,
+    database: options.Database = None,
+    against: Annotated[
+        str, Option(metavar="METHOD|BUNDLE", help="What the verdict compares the policy with.")
+    ] = "knn",
 ) -> None:
     """Compare a bundle with kNN and other methods: score, LLM calls and prompt length."""
     options.require_training("eval")
     selector = Selector.load(bundle, device=device)
     check = InputCheck(selector.manifest.template)
-    columns = options.make_columns(input_column, output_column, sheet, check.template, encoding)
+    columns = options.make_columns(
+        input_column, output_column, sheet, check.template, encoding, first_choice
+    )
     file = ExampleFile(test, check=check, columns=columns)
     rows = list(file)[skip:][:limit]
     file.warn_of_overlap(selector.pool.facts[QUERY])
     labelled = read_examples(validation, check=check, columns=columns) if validation else []
     try:
-        out.mkdir(parents=True, exist_ok=True)
+        if not dry_run:
+            out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ShotpickError(f"cannot write to {out}: {error.strerror}") from None
 
     from shotpick_training import evaluation
     from shotpick_training.evaluation.page import write_report
-    from shotpick_training.llm import LLM, Connection, open_llm
-    from shotpick_training.settings import default_cache_dir
     from shotpick_training.summary import Summary
 
-    def opened(spec: str, url: str | None, format: str | None) -> LLM:
-        connection = Connection(url, llm_concurrency, llm_timeout)
-        format = format or ("messages" if check.template.images else None)
-        model = open_llm(
-            spec, format=format, device=device, connection=connection, cache_dir=cache_dir
+    llms = Llms(llm_concurrency, llm_timeout, device, cache_dir, dry_run)
+    trained, usual = Summary.of(selector.manifest), check.template.llm_format
+    format = llm_format or (trained.llm_format if trained and trained.llm == llm else usual)
+    if not (answering := llms.open(llm, llm_url, format, llm_option, price)):
+        raise ShotpickError(f"eval needs a real LLM: {options.LLM_FORMS}")
+    with llms.cache() as cache:
+        report = evaluation.evaluate(
+            selector,
+            rows,
+            llm=answering,
+            config_llm=llms.open(config_llm, config_llm_url, usual) if config_llm else None,
+            validation=labelled,
+            settings=evaluation.EvalSettings(
+                methods=[name.strip().lower() for name in methods.split(",") if name.strip()],
+                budget=budget,
+                budget_tokens=budget_tokens,
+                task=task,
+                metric=metric,
+                seed=seed,
+                cache_dir=cache,
+                budget_usd=budget_usd,
+                database=database,
+                against=against,
+            ),
+            progress=progress(),
         )
-        if model is None:
-            raise ShotpickError(f"eval needs a real LLM: {options.LLM_FORMS}")
-        return model
-
-    trained = Summary.of(selector.manifest)
-    trained_format = trained.llm_format if trained and trained.llm == llm else None
-    report = evaluation.evaluate(
-        selector,
-        rows,
-        llm=opened(llm, llm_url, llm_format or trained_format),
-        config_llm=opened(config_llm, config_llm_url, None) if config_llm else None,
-        validation=labelled,
-        settings=evaluation.EvalSettings(
-            methods=[name.strip().lower() for name in methods.split(",") if name.strip()],
-            budget=budget,
-            budget_tokens=budget_tokens,
-            task=task,
-            metric=metric,
-            seed=seed,
-            cache_dir=cache_dir or default_cache_dir(),
-        ),
-        progress=progress(),
-    )
+    if dry_run:
+        return
     write_report(report, out)
     header, *lines = report.table()
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)

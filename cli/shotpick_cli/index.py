@@ -21,10 +21,16 @@ def index(
     embed_fields: options.EmbedFields = "",
     device: options.Device = "auto",
     encoding: options.Encoding = None,
+    first_choice: options.FirstChoice = None,
+    tools: options.Tools = None,
+    pinned: options.Pinned = 0,
+    encoder_prompt: options.EncoderPrompt = None,
 ) -> None:
     """Build a nearest-neighbour bundle. Needs no LLM and no torch."""
-    layout = options.make_template(template, instruction, embed_fields)
-    columns = options.make_columns(input_column, output_column, sheet, layout, encoding)
+    layout = options.make_template(template, instruction, embed_fields, tools)
+    columns = options.make_columns(
+        input_column, output_column, sheet, layout, encoding, first_choice
+    )
     manifest = build_index(
         ExampleFile(examples, check=InputCheck(layout), columns=columns),
         out,
@@ -32,6 +38,8 @@ def index(
         encoder=encoder,
         fetch=_encoder,
         index=index,
+        pinned=pinned,
+        encoder_prompt=encoder_prompt,
         max_shots=max_shots,
         device=device,
         progress=progress(),

@@ -7,18 +7,35 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from shotpick import Columns, RequestError, ShotpickError, Template
+from shotpick import Columns, DataError, RequestError, ShotpickError, Template
+from shotpick.bundle.fitting import columns_for
 from shotpick.limits import MAX_SHOTS
 from shotpick.pool.approximate import IndexChoice
 from shotpick.runtime.device import DeviceChoice
 from shotpick.runtime.extras import installed
+from shotpick.schema.tools import Tool, as_tools
 
-FILE_KINDS = "JSONL, JSON, CSV, TSV, xlsx or Parquet"
+FILE_KINDS = "JSONL, JSON, YAML, CSV, TSV, xlsx or Parquet"
 Examples = Annotated[Path, Argument(metavar="EXAMPLES", help=f"A {FILE_KINDS} file.")]
 InputColumn = Annotated[
     list[str] | None, Option(metavar="NAME", help="Repeat it for an input with named fields.")
 ]
-OutputColumn = Annotated[str | None, Option(metavar="NAME", help="Default: one with a usual name.")]
+OutputColumn = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Repeat it for an output that is an object.")
+]
+FirstChoice = Annotated[
+    int | None, Option(min=0, max=1, help="The first choice's number, where answers are numbers.")
+]
+Tools = Annotated[
+    Path | None, Option(metavar="FILE", help="A JSON list of OpenAI function schemas.")
+]
+Pinned = Annotated[
+    int,
+    Option(min=0, max=MAX_SHOTS, help="Open every prompt with the same examples, to be cached."),
+]
+EncoderPrompt = Annotated[
+    str | None, Option(help="Put before every text that is embedded. Default: the model's own.")
+]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="Of a workbook with several.")]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of a text file, such as cp1250. Default: guessed.")
@@ -40,12 +57,25 @@ EmbedFields = Annotated[
 ]
 Device = Annotated[DeviceChoice, Option(help="cuda fails where there is no GPU.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
-LLM_FORMS = "hf:MODEL_OR_FOLDER, openai:MODEL or anthropic:MODEL"
+LLM_FORMS = "hf:MODEL_OR_FOLDER, openai:MODEL, azure:DEPLOYMENT or anthropic:MODEL"
 LlmUrl = Annotated[
     str | None, Option(help="The server's base URL, such as http://127.0.0.1:8080/v1.")
 ]
 LlmConcurrency = Annotated[int, Option(min=1, max=100, help="Calls to a server at a time.")]
 LlmTimeout = Annotated[float, Option(min=0.01, help="Seconds to wait for a server's reply.")]
+LlmOption = Annotated[
+    list[str] | None, Option(metavar="KEY=JSON", help="A field for every request. Repeatable.")
+]
+BudgetUsd = Annotated[float | None, Option(help="Hard cap on the money spent.")]
+PriceText = Annotated[
+    str | None,
+    Option(metavar="IN,OUT", help="Dollars for a million tokens. Default: from a table."),
+]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Print calls, tokens and money, and send nothing.")
+]
+Database = Annotated[Path | None, Option(metavar="FILE", help="SQLite, for the metric sql.")]
+MaxDistance = Annotated[float | None, Option(help="Leave out examples farther from the query.")]
 BudgetTokens = Annotated[int | None, Option(min=1, help="Hard cap on the LLM's tokens.")]
 LlmFormat = Annotated[
     Literal["text", "messages"] | None,
@@ -56,7 +86,10 @@ Task = Annotated[
 ]
 Metric = Annotated[
     str | None,
-    Option(help="accuracy, exact_match, token_f1, mae, json or MODULE:FUNCTION."),
+    Option(
+        help="accuracy, exact_match, token_f1, mae, json, json_f1, tool_call, sql, final_number or "
+        " MODULE:FUNCTION."
+    ),
 ]
 CacheDir = Annotated[
     Path | None,
@@ -79,21 +112,39 @@ Context = Annotated[str | None, Option(help="Text to show before the query.")]
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 
 
-def make_template(text: str | None, instruction: str, embed_fields: str) -> Template:
+def make_template(
+    text: str | None, instruction: str, embed_fields: str, tools: Path | None = None
+) -> Template:
     r"""Shells pass `\n` as two characters, so the template's escapes are read here."""
     unescaped = re.sub(r"\\([nt\\])", lambda match: _ESCAPES[match[1]], text or Template.text)
     fields = tuple(name.strip() for name in embed_fields.split(",") if name.strip())
-    return Template(unescaped, instruction, embed_fields=fields)
+    return Template(
+        unescaped, instruction, embed_fields=fields, tools=_read_tools(tools) if tools else ()
+    )
+
+
+def _read_tools(path: Path) -> tuple[Tool, ...]:
+    try:
+        given = json.loads(path.read_bytes())
+        if tools := as_tools(given.get("tools") if isinstance(given, dict) else given):
+            return tools
+        raise DataError("lists no tools")
+    except (OSError, ValueError, RecursionError, DataError) as error:
+        raise DataError(f"--tools {path}: {error}") from None
 
 
 def make_columns(
     inputs: list[str] | None,
-    output: str | None,
+    output: str | list[str] | None,
     sheet: str | None,
     template: Template,
     encoding: str | None = None,
+    first_choice: int | None = None,
 ) -> Columns:
-    return Columns(tuple(inputs or ()), output, sheet, template.named_fields, encoding)
+    outputs = tuple(output) if isinstance(output, list) else output
+    outputs = outputs[0] if isinstance(outputs, tuple) and len(outputs) == 1 else outputs or None
+    given = Columns(tuple(inputs or ()), outputs, sheet, (), encoding, True, first_choice)
+    return columns_for(template, given)
 
 
 def json_object(field: str, text: str) -> dict[str, Any]:
@@ -107,7 +158,18 @@ def json_object(field: str, text: str) -> dict[str, Any]:
 
 
 def can_train() -> bool:
-    return installed("torch", "transformers", "onnx", "safetensors", "bm25s", "matplotlib", "scipy")
+    return installed(
+        "torch",
+        "transformers",
+        "onnx",
+        "safetensors",
+        "bm25s",
+        "matplotlib",
+        "scipy",
+        "openai",
+        "anthropic",
+        "genai_prices",
+    )
 
 
 def require_training(command: str) -> None:

@@ -29,6 +29,7 @@ def select(
     explain: Annotated[bool, Option("--explain", help="Add a trace; implies --json.")] = False,
     format: Annotated[Format, Option(help="Other than text, implies --json.")] = "text",
     device: options.Device = "auto",
+    max_distance: options.MaxDistance = None,
 ) -> None:
     """Print the prompt for one query."""
     selector = Selector.load(bundle, device=device)
@@ -46,7 +47,10 @@ def select(
         context=context,
         format=format,
         explain=explain,
+        max_distance=max_distance,
     )
+    for warning in selection.warnings or ():
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
     if as_json or explain or selection.prompt is None:
         print(selection.model_dump_json(indent=2))
     else:

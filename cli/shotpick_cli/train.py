@@ -1,6 +1,7 @@
 """`shotpick train`."""
 
 from collections import deque
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,10 +10,12 @@ from typer import Option
 
 from shotpick import ExampleFile
 from shotpick.bundle import check_destination
+from shotpick.bundle.fitting import fit_template
 from shotpick.encoders import DEFAULT_ENCODER
 from shotpick.prompts.template import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import progress
+from shotpick_cli.llms import Llms
 
 if TYPE_CHECKING:
     from shotpick_training import Trained
@@ -72,11 +75,22 @@ def train(
     prefer_short: Annotated[
         bool, Option("--prefer-short", help="Accept a slightly lower score for a shorter prompt.")
     ] = False,
+    first_choice: options.FirstChoice = None,
+    tools: options.Tools = None,
+    pinned: options.Pinned = 0,
+    encoder_prompt: options.EncoderPrompt = None,
+    llm_option: options.LlmOption = None,
+    budget_usd: options.BudgetUsd = None,
+    price: options.PriceText = None,
+    dry_run: options.DryRun = False,
+    database: options.Database = None,
 ) -> None:
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
-    check = InputCheck(options.make_template(template, instruction, embed_fields))
-    columns = options.make_columns(input_column, output_column, sheet, check.template, encoding)
+    check = InputCheck(options.make_template(template, instruction, embed_fields, tools))
+    columns = options.make_columns(
+        input_column, output_column, sheet, check.template, encoding, first_choice
+    )
     held = ExampleFile(validation, check=check, columns=columns) if validation else None
     pool = ExampleFile(examples, check=check, columns=columns, unseen=held)
     unseen = list(held) if held else None
@@ -84,7 +98,6 @@ def train(
     check_destination(out)
 
     import shotpick_training as training
-    from shotpick_training.settings import default_cache_dir
 
     settings = training.TrainSettings(
         budget=budget,
@@ -105,25 +118,25 @@ def train(
         prefer_short=prefer_short,
         seed=seed,
         device=device,
-        cache_dir=cache_dir or default_cache_dir(),
+        budget_usd=budget_usd,
+        pinned=pinned,
+        database=database,
+        encoder_prompt=encoder_prompt,
     )
-    connection = training.Connection(llm_url, llm_concurrency, llm_timeout)
-    trained = training.train(
-        pool,
-        out,
-        llm=training.open_llm(
-            llm,
-            format=llm_format or ("messages" if check.template.images else None),
-            device=device,
-            connection=connection,
-            cache_dir=cache_dir,
-        ),
-        validation=unseen,
-        template=check.template,
-        settings=settings,
-        progress=progress(),
-    )
-    print(describe(trained, out))
+    llms = Llms(llm_concurrency, llm_timeout, device, cache_dir, dry_run)
+    format = llm_format or fit_template(check.template, (), pool.hints).llm_format
+    with llms.cache() as cache:
+        trained = training.train(
+            pool,
+            cache / "bundle" if dry_run else out,
+            llm=llms.open(llm, llm_url, format, llm_option, price),
+            validation=unseen,
+            template=check.template,
+            settings=replace(settings, cache_dir=cache, tune_encoder=tune_encoder and not dry_run),
+            progress=progress(),
+        )
+    if not dry_run:
+        print(describe(trained, out))
 
 
 def describe(trained: "Trained", out: Path) -> str:
@@ -158,6 +171,7 @@ def describe(trained: "Trained", out: Path) -> str:
     lines.append(
         f"Spent {summary.llm_calls:,} LLM calls and {summary.llm_tokens:,} tokens"
         + (f"; {cached:,} of the calls came from the cache." if cached else ".")
+        + (f" This run cost about ${trained.paid_usd:,.4f}." if trained.paid_usd else "")
     )
     lines.append(f"Wrote {out}: {manifest.pool_size:,} examples, version {manifest.version}")
     return "\n".join(lines)

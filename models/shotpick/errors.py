@@ -1,5 +1,7 @@
 """The exception tree. Every message names the cause and, where there is one, the remedy."""
 
+from typing import Any, get_args
+
 from pydantic import ValidationError
 
 
@@ -64,3 +66,11 @@ def first_problem(error: ValidationError) -> tuple[str, str]:
     entry = error.errors(include_url=False, include_input=False)[0]
     field = ".".join(str(part) for part in entry["loc"])
     return field, entry["msg"].removeprefix("Value error, ")
+
+
+def expect(name: str, value: object, kind: Any, *more: object) -> None:
+    """Refuse an argument of the wrong type by its name, before it fails somewhere deeper."""
+    for one in (value, *more):
+        if not isinstance(one, kind):
+            wanted = " or ".join(t.__name__ for t in get_args(kind) or [kind])
+            raise DataError(f"{name} must be {wanted}, not {type(one).__name__}")

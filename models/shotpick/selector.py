@@ -1,26 +1,45 @@
 """`Selector`: a loaded bundle that answers queries."""
 
+import logging
 import os
+import tempfile
 import time
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
-from shotpick.bundle import Bundle, Manifest
+import numpy as np
+
+from shotpick.bundle import Bundle, Manifest, write_bundle
+from shotpick.bundle.build import build_index
+from shotpick.bundle.fitting import as_template, columns_for
 from shotpick.bundle.model import LoadedModel, with_features
-from shotpick.errors import DataError, RequestError
+from shotpick.encoders import DEFAULT_ENCODER
+from shotpick.errors import BundleError, DataError, RequestError, expect
 from shotpick.pool import Pool
-from shotpick.prompts.messages import for_anthropic
+from shotpick.pool.pool import describe_conflicts
+from shotpick.pool.segment import QUERY
+from shotpick.prompts.formats import formatted
+from shotpick.prompts.messages import image_of
+from shotpick.prompts.template import Template
+from shotpick.reading import Columns, Rows, as_examples
 from shotpick.runtime.aliases import renamed
 from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device, DeviceChoice, resolve_device
-from shotpick.schema.examples import Example, Input
-from shotpick.schema.request import Options, Request, make_request, make_requests
+from shotpick.schema.conversation import last_user_turn
+from shotpick.schema.examples import Example
+from shotpick.schema.images import as_base64
+from shotpick.schema.request import Options, Query, Request, make_request, make_requests
 from shotpick.schema.selection import Demonstration, Explanation, Selection
 from shotpick.selecting.loop import run_loop
 from shotpick.selecting.policy import KnnPolicy
 from shotpick.selecting.query_state import QueryState
+from shotpick.selecting.topic import earlier_questions, topic_of
+
+logger = logging.getLogger("shotpick")
 
 _BATCH = 256
 
@@ -39,6 +58,8 @@ class Selector:
     model: LoadedModel
     pool: Pool
     pool_revision: int = 0
+    bundle: Bundle | None = None
+    """Where its model's files lie, for `save`."""
 
     @classmethod
     def load(
@@ -55,25 +76,119 @@ class Selector:
             device: `cuda` fails without a GPU; `auto` uses one if it can.
             name: What selections call it. Default: the folder's name.
         """
+        expect("path", path, str | os.PathLike)
         bundle = Bundle(path)
         where = resolve_device(device)
         pool = bundle.pool(where)
         name = name or Path(os.path.abspath(path)).name
-        return cls(name, bundle.manifest, where, bundle.model().open(where), pool)
+        return cls(name, bundle.manifest, where, bundle.model().open(where), pool, bundle=bundle)
+
+    @classmethod
+    def from_examples(
+        cls,
+        rows: Rows = (),
+        *,
+        template: Template | str | None = None,
+        instruction: str = "",
+        tools: Iterable[dict[str, Any]] = (),
+        columns: Columns | None = None,
+        encoder: str = DEFAULT_ENCODER,
+        max_shots: int = 4,
+        pinned: int = 0,
+        device: DeviceChoice = "auto",
+        name: str = "examples",
+        encoder_prompt: str | None = None,
+    ) -> Self:
+        """A nearest-neighbour selector. With no rows it is empty, and grows by `edited`.
+
+        Args:
+            rows: Dicts, `Example`s, a pandas frame, a Hugging Face data set or a file's path.
+            template: How an example is written.
+            instruction: Text that opens every prompt.
+            tools: OpenAI function schemas, if outputs call them.
+            columns: Which columns to read, where they do not have usual names.
+            encoder: A sentence encoder's hub name or folder, or `fast`.
+            max_shots: How many examples a request gets unless it says otherwise.
+            pinned: How many examples open every prompt.
+            device: `cuda` fails without a GPU; `auto` uses one if it can.
+            name: What selections call it.
+            encoder_prompt: Put before every text that is embedded. Default: the model's own.
+        """
+        expect("encoder", encoder, str | os.PathLike)
+        expect("max_shots and pinned", max_shots, int, pinned)
+        layout = as_template(template, instruction, tools)
+        build = partial(
+            build_index,
+            rows,
+            template=layout,
+            encoder=str(encoder),
+            max_shots=max_shots,
+            device=device,
+            pinned=pinned,
+            columns=columns_for(layout, columns),
+            may_be_empty=True,
+            encoder_prompt=encoder_prompt,
+        )
+        return cls._temporary(build, device, name)
+
+    @classmethod
+    def _temporary(cls, write: Callable[[Path], object], device: DeviceChoice, name: str) -> Self:
+        """From a folder that lasts as long as any selector that is made from it."""
+        folder = tempfile.TemporaryDirectory(prefix="shotpick-")
+        write(path := Path(folder.name, "bundle"))
+        selector = cls.load(path, device=device, name=name)
+        weakref.finalize(selector.bundle, folder.cleanup)
+        return selector
+
+    def save(self, path: str | os.PathLike[str]) -> Manifest:
+        """Write a bundle with the pool as it now is, for `load` or `shotpick serve`."""
+        expect("path", path, str | os.PathLike)
+        if self.bundle is None:
+            raise BundleError("this selector was not loaded from a bundle, so it cannot be saved")
+        rows, manifest = np.flatnonzero(self.pool.alive), self.manifest
+        known = dict(
+            zip(self.pool.facts[QUERY, rows].tolist(), self.pool.vectors(rows), strict=True)
+        )
+        model = replace(self.bundle.model(), template=self.model.template, known=known)
+        return write_bundle(
+            Path(path),
+            model,
+            self.pool,
+            max_shots=manifest.max_shots,
+            training=manifest.training,
+            device=self.device,
+            pinned=manifest.pinned,
+            may_be_empty=True,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled selector carries its whole bundle."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(path := Path(folder, "bundle"))
+            return _unpickled, (
+                {file.name: file.read_bytes() for file in path.iterdir()},
+                self.name,
+            )
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __copy__(self) -> Self:
+        return self
 
     def __repr__(self) -> str:
         return f"<Selector {self.name!r} {self.manifest.version}, {len(self.pool)} examples>"
 
-    def select(self, query: Input, **options: Unpack[Options]) -> Selection:
+    def select(self, query: Query = None, **options: Unpack[Options]) -> Selection:
         """Demonstrations and a prompt for one query.
 
         Args:
-            query: Text, or an object of named fields, like the pool's inputs.
+            query: Text, or an object of named fields, like the pool's inputs; or chat messages.
             **options: Those of `POST /select`; `Request` describes each.
         """
         return self.run([make_request(query, options)])[0]
 
-    def select_many(self, queries: Iterable[Input], **options: Unpack[Options]) -> list[Selection]:
+    def select_many(self, queries: Iterable[Query], **options: Unpack[Options]) -> list[Selection]:
         """The same answers as `select` for each query, computed in batches."""
         requests = make_requests(queries, options)
         batches = (requests[start : start + _BATCH] for start in range(0, len(requests), _BATCH))
@@ -82,26 +197,46 @@ class Selector:
     def edited(
         self,
         *,
-        add: Iterable[Example] = (),
-        remove: Iterable[str] = (),
+        add: Rows = (),
+        remove: str | Iterable[str] = (),
         revision: int | None = None,
+        replace_answers: bool = False,
     ) -> Self:
         """A selector with a changed pool. This one stays as it is.
 
         Args:
-            add: New examples. One with a known id replaces the old.
-            remove: Ids to leave out.
+            add: Examples or dicts. One with a known id replaces the old.
+            remove: An id, or several.
             revision: Its `pool_revision`. Default: one more than this one's.
+            replace_answers: Remove other answers to the added questions. They are otherwise
+                kept, with a warning.
         """
-        examples = list({example.id: example for example in add}.values())
-        pool = self.pool.edited(self.model.segment(examples) if examples else None, remove)
+        added = as_examples(
+            [add] if isinstance(add, Example) else add, columns_for(self.model.template)
+        )
+        examples, removed = list({example.id: example for example in added}.values()), _ids(remove)
+        if replace_answers:
+            removed += self.pool.conflicts(examples, removed)
+        # A server gives the revision, and has reported conflicts to whoever sent the edit.
+        elif revision is None and (conflicts := self.pool.conflicts(examples, removed)):
+            logger.warning(
+                "%s; pass replace_answers=True to replace", describe_conflicts(conflicts)
+            )
+        model, manifest = self.model, self.manifest
+        if examples and model.template.fields is None:  # The first example of an empty selector.
+            model = replace(model, template=model.template.fitted(examples[0]))
+            manifest = manifest.model_copy(update={"template": model.template})
+        pool = self.pool.edited(model.segment(examples) if examples else None, removed)
         revision = self.pool_revision + 1 if revision is None else revision
-        return replace(self, pool=pool, pool_revision=revision)
+        return replace(self, model=model, manifest=manifest, pool=pool, pool_revision=revision)
 
     def check(self, request: Request) -> None:
         """Raise `RequestError` unless the query has the shape of this pool's inputs."""
-        if problem := self.model.template.misfit(request.query, request.image):
-            raise RequestError("query" if problem[0] == "input" else "image", problem[1])
+        if problem := self.model.template.misfit(request.query, self._image(request)):
+            field = (
+                "messages" if request.messages else "query" if problem[0] == "input" else "image"
+            )
+            raise RequestError(field, problem[1])
 
     def run(
         self, requests: Sequence[Request], seconds: dict[str, float] | None = None
@@ -113,21 +248,11 @@ class Selector:
         began = time.perf_counter()
         for request in requests:
             self.check(request)
-        encoder, template = self.model.encoder, self.model.template
-        texts = [template.embedded(r.query, r.image) for r in requests]
-        try:
-            queries, cut = encoder.embed(texts)
-        except DataError as error:  # Damage past an image's header shows only now.
-            raise RequestError("image", str(error)) from None
+        texts, queries, cut = self._embed(requests)
         encoded = time.perf_counter()
-        policy = self.model.policy
-        states = run_loop(
-            policy,
-            self.pool,
-            with_features(policy, queries, texts),
-            requests,
-            self.manifest.max_shots,
-        )
+        policy, shots = self.model.policy, self.manifest.max_shots
+        featured = with_features(policy, queries, texts)
+        states = run_loop(policy, self.pool, featured, requests, shots, self._pinned)
         looped = time.perf_counter()
         selections = [self._render(*parts) for parts in zip(requests, states, cut, strict=True)]
         for i, request in enumerate(requests):
@@ -139,34 +264,91 @@ class Selector:
             seconds.update(encode=encoded - began, loop=looped - encoded, render=rendered - looped)
         return selections
 
+    def _embed(self, requests: Sequence[Request]) -> tuple[list[str], Floats, list[bool]]:
+        """What each request is about, as text and as a vector; and whether it was cut short."""
+        encoder, template = self.model.encoder, self.model.template
+        texts = [template.embedded(r.query, self._image(r)) for r in requests]
+        try:
+            vectors, cut = encoder.embed(texts)
+        except DataError as error:  # Damage past an image's header shows only now.
+            raise RequestError("image", str(error)) from None
+        for i, request in enumerate(requests):
+            if (
+                request.messages
+                and not template.images
+                and (before := earlier_questions(request.earlier))
+            ):
+                before = [template.embedded(text) for text in before]
+                turns = np.vstack([encoder.encode(before), vectors[i]])
+                texts[i], vectors[i] = topic_of(self.pool, [*before, texts[i]], turns)
+        return texts, vectors, cut
+
+    def _image(self, request: Request) -> str | None:
+        if request.image or not (request.messages and self.model.template.images):
+            return request.image
+        found = image_of(request.messages[last_user_turn(request.messages) or 0])
+        try:
+            return as_base64(found[1]) if found else None
+        except DataError as error:
+            raise RequestError("messages", f"has an image that {error}") from None
+
+    @cached_property
+    def _pinned(self) -> list[int]:
+        return [int(row) for name in self.manifest.pinned for row in self.pool.rows_of([name])]
+
     def _nearest(self, request: Request, query: Floats) -> QueryState:
         knn, shots = KnnPolicy(query.shape[1]), self.manifest.max_shots
-        return run_loop(knn, self.pool.by_input(), query, [request], shots)[0]
+        return run_loop(knn, self.pool.by_input(), query, [request], shots, self._pinned)[0]
 
     def _render(self, request: Request, state: QueryState, truncated: bool) -> Selection:
-        template = self.model.template
-        examples = [self.pool.example(row) for row, _ in state.shown]
-        parts = (examples, request.query, request.choices, request.context)
-        prompt = system = messages = None
-        if request.format == "text":
-            prompt = template.prompt(*parts)
-        else:
-            messages = template.messages(*parts, request.image)
-            if request.format == "anthropic":
-                system, messages = for_anthropic(messages)
+        pinned = [self.pool.example(row) for row in state.pinned]
+        picked = [self.pool.example(row) for row, _ in state.shown]
+        shown = [Demonstration(**vars(example), score=0, pinned=True) for example in pinned]
+        shown += [
+            Demonstration(**vars(example), score=round(score, 4))
+            for example, (_, score) in zip(picked, state.shown, strict=True)
+        ]
         return Selection(
             selector=self.name,
             version=self.manifest.version,
             pool_revision=self.pool_revision,
             stop_reason=str(state.stop_reason),
-            demonstrations=[
-                Demonstration(**vars(example), score=round(score, 4))
-                for example, (_, score) in zip(examples, state.shown, strict=True)
-            ],
+            demonstrations=shown,
             demo_tokens=state.tokens,
             truncated=truncated,
             pool_distance=None if state.distance is None else round(state.distance, 4),
-            prompt=prompt,
-            system=system,
-            messages=messages,
+            warnings=self._warnings(request, state) or None,
+            **formatted(self.model.template, request, pinned, picked),
         )
+
+    def _warnings(self, request: Request, state: QueryState) -> list[str]:
+        found = []
+        if request.filter and not state.picks:
+            known = self.pool.metadata_values()
+            found += [
+                f"no example has the metadata key {key!r}; the keys are {sorted(known)[:50]}"
+                for key in [key for key in request.filter if key not in known][:10]
+            ]
+        if request.cache and not self.manifest.pinned:
+            found.append("cache has no effect, since this bundle was built without --pinned")
+        if request.messages and request.choices and request.format != "text":
+            found.append("choices are not shown, since messages are returned unchanged")
+        return found
+
+
+def _ids(given: str | Iterable[str]) -> list[str]:
+    ids = (
+        [given] if isinstance(given, str | int) or not isinstance(given, Iterable) else list(given)
+    )
+    for one in ids:
+        expect("an id to remove", one, str | int)
+    return [str(one) for one in ids]
+
+
+def _unpickled(files: dict[str, bytes], name: str) -> Selector:
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        for file, content in files.items():
+            (folder / file).write_bytes(content)
+
+    return Selector._temporary(write, "auto", name)

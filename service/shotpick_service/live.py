@@ -163,6 +163,8 @@ class LiveSelector:
 
     def _load(self) -> Selector:
         selector = Selector.load(self._folder, device=self._device, name=self.name)
+        if not len(selector.pool):
+            return selector
         request = Request.about(selector.pool.example(0), min_shots=selector.manifest.max_shots)
         try:
             selector.run([request])

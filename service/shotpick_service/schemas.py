@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from shotpick import Example, Request, Selection, Selector
+from shotpick.schema.examples import is_none
 from shotpick.schema.values import Text
 
 MAX_BATCH = 256
@@ -23,7 +24,7 @@ _EXAMPLES: list[Any] = [
 
 
 class SelectRequest(Request):
-    model_config = ConfigDict(json_schema_extra={"examples": _EXAMPLES})
+    model_config = ConfigDict(json_schema_extra=lambda s: s.update(required=[], examples=_EXAMPLES))
 
     selector: Text | None = Field(
         default=None, max_length=128, description="Required when several are served."
@@ -60,6 +61,7 @@ class SelectorInfo(BaseModel):
     images: bool = Field(description="Whether a query needs an image.")
     template: str = Field(description="How an example is written.")
     separator: str
+    tools: list[dict[str, Any]] = []
     training: dict[str, Any] | None
 
     @classmethod
@@ -77,6 +79,7 @@ class SelectorInfo(BaseModel):
             fields=list(manifest.template.fields or ()),
             images=manifest.template.images,
             template=manifest.template.text,
+            tools=list(manifest.template.tools),
             separator=manifest.template.separator,
             training=manifest.training,
         )
@@ -97,11 +100,15 @@ class Upsert(BaseModel):
     )
 
     examples: list[Example] = Field(min_length=1, max_length=MAX_EXAMPLES)
+    replace_answers: bool = Field(
+        default=False, description="Remove other answers to these questions."
+    )
 
 
 class Edited(BaseModel):
     ids: list[str]
     pool_revision: int
+    warnings: list[str] | None = Field(default=None, exclude_if=is_none)
 
 
 class ExamplePage(BaseModel):

@@ -3,14 +3,16 @@
 import asyncio
 
 import dspy
+import pydantic
 import pytest
 from dspy.utils import DummyLM
 from langchain_core import prompts
 from langchain_core.language_models import ParrotFakeChatModel
+from langchain_core.messages import AIMessage, HumanMessage
 from llama_index.core import PromptTemplate
 from llama_index.core.llms import MockLLM
 
-from shotpick import Client, Example, RequestError, build_index
+from shotpick import Client, Example, RequestError, Selector, build_index
 from shotpick.adapters.dspy import ShotpickPredict
 from shotpick.adapters.langchain import ShotpickExampleSelector
 from shotpick.adapters.llamaindex import few_shot_examples
@@ -101,3 +103,70 @@ def test_inputs_with_named_fields(make_bundle):
     bundle = make_bundle([{"input": {"a": "dog", "b": "cat"}, "output": 1}])
     found = ShotpickExampleSelector(bundle).select_examples({"a": "x", "b": "y", "other": "z"})
     assert found == [{"a": "dog", "b": "cat", "output": "1"}]
+
+
+def test_llamaindex_s_default_query_engine(source):
+    from llama_index.core import Document, SummaryIndex
+
+    mapping = {"examples": few_shot_examples(source)}
+    prompt = PromptTemplate("{context_str}\n{examples}\n{query_str}", function_mappings=mapping)
+    index = SummaryIndex.from_documents([Document(text="A dog")])
+    assert (
+        SHOWN in index.as_query_engine(llm=MockLLM(), text_qa_template=prompt).query(QUERY).response
+    )
+
+
+@pytest.mark.parametrize("opened", [False, True])
+def test_a_dspy_program_is_saved_whole_with_its_compiled_demos(source, tmp_path, opened):
+    location = (Client if isinstance(source, str) else Selector.load)(source) if opened else source
+    program = ShotpickPredict("question -> answer", location)
+    program.predict.demos = [dspy.Example(question="compiled", answer="demo")]
+    program.save(tmp_path, save_program=True)
+    llm = DummyLM([{"answer": "animal"}])
+    with dspy.context(lm=llm):
+        dspy.load(str(tmp_path), allow_pickle=True)(question=QUERY)
+    turns = [message["content"] for message in llm.history[0]["messages"]]
+    assert ("compiled" in turns[1], len(turns)) == (True, 10)
+
+
+def test_dspy_fills_the_fields_that_an_output_names_and_takes_any_input(make_bundle):
+    class Ticket(pydantic.BaseModel):
+        text: str
+
+    class Route(dspy.Signature):
+        ticket: Ticket = dspy.InputField()
+        history: dspy.History = dspy.InputField()
+        queue: str = dspy.OutputField()
+        urgency: str = dspy.OutputField()
+
+    program = ShotpickPredict(
+        Route, make_bundle([{"input": "dog", "output": {"queue": "billing"}}])
+    )
+    llm = DummyLM([{"queue": "a", "urgency": "b"}])
+    with dspy.context(lm=llm):
+        program(ticket=Ticket(text="dog"), history=dspy.History(messages=[{"ticket": "cat"}]))
+    shown = llm.history[0]["messages"][2]["content"]
+    assert shown.index("billing") < shown.index("urgency")
+    assert "{" not in shown
+
+
+def test_langchain_messages_as_the_query(source):
+    talk = [HumanMessage("oslo"), AIMessage("city"), HumanMessage(QUERY)]
+    for query in (talk, talk[-1]):
+        assert (
+            ShotpickExampleSelector(source).select_examples({"input": query})[-1]["input"] == QUERY
+        )
+
+
+def test_a_mustache_template_with_templates(source):
+    def mustache(text):
+        return prompts.PromptTemplate.from_template(text, template_format="mustache")
+
+    prompt = prompts.FewShotPromptWithTemplates(
+        example_selector=ShotpickExampleSelector(source),
+        example_prompt=prompts.PromptTemplate.from_template("Input: {input}\nOutput: {output}"),
+        suffix=mustache("Input: {{input}}"),
+        input_variables=["input"],
+        template_format="mustache",
+    )
+    assert prompt.format(input=QUERY) == f"{SHOWN}\n\nInput: {QUERY}"

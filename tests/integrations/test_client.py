@@ -69,3 +69,21 @@ def test_retries_honour_retry_after_and_time_outs_are_typed(kind):
         mock.faults += ["hang"]
         with pytest.raises(shotpick.ServiceTimeoutError):
             select(timeout=0.2, retries=0)
+
+
+def test_the_clients_cover_every_route(url, tmp_path, caplog):
+    with Client(url, api_key=ADMIN_KEY) as client:
+        first = client.examples(limit=2)[0]
+        assert client.get(first.id) == first
+        client.add([{"text": first.input, "label": "other"}])
+        assert first.id in caplog.text
+        client.add([{"text": first.input, "label": "third"}], replace_answers=True)
+        client.export(tmp_path / "pool.jsonl")
+        pool = shotpick.read_examples(tmp_path / "pool.jsonl")
+        assert [e.output for e in pool if e.input == first.input] == ["third"]
+        assert client.reload() == client.describe() == client.selectors()[0]
+        assert (client.healthy(), client.ready(), "shotpick_pool_size" in client.metrics()) == (
+            True,
+        ) * 3
+    names = [{name for name in vars(kind) if name[0] != "_"} for kind in (Client, AsyncClient)]
+    assert names[0] - {"close"} == names[1] - {"aclose"}

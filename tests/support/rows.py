@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 from shotpick import Example
 
@@ -37,3 +38,6 @@ def write_rows(path, rows):
 
 def ids(selection):
     return [demonstration.id for demonstration in selection.demonstrations]
+
+
+CASES = Path(__file__).parents[1] / "cases"

@@ -1,7 +1,8 @@
 """Training a selector from an LLM's feedback. The only package that imports torch."""
 
 from shotpick_training.errors import BudgetError, LLMError, TrainingError
-from shotpick_training.llm import LLM, Call, Connection, Reply, open_llm
+from shotpick_training.evaluation import EvalSettings, Report, evaluate
+from shotpick_training.llm import LLM, Call, Connection, Price, Reply, open_llm
 from shotpick_training.moved import OLD_PATHS
 from shotpick_training.settings import Settings, TrainSettings
 from shotpick_training.trainer import Trained, train
@@ -13,12 +14,16 @@ __all__ = [
     "BudgetError",
     "Call",
     "Connection",
+    "EvalSettings",
     "LLMError",
+    "Price",
     "Reply",
+    "Report",
     "Settings",
     "TrainSettings",
     "Trained",
     "TrainingError",
+    "evaluate",
     "open_llm",
     "train",
 ]

@@ -1,12 +1,16 @@
 """Every knob of training, in one place."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Literal
 
+from shotpick import Example
 from shotpick.encoders import DEFAULT_ENCODER
 from shotpick.encoders.distil import fast_source
+from shotpick.errors import expect
 from shotpick.limits import MAX_SHOTS
 from shotpick.pool.approximate import IndexChoice
 from shotpick.runtime.aliases import renamed
@@ -39,7 +43,8 @@ class TrainSettings:
     episodes: int | None = None
     """For the papers' methods. Default: what the budget allows; for the ViT, at most 400."""
     task: str | None = None
-    metric: str | None = None
+    metric: str | Callable[[str, Example], float] | None = None
+    """A name, or a function from an answer and its example to a score from 0 to 1."""
     encoder: str = DEFAULT_ENCODER
     tune_encoder: bool = False
     index: IndexChoice = "auto"
@@ -75,8 +80,22 @@ class TrainSettings:
     """`--picks`. `aim` bets every shot on one guess; `auto` composes where outputs are text."""
     prefer_short: bool = False
     """`--prefer-short`: let a shorter prompt win although it scores a little less."""
+    budget_usd: float | None = None
+    pinned: int = 0
+    database: Path | None = None
+    encoder_prompt: str | None = None
 
     def __post_init__(self) -> None:
+        expect(
+            "budget, max_shots, seed and pinned",
+            self.budget,
+            Real,
+            self.max_shots,
+            self.seed,
+            self.pinned,
+        )
+        if self.budget_usd is not None and not self.budget_usd > 0:
+            raise TrainingError(f"--budget-usd is {self.budget_usd}; give more than 0")
         if not 1 <= self.max_shots <= MAX_SHOTS:
             raise TrainingError(f"--max-shots is {self.max_shots}; use 1 to {MAX_SHOTS}")
         if not 0 <= self.token_cost <= 1:

@@ -1,29 +1,36 @@
 """`train`: from examples to a bundle."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
 
-from shotpick import Example, Template
+from shotpick import Columns, Selector, Template
 from shotpick.bundle import Manifest, Model, check_destination, write_bundle
+from shotpick.bundle.fitting import as_template, columns_for, fit_template
+from shotpick.bundle.pinning import choose_pinned
+from shotpick.errors import expect
 from shotpick.progress import SILENT, Progress
 from shotpick.prompts.template import InputCheck
 from shotpick.prompts.tokens import TokenCounter
-from shotpick.reading import origin_of
+from shotpick.reading import Rows as Given
+from shotpick.reading import as_examples, hints_of, origin_of
 from shotpick.runtime.device import resolve_device
 from shotpick_training.data.rows import Rows
 from shotpick_training.data.split import sample_rows, split_rows
 from shotpick_training.errors import TrainingError
 from shotpick_training.export import check_export, export_policy
 from shotpick_training.hardware import torch_device
-from shotpick_training.llm import LLM
+from shotpick_training.llm import LLM, llm_for
 from shotpick_training.llm.cache import ReplyCache
+from shotpick_training.llm.dry import DryLLM
 from shotpick_training.llm.meter import Meter, Usage
 from shotpick_training.methods.base import Run
 from shotpick_training.methods.registry import find_method
+from shotpick_training.scoring.health import Health
+from shotpick_training.scoring.metrics import Compare
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.task import Task, infer_task
 from shotpick_training.settings import MIN_BUDGET, TrainSettings
@@ -36,67 +43,97 @@ class Trained:
     summary: Summary
     paid: Usage
     """What this run spent itself. The rest of the summary's calls came from the cache."""
+    paid_usd: float | None = None
+    path: Path | None = None
+
+    @property
+    def selector(self) -> Selector:
+        return Selector.load(self.path or "")
 
 
 def train(
-    examples: Iterable[Example],
+    examples: Given,
     out: str | os.PathLike[str],
     *,
-    llm: LLM | None,
-    validation: Sequence[Example] | None = None,
-    template: Template | None = None,
+    llm: LLM | str | None,
+    validation: Given = None,
+    template: Template | str | None = None,
     settings: TrainSettings | None = None,
     progress: Progress = SILENT,
+    metric: str | Compare | None = None,
+    columns: Columns | None = None,
 ) -> Trained:
     """Train a selector and write it as a bundle.
 
     Args:
-        examples: The pool. Give a large one as an `ExampleFile`, which is never held in memory.
+        examples: Dicts, `Example`s, a pandas frame, a Hugging Face data set or a file's path.
+            A file is never held in memory.
         out: The folder to write. A bundle that is there is replaced only on success.
-        llm: From `open_llm`. With None, training stops after the warm start.
+        llm: A name such as `openai:MODEL`, or from `open_llm`.
+            With None, training stops after the warm start.
         validation: Rows that are not in the pool. Default: some are held back.
         template: How examples are written out.
         settings: The budget, the method and the rest of the recipe.
         progress: Told about each stage.
+        metric: A name, or `score(answer, example)` from 0 to 1. Default: inferred.
+        columns: Which columns to read, where they do not have usual names.
     """
+    expect("settings", settings, TrainSettings | None)
+    expect("out", out, str | os.PathLike)
     settings = settings or TrainSettings()
     check_destination(Path(out))
-    if llm and settings.budget < MIN_BUDGET:
+    if llm not in (None, "none") and settings.budget < MIN_BUDGET:
         raise TrainingError(
             f"--budget must be at least {MIN_BUDGET}; to spend none, use --llm none"
         )
+    template = as_template(template)
+    columns = columns_for(template, columns)
+    examples = as_examples(examples, columns)
+    validation = None if validation is None else list(as_examples(validation, columns))
     examples = list(examples) if isinstance(examples, Iterator) else examples
     sample, count = sample_rows(examples, settings, progress)
     split = split_rows(sample, validation, settings)
-    check = InputCheck(template or Template())
-    task = infer_task(sample, settings.task, settings.metric)
+    check = InputCheck(fit_template(template, sample, hints_of(examples)))
+    task = infer_task(
+        sample,
+        settings.task,
+        metric or settings.metric,
+        tools=bool(check.template.tools),
+        database=settings.database,
+    )
+    pinned = choose_pinned(split.pool, check.template, settings.pinned)
     for example in [*sample, *(validation or ())]:
         check(example)
         task.check(example)
     progress.note(f"Task: {task}" + ("" if settings.task else " (inferred; set it with --task)"))
 
-    if llm:
-        llm.check_images(check.template.images)
-        progress.note(f"LLM: {llm}")
+    if teacher := llm_for(llm, check.template, settings.device):
+        teacher.check_images(check.template.images)
+        progress.note(f"LLM: {teacher}")
 
     device = torch_device(settings.device)
     # Training on CUDA needs only torch's GPU build; the ONNX graphs use the GPU if they can.
     onnx_device = resolve_device("cpu" if device.type == "cpu" else "auto")
-    tokenizer = llm.tokenizer if llm else None
+    tokenizer = teacher.tokenizer if teacher else None
     rows = Rows(split, task.kind, check.template, TokenCounter(tokenizer), device)
     if settings.max_shots >= (asked := len(rows.asks[rows.pool].unique())):
         raise TrainingError(
             f"--max-shots is {settings.max_shots}, but only {asked} different examples are left "
             "after holding some back; lower it, or add examples"
         )
-    scorer = Scorer(task, rows.template, _meter(llm, task, settings)) if llm else None
+    health = Health(must_be_readable=not isinstance(teacher, DryLLM))
+    scorer = (
+        Scorer(task, rows.template, _meter(teacher, task, settings), pinned, health)
+        if teacher
+        else None
+    )
     torch.manual_seed(settings.seed)
     run = Run(rows, count, task.kind, scorer, settings, onnx_device, progress)
     fitted = find_method(settings).train(run)
     used, paid = (scorer.meter.used, scorer.meter.paid) if scorer else (Usage(), Usage())
     summary = Summary(
-        llm=llm.name if llm else "none",
-        llm_format="messages" if llm and llm.chat else "text",
+        llm=teacher.name if teacher else "none",
+        llm_format="messages" if teacher and teacher.chat else "text",
         task=task.kind,
         metric=task.metric.name,
         seed=settings.seed,
@@ -124,11 +161,12 @@ def train(
         index=settings.index,
         device=onnx_device,
         progress=progress,
+        pinned=[example.id for example in pinned],
     )
-    return Trained(manifest, summary, paid)
+    return Trained(manifest, summary, paid, paid.usd(teacher.price) if teacher else None, Path(out))
 
 
 def _meter(llm: LLM, task: Task, settings: TrainSettings) -> Meter:
     meter = Meter(llm, ReplyCache(settings.cache_dir), task.metric.name)
     meter.charge_probes()
-    return meter.within(settings.budget, settings.budget_tokens)
+    return meter.within(settings.budget, settings.budget_tokens, usd=settings.budget_usd)

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 from shotpick import BundleError, Columns, DataError, Request, RequestError, Selector
 from shotpick.reading import Record, cells
+from shotpick.reading.chat import as_query
 from shotpick.reading.columns import named
+from shotpick.reading.logs import take_log
 from shotpick.reading.pictures import load_image
 from shotpick.runtime.device import DeviceChoice
 from shotpick.schema.request import make_request
 from shotpick.schema.values import check_json
 
-_ROW_OPTIONS = Request.model_fields.keys() - {"query", "format", "image"}
+_ROW_OPTIONS = Request.model_fields.keys() - {"query", "format", "image", "messages"}
 _TEXT_OPTIONS = {"context"}
 _LOADING = threading.Lock()
 
@@ -78,9 +80,12 @@ def _request(job: Job, record: Record, is_table: bool) -> tuple[Request, dict[st
     if record.problem:
         raise DataError(record.problem)
     row, options = dict(record.content), dict(job.options)
-    if not (job.images or job.columns.input_columns(row)):
+    if not job.columns.inputs and take_log(dict(row)) is not None:
+        query = (row := as_query(row)).pop("messages")
+    elif job.images or job.columns.input_columns(row):
+        query = job.columns.input_of(row)
+    else:
         raise DataError("has no input column, and this bundle takes no images; use --input-column")
-    query = job.columns.input_of(row)
     if is_table:
         if cells.is_empty(query):
             raise DataError("the input cell is empty")

@@ -72,7 +72,7 @@ def _records(queries: RowFile) -> Iterator[Record]:
 def _chunks(job: Job, queries: RowFile, skip: int) -> Iterator[Chunk]:
     records = islice(_records(queries), skip, None)
     while chunk := list(islice(records, _IMAGE_CHUNK if job.images else _CHUNK)):
-        yield Chunk(chunk, queries.unit == "row")
+        yield Chunk(chunk, queries.is_table)
 
 
 def _identity(job: Job, queries: RowFile) -> str:

@@ -18,6 +18,17 @@ logger = logging.getLogger("shotpick")
 Writer = Callable[[Path, Path], list[Path]]
 
 OPENAI_REQUESTS, OPENAI_BYTES = 50_000, 200_000_000
+_ANY_SHAPE = {
+    "input",
+    "output",
+    "metadata",
+    "content",
+    "history",
+    "steps",
+    "tool_calls",
+    "tools",
+    "warnings",
+}
 _ROWS_PER_GROUP = 2048
 
 
@@ -62,9 +73,8 @@ def _openai_lines(body: dict[str, Any], spool: Path) -> Iterator[tuple[int, byte
         while name in used:
             name += f"#row-{response['row']}"
         request = {"custom_id": name, "method": "POST", "url": "/v1/chat/completions"}
-        line = (
-            f"{as_text({**request, 'body': body | {'messages': response['messages']}})}\n".encode()
-        )
+        prompt = {key: response[key] for key in ("messages", "tools") if key in response}
+        line = f"{as_text({**request, 'body': body | prompt})}\n".encode()
         if len(used) == OPENAI_REQUESTS or size + len(line) > OPENAI_BYTES:
             part, size, used = part + 1, 0, set()
         used.add(name)
@@ -77,15 +87,19 @@ def _parquet(format: str, spool: Path, out: Path) -> list[Path]:
     import pyarrow.parquet
 
     text, number, real = pa.string(), pa.int64(), pa.float64()
-    shown = dict.fromkeys(("id", "input", "output", "image", "metadata"), text)
+    shown = dict.fromkeys(("id", "input", "output", "image", "metadata", "history", "steps"), text)
     fields = {"row": number, "pool_revision": number, "demo_tokens": number}
-    fields |= dict.fromkeys(("id", "metadata", "selector", "version", "stop_reason"), text)
+    fields |= dict.fromkeys(
+        ("id", "metadata", "selector", "version", "stop_reason", "tools", "warnings"), text
+    )
     fields |= {"truncated": pa.bool_(), "pool_distance": real}
-    fields["demonstrations"] = pa.list_(pa.struct({**shown, "score": real}))
+    fields["demonstrations"] = pa.list_(pa.struct({**shown, "score": real, "pinned": pa.bool_()}))
     if format == "text":
         fields["prompt"] = text
     else:
-        fields["messages"] = pa.list_(pa.struct({"role": text, "content": text}))
+        fields["messages"] = pa.list_(
+            pa.struct(dict.fromkeys(("role", "content", "tool_calls", "tool_call_id"), text))
+        )
         fields |= {"system": text} if format == "anthropic" else {}
     schema, whole, rows = pa.schema(fields), spool.with_name("parquet"), _responses(spool)
     with pyarrow.parquet.ParquetWriter(whole, schema) as writer:
@@ -97,6 +111,6 @@ def _parquet(format: str, spool: Path, out: Path) -> list[Path]:
 def _flat(response: dict[str, Any]) -> dict[str, Any]:
     """A column has one type, so values of any shape are written as JSON text."""
     for part in (response, *response["demonstrations"], *response.get("messages", ())):
-        for name in part.keys() & {"input", "output", "metadata", "content"}:
-            part[name] = as_text(part[name])
+        for name in part.keys() & _ANY_SHAPE:
+            part[name] = None if name == "content" and part[name] is None else as_text(part[name])
     return response

@@ -46,13 +46,28 @@ class ShotpickPredict(dspy.Module):  # type: ignore[misc]
         return await self.predict.acall(**{"demos": demos, **inputs})
 
     def _demos(self, inputs: dict[str, Any]) -> list[Any]:
-        signature = self.predict.predictors()[0].signature
-        input_key = self._input_key or [*signature.input_fields][-1]
+        """Those that an optimiser compiled into the program, and then the picks."""
+        predictor = self.predict.predictors()[0]
+        signature = predictor.signature
+        histories = [
+            name for name, f in signature.input_fields.items() if f.annotation is dspy.History
+        ]
+        input_key = self._input_key or [n for n in signature.input_fields if n not in histories][-1]
         output_key = self._output_key or [*signature.output_fields][-1]
-        demos = []
-        for shown in self._source.select(inputs, input_key):
-            given = as_variables(shown, input_key, output_key)
-            if isinstance(shown.output, dict) and output_key in shown.output:
+        earlier = [
+            {"role": "user", "content": turn[input_key]}
+            for name in histories
+            for turn in getattr(inputs.get(name), "messages", ())
+            if isinstance(turn.get(input_key), str)
+        ]
+        demos = list(predictor.demos)
+        for shown in self._source.select(inputs, input_key, earlier):
+            given = {input_key: shown.input} | as_variables(shown, input_key, output_key)
+            if (
+                isinstance(shown.output, dict)
+                and shown.output.keys() & signature.output_fields.keys()
+            ):
+                del given[output_key]
                 given |= shown.output
             # DSPy moves a demonstration with a missing or null field to the front.
             filled = {name: given.get(name, _ABSENT) for name in signature.fields}

@@ -16,6 +16,7 @@ _FRAMES = 6
 _BRACES = {
     "f-string": lambda brace: brace[0] * 2,
     "jinja2": lambda brace: f"{{{{ '{brace[0]}' }}}}",
+    "mustache": lambda brace: "{{=<% %>=}}{<%={{ }}=%>" if brace[0] == "{" else "}",
 }
 
 

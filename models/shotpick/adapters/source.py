@@ -2,21 +2,25 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
 from shotpick.client import Client
 from shotpick.errors import DataError, RequestError, first_problem
 from shotpick.prompts.template import Template
+from shotpick.reading import cells
+from shotpick.schema.conversation import Message, text_of
 from shotpick.schema.examples import Example, Input
-from shotpick.schema.request import Options, make_request
+from shotpick.schema.request import Options, Query, make_request
 from shotpick.schema.selection import Demonstration
 from shotpick.schema.values import as_text
 from shotpick.selector import Selector
 
+_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
 Location = str | os.PathLike[str] | Selector | Client
 """A bundle's folder, a server's URL, or either one already opened."""
 
@@ -24,26 +28,42 @@ Location = str | os.PathLike[str] | Selector | Client
 class Source:
     def __init__(self, location: Location, options: Options) -> None:
         make_request("Refuses a wrong option now, not at the first query.", options)
+        self._folder = None
         if isinstance(location, str) and location.startswith(("http://", "https://")):
             location = Client(location)
         elif not isinstance(location, Selector | Client):
-            location = Selector.load(location)
+            self._folder, location = os.path.abspath(location), Selector.load(location)
         self._selector, self._options, self._editing = location, options, threading.Lock()
 
     def __deepcopy__(self, memo: object) -> Self:
         """Frameworks copy their prompts and modules. The copies share one selector."""
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A saved program holds the bundle's path or the server's address, and never a key."""
+        return Source, (self._folder or self._selector, self._options)
+
     @cached_property
     def template(self) -> Template:
         if isinstance(self._selector, Selector):
             return self._selector.manifest.template
         about = self._selector.describe()
-        shape = {"fields": (*about["fields"],), "images": about["images"]}
+        shape = {
+            "fields": (*about["fields"],),
+            "images": about["images"],
+            "tools": about.get("tools", ()),
+        }
         return Template(about["template"], separator=about["separator"], **shape)
 
-    def select(self, variables: Mapping[str, Any], input_key: str) -> list[Demonstration]:
-        query = self._input(variables, input_key)
+    def select(
+        self, variables: Mapping[str, Any], input_key: str, earlier: Sequence[Message] = ()
+    ) -> list[Demonstration]:
+        """None for an empty query, which frameworks send to measure their prompts."""
+        query: Query = _as_messages(variables.get(input_key)) or self._input(variables, input_key)
+        if query != {} and cells.is_empty(query):
+            return []
+        if earlier and isinstance(query, str):
+            query = [*earlier, {"role": "user", "content": query}]
         options: Options = {**self._options, "image": self._image(variables)}
         return self._selector.select(query, **options).demonstrations
 
@@ -72,10 +92,34 @@ class Source:
 
     def _input(self, variables: Mapping[str, Any], input_key: str) -> Input:
         if fields := self.template.fields:
-            return {name: variables[name] for name in fields if name in variables}
+            given = _as_json(variables.get(input_key))
+            inner = given if isinstance(given, dict) and input_key not in fields else {}
+            return {n: _as_json(v) for n, v in {**inner, **variables}.items() if n in fields}
         if input_key not in variables:
             raise RequestError("input_key", f"is {input_key!r}, which is not in {list(variables)}")
-        return as_text(variables[input_key])
+        return as_text(_as_json(variables[input_key]))
+
+
+def _as_json(value: Any) -> Any:
+    return to_jsonable_python(value, fallback=str)
+
+
+def _as_messages(value: Any) -> list[Message]:
+    """The spoken turns of LangChain's or OpenAI's messages. Anything else has none."""
+    turns = []
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, dict):
+            role, content = item.get("role"), item.get("content")
+        else:
+            role, content = getattr(item, "type", None), getattr(item, "content", None)
+        if role in _ROLES and isinstance(content, str | list):
+            parts = (
+                [{"text": p} if isinstance(p, str) else p for p in content]
+                if isinstance(content, list)
+                else content
+            )
+            turns.append({"role": _ROLES[role], "content": text_of({"content": parts})})
+    return turns if any(turn["role"] == "user" for turn in turns) else []
 
 
 def as_variables(shown: Demonstration, input_key: str, output_key: str) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class Manifest(BaseModel):
     index: IndexSpec = IndexSpec()
     training: dict[str, Any] | None = None
     origin: Origin | None = None
+    pinned: list[str] = []
+    """The ids of the examples that open every prompt."""
     files: dict[str, str]
 
 

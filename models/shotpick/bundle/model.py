@@ -20,7 +20,7 @@ from shotpick.selecting.policy import KnnPolicy, OnnxPolicy, Policy, PolicySpec,
 
 def texts_of(template: Template, examples: Sequence[Example]) -> tuple[list[str], list[str]]:
     """The inputs as they are embedded, and the outputs."""
-    return [template.embedded(e.input) for e in examples], [as_text(e.output) for e in examples]
+    return [template.embedded_example(e) for e in examples], [as_text(e.output) for e in examples]
 
 
 def with_features(policy: Policy, vectors: Floats, texts: Sequence[str]) -> Floats:
@@ -62,12 +62,12 @@ class LoadedModel:
             outputs = self.encoder.encode_outputs([as_text(e.output) for e in examples])
             keys = self.policy.keys(inputs, outputs, example_features(examples))
         tokens = self.counter.count([self.template.demonstration(e) for e in examples])
-        return Segment.of(examples, keys, tokens, inputs, sparse)
+        return Segment.of(examples, keys, tokens, inputs, sparse, self.template.output_group)
 
     def _inputs(self, examples: Sequence[Example]) -> Floats:
         known = [self.known.get(e.question_hash) if self.known else None for e in examples]
         new = [e for e, vector in zip(examples, known, strict=True) if vector is None]
-        fresh = iter(self.encoder.encode([self.template.embedded(e.input, e.image) for e in new]))
+        fresh = iter(self.encoder.encode([self.template.embedded_example(e) for e in new]))
         return np.array([next(fresh) if vector is None else vector for vector in known])
 
 

@@ -39,9 +39,13 @@ class Bundle:
         manifest = self.manifest
         needed = {*manifest.encoder.file_names, *(OnnxPolicy.GRAPHS if self._trained else ())}
         files = {name: self.read(name) for name in {*needed, *manifest.files} - names.POOL_FILES}
+        weights, preprocessor = manifest.encoder.file_names
+        data = tuple(map(files.pop, manifest.encoder.data_names))
         return Model(
             template=manifest.template,
-            encoder=EncoderFiles(manifest.encoder, *map(files.pop, manifest.encoder.file_names)),
+            encoder=EncoderFiles(
+                manifest.encoder, files.pop(weights), files.pop(preprocessor), data
+            ),
             llm_tokenizer=files.pop(names.LLM_TOKENIZER, None),
             policy=manifest.policy if self._trained else None,
             policy_files=files,

@@ -2,7 +2,7 @@
 
 import hashlib
 import mmap
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -44,6 +44,8 @@ def write_bundle(
     index: IndexChoice = "auto",
     device: Device = "cpu",
     progress: Progress = SILENT,
+    pinned: Sequence[str] = (),
+    may_be_empty: bool = False,
 ) -> Manifest:
     """Key the examples, a chunk at a time, and replace `out` once everything is on disk."""
     if not 1 <= max_shots <= MAX_SHOTS:
@@ -51,8 +53,12 @@ def write_bundle(
     loaded = model.open(device)
     with staged(out) as folder:
         template, base = _write_pool(folder, loaded, examples, progress)
+        if not (len(base.keys) or may_be_empty):
+            raise DataError("a bundle needs at least one example")
         searches = (model.policy.targets or max_shots) if model.policy else 1
-        spec = IndexSpec(choose_kind(index, base.keys, searches, device))
+        spec = IndexSpec(
+            choose_kind(index if len(base.keys) else "flat", base.keys, searches, device)
+        )
         if spec.kind != "flat":
             built = build_approximate(base.keys, spec.kind, loaded.policy.spec.metric, progress)
             spec = calibrate(built, spec.kind, base, loaded.policy, max_shots)
@@ -63,6 +69,7 @@ def write_bundle(
         files = dict(
             zip(encoder.spec.file_names, (encoder.weights, encoder.preprocessor), strict=True)
         )
+        files |= zip(encoder.spec.data_names, encoder.data, strict=True)
         if model.llm_tokenizer:
             files[names.LLM_TOKENIZER] = model.llm_tokenizer
         for name, content in {**files, **model.policy_files}.items():
@@ -76,6 +83,7 @@ def write_bundle(
             index=spec,
             training=training,
             origin=origin or origin_of(examples),
+            pinned=list(pinned),
             files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
         )
         return write_manifest(folder, manifest)
@@ -106,13 +114,11 @@ def _write_pool(
             parts.append(replace(part, examples=(), keys=nothing, vectors=nothing, sparse=None))
             file.writelines(example.model_dump_json() + "\n" for example in chunk)
             advance(len(chunk))
-    if not parts:
-        raise DataError("a bundle needs at least one example")
     if not trained:  # Its keys are its vectors.
         (folder / names.VECTORS).unlink()
     if not (scoring := loaded.policy.spec.targets):
         (folder / names.FEATURES).unlink()
-    joined = Segment.joined(parts)
+    joined = Segment.joined(parts or [Segment.of([], np.empty((0, 0), np.float32), [])])
     np.save(folder / names.FACTS, joined.facts)
     np.save(folder / names.TAGS, joined.tags)
     return loaded.template, replace(
@@ -124,7 +130,9 @@ def _write_pool(
     )
 
 
-def _mapped(path: Path) -> mmap.mmap:
+def _mapped(path: Path) -> mmap.mmap | bytes:
+    if not path.stat().st_size:
+        return b""
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 

@@ -1,9 +1,12 @@
 """What the two clients send and how they read the answers, with no I/O of its own."""
 
 import json
+import logging
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
@@ -11,8 +14,10 @@ import httpx
 
 from shotpick import errors
 from shotpick.client.retrying import RETRIED
-from shotpick.schema.examples import Example, Input
-from shotpick.schema.request import Options, Request, make_request, make_requests
+from shotpick.errors import expect
+from shotpick.reading import Rows, as_examples
+from shotpick.schema.examples import Example
+from shotpick.schema.request import Options, Query, Request, make_request, make_requests
 from shotpick.schema.selection import Selection
 
 T = TypeVar("T")
@@ -34,9 +39,12 @@ class Call(Generic[T]):
     path: str
     read: Callable[[httpx.Response], T]
     body: Any = None
+    params: dict[str, Any] | None = None
+    any_status: bool = False
+    """A refusal is an answer too, so it is neither raised nor tried again."""
 
     def result(self, response: httpx.Response) -> T:
-        if not response.is_success:
+        if not (response.is_success or self.any_status):
             raise _refusal(response)
         return self.read(response)
 
@@ -48,12 +56,12 @@ class Routes:
         self.selector = selector
         self._revision, self._edited = 0, 0.0
 
-    def select(self, query: Input, options: Options) -> Call[Selection]:
+    def select(self, query: Query, options: Options) -> Call[Selection]:
         body = self._body(make_request(query, options))
         return Call("POST", "select", lambda answer: _selection(_json(answer)), body)
 
     def select_many(
-        self, queries: Iterable[Input], options: Options
+        self, queries: Iterable[Query], options: Options
     ) -> list[Call[list[Selection]]]:
         def read(answer: httpx.Response) -> list[Selection]:
             return [_selection(body) for body in _json(answer)["results"]]
@@ -72,9 +80,37 @@ class Routes:
 
         return Call("GET", "selectors", read)
 
-    def add(self, name: str, examples: Iterable[Example]) -> Call[list[str]]:
-        body = {"examples": [example.model_dump() for example in examples]}
+    def add(self, name: str, examples: Rows, replace_answers: bool) -> Call[list[str]]:
+        given = as_examples([examples] if isinstance(examples, Example) else examples)
+        body: dict[str, Any] = {"examples": [example.model_dump() for example in given]}
+        body |= {"replace_answers": True} if replace_answers else {}
         return Call("POST", _path(name, "examples"), self._edited_ids, body)
+
+    def get(self, name: str, example_id: str) -> Call[Example]:
+        return Call("GET", _path(name, "examples", example_id), lambda a: Example(**_json(a)))
+
+    def examples(self, name: str, offset: int, limit: int) -> Call[list[Example]]:
+        def read(answer: httpx.Response) -> list[Example]:
+            return [Example(**row) for row in _json(answer)["examples"]]
+
+        return Call("GET", _path(name, "examples"), read, params={"offset": offset, "limit": limit})
+
+    def export(self, name: str, path: str | os.PathLike[str]) -> Call[int]:
+        return Call(
+            "GET", _path(name, "export"), lambda answer: Path(path).write_bytes(answer.content)
+        )
+
+    def reload(self, name: str) -> Call[dict[str, Any]]:
+        return Call("POST", _path(name, "reload"), _json)
+
+    def selectors(self) -> Call[list[dict[str, Any]]]:
+        return Call("GET", "selectors", lambda answer: list(_json(answer)["selectors"]))
+
+    def probe(self, path: str) -> Call[bool]:
+        return Call("GET", path, lambda answer: answer.is_success, any_status=True)
+
+    def metrics(self) -> Call[str]:
+        return Call("GET", "metrics", lambda answer: answer.text)
 
     def remove(self, name: str, example_id: str) -> Call[list[str]]:
         return Call("DELETE", _path(name, "examples", example_id), self._edited_ids)
@@ -82,15 +118,18 @@ class Routes:
     def _edited_ids(self, answer: httpx.Response) -> list[str]:
         edited = _json(answer)
         self._revision, self._edited = edited["pool_revision"], time.monotonic()
+        for warning in edited.get("warnings", ()):
+            logging.getLogger("shotpick").warning("%s", warning)
         return list(edited["ids"])
 
     def _body(self, request: Request) -> dict[str, Any]:
         recent = time.monotonic() - self._edited < _READ_OWN_EDIT_SECONDS
         routing = {"selector": self.selector, "min_revision": recent and self._revision}
-        return request.model_dump(exclude_defaults=True) | {k: v for k, v in routing.items() if v}
+        return request.body() | {k: v for k, v in routing.items() if v}
 
 
 def _path(name: str, *parts: str) -> str:
+    expect("an id", name, str, *parts)
     # An escaped dot keeps an id such as ".." from being read as a path.
     return "/".join(quote(p, safe="").replace(".", "%2E") for p in ("selectors", name, *parts))
 

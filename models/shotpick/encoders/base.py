@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from shotpick.runtime.arrays import Floats
+
+Pooling = Literal["mean", "sqrt", "cls", "max", "last", "weighted"]
 
 _FILE_NAMES = {
     "transformer": ("encoder.onnx", "tokenizer.json"),
@@ -22,16 +24,28 @@ class EncoderSpec:
     """What a manifest records about its encoder."""
 
     source: str
-    pooling: Literal["mean", "cls"] = "mean"
+    pooling: Pooling = "mean"
     max_tokens: int = 256
     tuned: bool = False
     """Its weights are not those that `source` publishes."""
     kind: Literal["transformer", "table", "matrix", "image"] = "transformer"
+    prefix: str = ""
+    """Put before every text, as some models were trained."""
+    lowercase: bool = False
+    windows: int = 1
+    """A longer text is read in up to this many windows, whose vectors are averaged."""
+    external: tuple[str, ...] = ()
+    """The files that the graph keeps its weights in, by the names it has for them."""
 
     @property
     def file_names(self) -> tuple[str, str]:
         """What a bundle calls the weights and the preprocessor."""
         return _FILE_NAMES[self.kind]
+
+    @property
+    def data_names(self) -> list[str]:
+        """What a bundle calls the `external` files."""
+        return [f"encoder-{number}.data" for number in range(len(self.external))]
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,11 @@ class EncoderFiles:
     spec: EncoderSpec
     weights: bytes
     preprocessor: bytes
+    data: tuple[bytes, ...] = ()
+    """The content of each of `spec.external`."""
+
+    def prompted(self, prefix: str | None) -> "EncoderFiles":
+        return self if prefix is None else replace(self, spec=replace(self.spec, prefix=prefix))
 
 
 class Encoder(ABC):

@@ -26,7 +26,9 @@ def fast_source(name: str, images: bool = False) -> str | None:
 
 
 def as_table(spec: EncoderSpec) -> EncoderSpec:
-    return replace(spec, kind="table", pooling="mean", max_tokens=_WINDOW, tuned=True)
+    return replace(
+        spec, kind="table", pooling="mean", max_tokens=_WINDOW, tuned=True, prefix="", external=()
+    )
 
 
 def distil(files: EncoderFiles, device: Device, progress: Progress = SILENT) -> EncoderFiles:

@@ -3,7 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from shotpick.encoders.base import Encoder, EncoderFiles
+import numpy as np
+
+from shotpick.encoders.base import Encoder, EncoderFiles, unit_length
 from shotpick.prompts.tokens import load_tokenizer
 from shotpick.runtime.arrays import Floats
 
@@ -15,16 +17,41 @@ class TextEncoder(Encoder):
 
     def tokenize(self, text: str) -> tuple[list[int], bool]:
         """Token ids within the encoder's window, and whether any were cut off."""
-        encoding = self.tokenizer.encode(text)
-        ids, window = encoding.ids or [0], self.spec.max_tokens
-        if len(ids) <= window:
-            return ids, False
-        closing = ids[-1:] if encoding.special_tokens_mask[-1] else []
-        return ids[: window - len(closing)] + closing, True
+        windows, cut = self._windows(text, 1)
+        return windows[0], cut
 
     def embed(self, items: Sequence[str]) -> tuple[Floats, list[bool]]:
-        tokenized = [self.tokenize(text) for text in items]
-        return self.encode_tokens([ids for ids, _ in tokenized]), [cut for _, cut in tokenized]
+        tokenized = [self._windows(text, self.spec.windows) for text in items]
+        pieces = [ids for windows, _ in tokenized for ids in windows]
+        vectors = self.encode_tokens(pieces)
+        if len(pieces) > len(items):
+            counts = np.array([len(windows) for windows, _ in tokenized])
+            starts, lengths = (
+                counts.cumsum() - counts,
+                np.array([[len(p)] for p in pieces], np.float32),
+            )
+            averaged = unit_length(np.add.reduceat(vectors * lengths, starts))
+            vectors = np.where(counts[:, None] > 1, averaged, vectors[starts])
+        return vectors, [cut for _, cut in tokenized]
+
+    def _windows(self, text: str, most: int) -> tuple[list[list[int]], bool]:
+        text = self.spec.prefix + text
+        encoding = self.tokenizer.encode(text.lower() if self.spec.lowercase else text)
+        ids, window = encoding.ids or [0], self.spec.max_tokens
+        if len(ids) <= window:
+            return [ids], False
+        opening, closing = (
+            ids[: encoding.special_tokens_mask[0]],
+            ids[len(ids) - encoding.special_tokens_mask[-1] :],
+        )
+        body, room = (
+            ids[len(opening) : len(ids) - len(closing)],
+            window - len(opening) - len(closing),
+        )
+        starts = range(0, len(body), room)
+        return [opening + body[at : at + room] + closing for at in starts[:most]], len(
+            starts
+        ) > most
 
     @abstractmethod
     def encode_tokens(self, sequences: Sequence[list[int]]) -> Floats:

@@ -1,7 +1,7 @@
 """An ONNX sentence encoder."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,13 +12,26 @@ from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device, cpu_count, open_graph
 
 _TOKENS_PER_RUN = 1024
-_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
+_INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
+_POOLINGS: dict[str, Callable[[Floats], Floats]] = {
+    "mean": lambda tokens: tokens.sum(axis=1),
+    "sqrt": lambda tokens: tokens.sum(axis=1),  # A vector's length does not count.
+    "cls": lambda tokens: tokens[:, 0],
+    "last": lambda tokens: tokens[:, -1],
+    "max": lambda tokens: tokens.max(axis=1),
+    "weighted": lambda tokens: np.arange(1, tokens.shape[1] + 1, dtype=np.float32) @ tokens,
+}
 
 
 class TransformerEncoder(TextEncoder):
     def __init__(self, files: EncoderFiles, device: Device = "cpu") -> None:
         super().__init__(files)
-        self.session = open_graph(files.weights, device, threads=cpu_count())
+        self.session = open_graph(
+            files.weights,
+            device,
+            threads=cpu_count(),
+            external=dict(zip(self.spec.external, files.data, strict=True)),
+        )
         self._inputs = {item.name for item in self.session.get_inputs()}
         if unknown := self._inputs - _INPUTS:
             raise EncoderError(
@@ -44,13 +57,11 @@ class TransformerEncoder(TextEncoder):
     def pooled(self, sequences: list[list[int]]) -> Floats:
         """One run of the graph, on sequences of one length. The vectors are not normalised."""
         vectors = self._run(sequences, self._output)
-        if vectors.ndim == 3:
-            vectors = vectors[:, 0] if self.spec.pooling == "cls" else vectors.sum(axis=1)
-        return vectors
+        return _POOLINGS[self.spec.pooling](vectors) if vectors.ndim == 3 else vectors
 
     def token_vectors(self, text: str) -> Floats:
         """A unit vector for each token, in its context."""
-        vectors = self._run([self.tokenize(text)[0]], None)[0].reshape(-1, self.dimension)
+        vectors = np.atleast_2d(self._run([self.tokenize(text)[0]], None)[0])
         return unit_length(vectors[1:-1] if len(vectors) > 2 else vectors)
 
     def _run(self, sequences: list[list[int]], outputs: list[str] | None) -> Floats:
@@ -60,5 +71,7 @@ class TransformerEncoder(TextEncoder):
             feed["attention_mask"] = np.ones_like(ids)
         if "token_type_ids" in self._inputs:
             feed["token_type_ids"] = np.zeros_like(ids)
+        if "position_ids" in self._inputs:
+            feed["position_ids"] = np.ones_like(ids).cumsum(1) - 1
         vectors: Floats = self.session.run(outputs, feed)[0]
         return vectors

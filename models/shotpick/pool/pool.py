@@ -1,20 +1,21 @@
 """A pool: an immutable base, a small flat index of additions, and tombstones."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
 from shotpick.pool.index import Index
-from shotpick.pool.segment import ID, Segment, tag
+from shotpick.pool.segment import CONTENT, ID, QUERY, Segment, matching_tags
 from shotpick.runtime.arrays import Floats, Ints, Mask
 from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example
 from shotpick.schema.values import fingerprint
 from shotpick.selecting.policy import Metric
 
+_ROWS_AT_ONCE = 1024
 _FLOATS_AT_ONCE = 1 << 16  # Few enough to stay in the cache while they are scored.
 
 
@@ -89,20 +90,46 @@ class Pool:
             rows = np.concatenate([nearest[known[nearest] == wanted], rows])
         return rows[self.alive[rows]]
 
+    def conflicts(self, examples: Sequence[Example], removed: Iterable[str] = ()) -> list[str]:
+        """The ids of rows that would stay, and give another answer to one of these questions."""
+        asked = {example.question_hash for example in examples}
+        rows = np.flatnonzero(np.isin(self.facts[QUERY], list(asked)) & self.alive)
+        agreeing = {example.content_hash for example in examples}
+        found = [
+            self.example(row).id
+            for row in rows.tolist()
+            if self.facts[CONTENT, row] not in agreeing
+        ]
+        going = {*removed, *(example.id for example in examples)}
+        return [name for name in found if name not in going]
+
     def matching(self, wanted: Mapping[str, Any]) -> Mask:
         """Live rows whose metadata has, for every key, one of its wanted values."""
         mask = self.alive.copy()
         for key, values in wanted.items():
             found = np.zeros_like(mask)
             for value in values if isinstance(values, list) else [values]:
-                mark = tag(key, value)
-                found[self.base.tagged(mark)] = True
-                found[self._added.tagged(mark) + self._base_size] = True
+                for mark in matching_tags(key, value):
+                    found[self.base.tagged(mark)] = True
+                    found[self._added.tagged(mark) + self._base_size] = True
             mask &= found
         return mask
 
     def keys(self, rows: Ints) -> Floats:
         return self._gathered(self.base.keys, self._added.keys, rows)
+
+    def vectors(self, rows: Ints) -> Floats:
+        """The inputs as the encoder sees them."""
+        return self._gathered(self.base.vectors, self._added.vectors, rows)
+
+    def distances(self, rows: Ints, query: Floats) -> Floats:
+        """Cosine distances from an embedded query to these rows' inputs."""
+        query = query[: self.base.vectors.shape[1]]
+        parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        return cast(Floats, 1 - np.concatenate([np.vecdot(self.vectors(p), query) for p in parts]))
+
+    def metadata_values(self) -> dict[str, list[Any]]:
+        return self._added.metadata_values | self.base.metadata_values
 
     def described(self, rows: Ints) -> Floats:
         """Keys, each followed by its example's sparse features."""
@@ -110,6 +137,8 @@ class Pool:
         return np.hstack([self.keys(rows), features])
 
     def _gathered(self, base: Floats, added: Floats, rows: Ints) -> Floats:
+        if not len(base):
+            return added[rows]
         found: Floats = base.take(rows, 0, mode="clip")
         if self._added_index is not None:
             new = rows >= self._base_size
@@ -152,3 +181,7 @@ class Pool:
             best = np.argsort(distances, axis=1, kind="stable")[:, :k]
             rows = np.take_along_axis(rows, best, axis=1)
         return rows
+
+
+def describe_conflicts(ids: Sequence[str]) -> str:
+    return f"the pool keeps other answers to the same questions, in the examples {list(ids[:10])}"

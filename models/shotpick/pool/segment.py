@@ -1,15 +1,18 @@
 """A run of examples with their keys, and the facts that constraints ask about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from shotpick.runtime.arrays import Floats, Ints
 from shotpick.schema.examples import Example
+from shotpick.schema.tools import parsed
 from shotpick.schema.values import fingerprint
 
+_LISTED_VALUES = 20
 ID, CONTENT, QUERY, OUTPUT, TOKENS = range(5)
 """The rows of `Segment.facts`: four fingerprints and a token count."""
 
@@ -18,6 +21,18 @@ def tag(key: str, value: Any) -> int:
     """The fingerprint of one metadata value. 1 and 1.0 are equal; 1, "1" and true are not."""
     whole = isinstance(value, float) and value.is_integer()
     return fingerprint([key, int(value) if whole else value])
+
+
+def matching_tags(key: str, value: Any) -> set[int]:
+    """What a filter's value finds: a number also as a table spells it, and the other way round."""
+    if isinstance(value, str):
+        number = parsed(value)
+        same = [number] if type(number) in (int, float) and str(number) == value else []
+    else:
+        same = (
+            [] if type(value) not in (int, float) else [str(value), str(value).removesuffix(".0")]
+        )
+    return {tag(key, one) for one in [value, *same]}
 
 
 def _tags(metadata: dict[str, Any]) -> Iterator[int]:
@@ -54,13 +69,14 @@ class Segment:
         tokens: Sequence[int],
         vectors: Floats | None = None,
         sparse: Floats | None = None,
+        output_group: Callable[[Any], object] = lambda output: output,
     ) -> Self:
         facts = [
             (
                 fingerprint(example.id),
                 example.content_hash,
                 example.question_hash,
-                fingerprint(example.output),
+                fingerprint(output_group(example.output)),
                 count,
             )
             for example, count in zip(examples, tokens, strict=True)
@@ -100,6 +116,22 @@ class Segment:
             self.vectors[rows],
             self.features[rows],
         )
+
+    @cached_property
+    def metadata_values(self) -> dict[str, list[Any]]:
+        """Each metadata key with some of its values. It reads every example, once."""
+        found: dict[str, list[Any]] = {}
+        for row in np.unique(self.tags[1]).tolist():
+            for key, value in self.examples[row].metadata.items():
+                values = found.setdefault(key, [])
+                for item in value if isinstance(value, list) else [value]:
+                    if (
+                        len(values) < _LISTED_VALUES
+                        and not isinstance(item, dict | list)
+                        and item not in values
+                    ):
+                        values.append(item)
+        return found
 
     def tagged(self, wanted: int) -> Ints:
         """The rows whose metadata holds the value with this `tag`."""

@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 
-from shotpick.errors import DataError
-from shotpick.prompts.messages import Message, message
+from shotpick.errors import DataError, expect
+from shotpick.prompts.messages import Message, answered, fresh_ids, message, renumbered, transcript
+from shotpick.schema.conversation import SYSTEM_ROLES, last_user_turn, text_of
 from shotpick.schema.examples import Example, Input
 from shotpick.schema.selection import Demonstration
+from shotpick.schema.tools import Tool, ToolCall, as_tools, calls_of, tool_names
 from shotpick.schema.values import as_text
 
 DEFAULT_TEMPLATE = "Input: {input}\nOutput: {output}"
 _SLOT = re.compile(r"\{\{|\}\}|\{(\w[\w .-]*)\}")
 _IMAGE_MARK = "<image>\n"
+_SHORT_TURN_WORDS = 6
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,16 @@ class Template:
     """The named fields of an input, in order: empty for text inputs, None until `fitted`."""
     images: bool = False
     """Whether every example and query has an image. It is then what is embedded."""
+    chat: bool = False
+    """The examples are turns of conversations, so chat formats omit the default text."""
+    tools: tuple[Tool, ...] = field(default=(), hash=False)
+    """OpenAI function schemas. With them, chat formats show an output's calls as native ones."""
+    shared_opening: str = ""
+    """What every input begins with. It tells none apart, so it is not embedded."""
 
     def __post_init__(self) -> None:
+        expect("a template's text and instruction", self.text, str, self.instruction)
+        object.__setattr__(self, "tools", as_tools(self.tools))
         slots = self._slots
         if slots.count("output") != 1 or slots[-1] != "output" or set(slots) <= _NOT_INPUT:
             raise DataError(
@@ -51,6 +63,19 @@ class Template:
         """The fields of an input, as far as they are known."""
         return self.fields or self._required
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """`named_fields`, and `input` where the template shows it beside others."""
+        beside = (
+            self.fields is None and self._input_is_a_field({"input": ""}) and "input" in self._slots
+        )
+        return (*self.named_fields, *["input"] * beside)
+
+    @property
+    def llm_format(self) -> str | None:
+        """`messages`, for a pool that is served in no other way."""
+        return "messages" if self.images or self.chat or self.tools else None
+
     def misfit(self, value: Input, image: str | None) -> tuple[str, str] | None:
         """Why a question cannot be rendered and embedded: `input` or `image`, and the problem."""
         if problem := self._input_problem(value):
@@ -60,6 +85,28 @@ class Template:
         if image is not None and not self.images:
             return "image", "cannot be used, since this pool's examples have no images"
         return None
+
+    def example_misfit(self, example: Example) -> tuple[str, str] | None:
+        """`misfit` for a whole example, whose `output` may also call a tool that there is not."""
+        known = tool_names(self.tools)
+        if unknown := [c["name"] for c in self.calls(example.output) if c["name"] not in known]:
+            return "output", f"calls {unknown[0]!r}, but the tools are {known}"
+        return self.misfit(example.input, example.image)
+
+    def calls(self, output: object) -> list[ToolCall]:
+        return calls_of(output) if self.tools else []
+
+    def output_group(self, output: object) -> object:
+        """What `max_per_output` counts: the tools that are called, or else the whole output."""
+        return sorted({call["name"] for call in self.calls(output)}) or output
+
+    def embedded_example(self, example: Example) -> str:
+        """A short turn says little alone, so it is embedded with the user's turn before it."""
+        text = self.embedded(example.input, example.image)
+        before = last_user_turn(example.history or [])
+        if before is None or example.image or len(text.split()) > _SHORT_TURN_WORDS:
+            return text
+        return f"{text_of((example.history or [])[before])}\n{text}"
 
     def _input_problem(self, value: Input) -> str | None:
         if isinstance(value, str):
@@ -78,8 +125,12 @@ class Template:
         if image is not None:
             return image
         if isinstance(value, str):
-            return value
-        return "\n".join(as_text(value[name]) for name in self.embed_fields or self._order(value))
+            text = value
+        else:
+            text = "\n".join(
+                as_text(value[name]) for name in self.embed_fields or self._order(value)
+            )
+        return text.removeprefix(self.shared_opening) or text
 
     def question(self, value: Input, choices: Sequence[str] | None = None) -> str:
         """Everything up to where the output goes."""
@@ -93,7 +144,7 @@ class Template:
                 return listed
             if isinstance(value, str):
                 return value
-            if name == "input" and self.fields != ("input",):
+            if name == "input" and not self._input_is_a_field(value):
                 return "\n".join(f"{key}: {as_text(value[key])}" for key in self._order(value))
             return as_text(value[name])
 
@@ -106,7 +157,10 @@ class Template:
 
     def demonstration(self, example: Example | Demonstration) -> str:
         """One example as it stands in a prompt, with the separator after it."""
-        question = self._mark + self.question(example.input, example.choices)
+        question = self._mark + self.question(
+            _with_steps(example.input, example.steps), example.choices
+        )
+        question = transcript(example.history) + question
         return question + self.answer(example.output) + self.separator
 
     def prompt(
@@ -115,11 +169,18 @@ class Template:
         value: Input,
         choices: Sequence[str] | None = None,
         context: str | None = None,
+        conversation: Sequence[Message] | None = None,
     ) -> str:
-        """The instruction, the demonstrations, the context and the open question."""
-        opening = self.instruction + self.separator if self.instruction else ""
+        """The instruction, the demonstrations, the context and the open question.
+
+        `conversation`, if given, is the one whose last user turn is `value`.
+        """
+        system, turns = self._apart(conversation or [])
+        opening = "".join(text_of(turn) + self.separator for turn in system)
         shown = "".join(map(self.demonstration, examples))
-        return opening + shown + self._mark + self._asked(value, choices, context)
+        last = last_user_turn(turns) or 0
+        asked = self._asked(_with_steps(value, turns[last + 1 :]), choices, context)
+        return opening + shown + transcript(turns[:last]) + self._mark + asked
 
     def messages(
         self,
@@ -128,13 +189,44 @@ class Template:
         choices: Sequence[str] | None = None,
         context: str | None = None,
         image: str | None = None,
+        conversation: Sequence[Message] | None = None,
     ) -> list[Message]:
-        """The same as `prompt`, as OpenAI chat messages."""
-        turns = [message("system", self.instruction)] if self.instruction else []
+        """The same as `prompt`, as OpenAI chat messages. A `conversation` ends them unchanged."""
+        system, turns = self._apart(conversation or [])
+        bare = self.text == DEFAULT_TEMPLATE and bool(self.chat or self.tools or conversation)
+        fresh, shown = fresh_ids(turns), list[Message]()
         for e in examples:
-            turns.append(message("user", self.question(e.input, e.choices), e.image))
-            turns.append(message("assistant", as_text(e.output)))
-        return [*turns, message("user", self._asked(value, choices, context), image)]
+            shown += renumbered(e.history, fresh)
+            shown.append(message("user", self._turn(e.input, e.choices, bare), e.image))
+            shown += renumbered(e.steps, fresh)
+            calls = self.calls(e.output)
+            shown += answered(calls, fresh) if calls else [message("assistant", as_text(e.output))]
+        if turns:
+            return [*system, *shown, *([message("user", context)] if context else []), *turns]
+        opening = context + self.separator if context else ""
+        return [*system, *shown, message("user", opening + self._turn(value, choices, bare), image)]
+
+    def turn_count(
+        self,
+        examples: Sequence[Example],
+        context: str | None,
+        conversation: Sequence[Message] | None,
+    ) -> int:
+        """How many of `messages` these examples and the question take up."""
+        shown = sum(2 + len(e.turns_around) + len(self.calls(e.output)) for e in examples)
+        return shown + (len(self._apart(conversation)[1]) + bool(context) if conversation else 1)
+
+    def _apart(self, conversation: Sequence[Message]) -> tuple[list[Message], list[Message]]:
+        """The opening system turns, with the instruction unless they hold it; and the rest."""
+        system = list(takewhile(lambda turn: turn["role"] in SYSTEM_ROLES, conversation))
+        rest = list(conversation[len(system) :])
+        if self.instruction and not any(self.instruction in text_of(turn) for turn in system):
+            system.append(message("system", self.instruction))
+        return system, rest
+
+    def _turn(self, value: Input, choices: Sequence[str] | None, bare: bool) -> str:
+        question = self.question(value, choices)
+        return question.removeprefix("Input: ").removesuffix("\nOutput:") if bare else question
 
     @cached_property
     def tail(self) -> str:
@@ -145,6 +237,11 @@ class Template:
     def _mark(self) -> str:
         """Where a text prompt has an image."""
         return _IMAGE_MARK if self.images else ""
+
+    def _input_is_a_field(self, value: dict[str, object]) -> bool:
+        """`{input}` is every field, unless one is called so and the template names others too."""
+        named = any(slot not in {"input", *_NOT_INPUT} for slot in self._slots)
+        return "input" in value and (named or self.fields == ("input",))
 
     def _asked(self, value: Input, choices: Sequence[str] | None, context: str | None) -> str:
         return (context + self.separator if context else "") + self.question(value, choices)
@@ -186,6 +283,10 @@ class Template:
         return f"Choices:\n{{choices}}\n{self._head}"
 
 
+def _with_steps(value: Input, steps: Sequence[Message] | None) -> Input:
+    return f"{as_text(value)}\n{transcript(steps)}".rstrip() if steps else value
+
+
 _NOT_INPUT = {"output", "choices"}
 
 
@@ -198,5 +299,5 @@ class InputCheck:
     def __call__(self, example: Example) -> None:
         if self.template.fields is None:
             self.template = self.template.fitted(example)
-        if problem := self.template.misfit(example.input, example.image):
+        if problem := self.template.example_misfit(example):
             raise DataError(f"the {problem[0]} of example {example.id!r} {problem[1]}")

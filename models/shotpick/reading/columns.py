@@ -2,12 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from shotpick.errors import DataError
 
 _INPUTS = ("query", "text", "question", "prompt")
 _OUTPUTS = ("label", "answer", "completion", "response")
+# These count only where none of the above is there.
+_OTHER_INPUTS = ("instruction", "sentence", "problem", "utterance")
+_OTHER_OUTPUTS = ("answerkey", "answers", "target", "solution", "intent")
+_PAIRS = (("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2"))
+_PASSAGES = ("context", "passage", "paragraph", "article", "story", "document", "background")
 _ABOUT_AN_IMAGE = "See the image."
 
 
@@ -25,12 +31,19 @@ class Columns:
 
     inputs: Sequence[str] = ()
     """One column is a text input. Several are an input with named fields."""
-    output: str | None = None
+    output: str | Sequence[str] | None = None
+    """Several are an output that is an object of them."""
     sheet: str | None = None
     fields: Sequence[str] = ()
     """A bundle's named fields. Columns with these names are its input, unless `inputs` is given."""
     encoding: str | None = None
     """Of a text file. Default: UTF-8, UTF-16 or Windows-1252, whichever fits."""
+    each_turn: bool = False
+    """Make an example of each answer in a conversation without calls, and not only of the last."""
+    first_choice: int | None = None
+    """The number of the first choice, where answers are numbers. Default: as the file shows."""
+    text_only: bool = False
+    """The inputs must be text, so a passage beside a question does not become a field."""
 
     def input_of(self, row: dict[str, Any]) -> Any:
         """Take the input out of `row`."""
@@ -38,7 +51,11 @@ class Columns:
         if not columns:
             return _ABOUT_AN_IMAGE
         if None in columns:
-            return row.pop(columns[None])
+            value, column = row.pop(columns[None]), named(row, "instruction")
+            if column and not self.inputs and isinstance(value, str | None):
+                parts = (str(part) for part in (row.pop(column), value) if part)
+                return "\n\n".join(part for part in parts if part.strip())
+            return value
         return {field: row.pop(column) for field, column in columns.items()}
 
     def input_columns(self, names: Collection[str]) -> dict[str | None, str]:
@@ -59,18 +76,36 @@ class Columns:
             return present
         if named(names, "image") and not any(named(names, n) for n in ("input", *_INPUTS)):
             return {}
-        return {None: _usual(names, "input", _INPUTS)}
+        pairs = ([column for name in pair if (column := named(names, name))] for pair in _PAIRS)
+        pair = next((columns for columns in pairs if len(columns) == 2), None)
+        if pair and not any(named(names, name) for name in ("input", *_INPUTS)):
+            return {column.strip().casefold(): column for column in pair}
+        main = _usual(names, "input", _INPUTS, _OTHER_INPUTS)
+        passages = [column for name in _PASSAGES if (column := named(names, name))]
+        if passages and not self.text_only:
+            parts = dict.fromkeys([*passages, *filter(None, [named(names, "instruction")]), main])
+            return {column.strip().casefold(): column for column in parts}
+        return {None: main}
 
     def output_column(self, names: Collection[str]) -> str:
+        return self.output_columns(names)[0]
+
+    def output_columns(self, names: Collection[str]) -> list[str]:
         if self.output:
-            return _given(names, self.output, "--output-column")
-        return _usual(names, "output", _OUTPUTS)
+            return [*dict.fromkeys(_given(names, n, "--output-column") for n in self._outputs)]
+        usual = _usual(names, "output", _OUTPUTS, _OTHER_OUTPUTS)
+        spelled = (named(names, f"{usual}_{word}") for word in ("text", "name"))
+        return [next(filter(None, spelled), usual) if usual.casefold() == "label" else usual]
 
     def recognised(self, names: Collection[str]) -> int:
         """How many of these cells read like the names of columns. It finds a table's header."""
-        known = [*(self.inputs or ("input", "image", *_INPUTS, *self.fields))]
-        outputs = [self.output] if self.output else ["output", *_OUTPUTS]
-        return sum(any(named(names, name) for name in group) for group in (known, outputs))
+        usual = ("input", "image", *_INPUTS, *_OTHER_INPUTS, *chain(*_PAIRS), *self.fields)
+        groups = self.inputs or usual, self._outputs or ["output", *_OUTPUTS, *_OTHER_OUTPUTS]
+        return sum(any(named(names, name) for name in group) for group in groups)
+
+    @property
+    def _outputs(self) -> Sequence[str]:
+        return [self.output] if isinstance(self.output, str) else self.output or ()
 
 
 def _given(names: Collection[str], wanted: str, flag: str) -> str:
@@ -79,10 +114,11 @@ def _given(names: Collection[str], wanted: str, flag: str) -> str:
     raise DataError(f'"{wanted}", named by {flag}, is missing; {_listing(names)}')
 
 
-def _usual(names: Collection[str], role: str, others: Sequence[str]) -> str:
+def _usual(names: Collection[str], role: str, others: Sequence[str], rarer: Sequence[str]) -> str:
     if column := named(names, role):
         return column
     found = [name for name in names if name.strip().casefold() in others]
+    found = found or [name for name in names if name.strip().casefold() in rarer]
     if len(found) > 1:
         raise DataError(
             f'both "{found[0]}" and "{found[1]}" could be the {role}; choose with --{role}-column'

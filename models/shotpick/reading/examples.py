@@ -2,24 +2,38 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, cast
 
 from pydantic import ValidationError
 
 from shotpick.errors import DataError, first_problem
+from shotpick.pool import Pool
 from shotpick.reading import cells
-from shotpick.reading.columns import Columns, named
+from shotpick.reading.chat import taught_by
+from shotpick.reading.choices import Options, chosen, first_index, index_of
+from shotpick.reading.columns import Columns
+from shotpick.reading.fields import UNLABELLED, fields_of
 from shotpick.reading.findings import Findings
+from shotpick.reading.frames import MemoryRows
+from shotpick.reading.hints import Hints, find_hints
+from shotpick.reading.logs import take_log
 from shotpick.reading.pictures import load_image
 from shotpick.reading.record import Record
 from shotpick.reading.rows import RowFile
 from shotpick.runtime.arrays import Ints
 from shotpick.schema.examples import Example, Identities
 from shotpick.schema.origin import Origin, parse_origin
+from shotpick.schema.values import as_text
 
 logger = logging.getLogger("shotpick")
 
+_SENTENCE_WORDS = 7
+Rows = Any
+"""Examples in any form that `as_examples` takes."""
 Check = Callable[[Example], object]
 
 
@@ -35,7 +49,38 @@ def read_examples(
         check: Sees each example, and may refuse it by raising a `DataError`.
         columns: Which columns to read, where they do not have usual names.
     """
-    return list(ExampleFile(path, check=check, columns=columns))
+    return ExampleList(ExampleFile(path, check=check, columns=columns))
+
+
+def as_examples(rows: Rows, columns: Columns | None = None) -> Iterable[Example]:
+    """Examples from a file's path, dicts, a pandas frame or a Hugging Face data set.
+
+    Columns are found as in a file. What is made of `Example`s already is passed on as it is.
+    """
+    columns = columns or Columns(each_turn=True)
+    if isinstance(rows, Iterator):
+        head = list(islice(rows, 1))
+        rows = chain(head, rows)
+        if head and isinstance(head[0], Example):
+            return cast(Iterable[Example], rows)
+        rows = list(rows)
+    if isinstance(rows, ExampleFile | Pool) or (
+        isinstance(rows, Collection)
+        and not isinstance(rows, str | Mapping)
+        and all(isinstance(row, Example) for row in rows)
+        and not hasattr(rows, "columns")
+    ):
+        return cast(Iterable[Example], rows)
+    source = rows if isinstance(rows, str | os.PathLike) else MemoryRows(rows, columns)
+    return ExampleFile(source, columns=columns)
+
+
+class ExampleList(list[Example]):
+    """A file's examples, with its hints."""
+
+    def __init__(self, file: "ExampleFile") -> None:
+        super().__init__(file)
+        self.hints = file.hints
 
 
 class ExampleFile:
@@ -43,14 +88,19 @@ class ExampleFile:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | MemoryRows,
         *,
         check: Check | None = None,
         columns: Columns | None = None,
         unseen: "ExampleFile | None" = None,
     ) -> None:
         """`unseen` is a file, already read, whose questions should not be in this one."""
-        self._rows, self._check, self._unseen = RowFile(path, columns or Columns()), check, unseen
+        self._rows = (
+            path
+            if isinstance(path, MemoryRows)
+            else RowFile(path, columns or Columns(), whole_logs=True)
+        )
+        self._check, self._unseen = check, unseen
         self.origin: Origin | None = None
         """Set while reading, if the file is a server's export."""
         self.findings: Findings | None = None
@@ -61,11 +111,10 @@ class ExampleFile:
         self.origin = None
         for record in rows:
             findings = Findings(rows.unit) if findings is None else findings
-            try:
-                if (example := self._example(record, findings)) and identities.is_new(example):
-                    yield example
-            except DataError as error:
-                raise DataError(f"{rows.path}, {rows.unit} {record.number}: {error}") from None
+            noted = findings if self.findings is None else Findings(rows.unit)
+            with self._naming(record):
+                found = list(filter(identities.is_new, self._examples(record, noted)))
+            yield from found
         if findings is not None and self.findings is None:
             self.findings = findings
             self._warn(findings)
@@ -82,18 +131,55 @@ class ExampleFile:
         for note in notes:
             logger.warning("%s: %s", self._rows.path, note)
 
-    def _example(self, record: Record, findings: Findings) -> Example | None:
+    @cached_property
+    def hints(self) -> Hints:
+        return find_hints(self._rows, self._naming)
+
+    @contextmanager
+    def _naming(self, record: Record | None) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            place = f", {self._rows.unit} {record.number}" if record else ""
+            raise DataError(f"{self._rows.path}{place}: {error}") from None
+
+    def _examples(self, record: Record, findings: Findings) -> Iterator[Example]:
         if record.problem:
             raise DataError(record.problem)
         if origin := parse_origin(record.content):
             if self.origin:
                 raise DataError("starts a second export; a bundle can follow only one")
             self.origin = origin
+            return
+        rows, columns = [record.content], self._rows.columns
+        if not columns.inputs and take_log(dict(record.content)) is not None:
+            rows, columns = (
+                taught_by(record.content, each_turn=columns.each_turn),
+                Columns(text_only=True),
+            )
+            if not rows:
+                findings.note("left out, with no turn to learn from", record.number)
+        for row in rows:
+            if example := self._example(row, columns, record.number, findings):
+                findings.add(record.number, example)
+                yield example
+
+    def _example(
+        self, row: dict[str, Any], columns: Columns, number: int, findings: Findings
+    ) -> Example | None:
+        is_table = self._rows.is_table
+        fields, options = fields_of(row, columns, is_table=is_table)
+        if options and fields["output"] is not UNLABELLED:
+            first = None if index_of(fields["output"]) is None else self._first_choice
+            answer = chosen(options, fields["output"], first)
+            fields["output"] = UNLABELLED if answer is None else answer
+            if answer is not None and as_text(answer) not in fields["choices"]:
+                findings.note("the answer is none of the choices", number)
+        if is_table and (cells.is_empty(fields["input"]) or fields["output"] is UNLABELLED):
+            findings.empty.append(number)
             return None
-        first_reading, is_table = self.findings is None, self._rows.unit == "row"
-        fields = _fields(dict(record.content), self._rows.columns, is_table=is_table)
-        if is_table and (cells.is_empty(fields["input"]) or fields["output"] is None):
-            findings.empty += [record.number] * first_reading
+        if fields["output"] is UNLABELLED:
+            findings.note("left out for having no label", number)
             return None
         if fields.get("image") is not None:
             fields["image"] = load_image(fields["image"], self._rows.path.parent)
@@ -104,30 +190,46 @@ class ExampleFile:
             raise DataError(f'"{field}" {problem}' if field else problem) from None
         if self._check:
             self._check(example)
-        if first_reading:
-            findings.add(record.number, example)
+        if not findings.columns:
+            findings.columns = [*columns.input_columns(row).values()], columns.output_columns(row)
+        if fields["output"] == -1 and findings.columns[1] == ["label"]:
+            findings.note("the label -1 often means none, and is kept; remove such rows", number)
+        for name, value in example.metadata.items():
+            if (
+                name in row
+                and isinstance(value, str)
+                and value.count(" ") >= _SENTENCE_WORDS
+                and not (name == "context" and columns.text_only)
+            ):
+                remedy = "--instruction" if name == "system" else "--input-column"
+                findings.note(
+                    f'"{name}" is only metadata; to have it in prompts, use {remedy}', number
+                )
         return example
 
+    @cached_property
+    def _first_choice(self) -> int | None:
+        rows = self._rows
+        if rows.columns.first_choice is not None:
+            return rows.columns.first_choice
 
-def _fields(row: dict[str, Any], columns: Columns, *, is_table: bool) -> dict[str, Any]:
-    """An example's fields. Every other column becomes metadata."""
-    names = [*row]
-    fields = {"input": columns.input_of(row)}
-    if (output := columns.output_column(names)) not in row:
-        raise DataError(f'"{output}" cannot be both the input and the output')
-    fields["output"] = row.pop(output)
-    if is_table:
-        row = {name: value for name, value in row.items() if not cells.is_empty(value)}
-        if isinstance(fields["output"], str) and not fields["output"].strip():
-            fields["output"] = None
-    for name in ("id", "choices", "image"):
-        if column := named(row, name):
-            fields[name] = row.pop(column)
-    if is_table and "choices" in fields:
-        fields["choices"] = cells.from_json("choices", fields["choices"])
-    return {**fields, "metadata": cells.metadata(row)}
+        def answers() -> Iterator[tuple[Options, Any]]:
+            for record in rows:
+                with suppress(DataError):  # It is reported when its turn comes.
+                    if not record.problem:
+                        fields, options = fields_of(
+                            record.content, rows.columns, is_table=rows.is_table
+                        )
+                        if options and fields["output"] is not UNLABELLED:
+                            yield options, fields["output"]
+
+        return first_index(answers())
 
 
 def origin_of(examples: Iterable[Example]) -> Origin | None:
     """The origin of examples that have been read from an export."""
     return examples.origin if isinstance(examples, ExampleFile) else None
+
+
+def hints_of(examples: Iterable[Example]) -> Hints:
+    return examples.hints if isinstance(examples, ExampleFile | ExampleList) else Hints()

@@ -18,6 +18,14 @@ class Findings:
         self._unit = unit
         self._numbers, self._questions, self._contents = array("q"), array("q"), array("q")
         self.empty: list[int] = []
+        self.columns: tuple[list[str], list[str]] | None = None
+        """Those of the first example's input and output."""
+        self._notes: dict[str, array[int]] = {}
+
+    def note(self, what: str, number: int) -> None:
+        rows = self._notes.setdefault(what, array("q"))
+        if not rows or rows[-1] != number:
+            rows.append(number)
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -35,6 +43,8 @@ class Findings:
         numbers, contents = np.array(self._numbers), np.array(self._contents)
         if self.empty:
             yield self._listing("left out for an empty input or output cell", self.empty)
+        for what, rows in self._notes.items():
+            yield self._listing(what, rows)
         first = _first_equal(contents)
         repeated = first != np.arange(len(first))
         if repeated.any():

@@ -75,7 +75,9 @@ def _places_of_rows(events: Iterator[Event], columns: Columns) -> dict[int, str]
         elif event == "start_map" and keys and path == f"{keys[-1]}.item":
             lists[path] = None
         elif not path and event == "end_map":
-            if len(lists) == 1 and not (columns.recognised(keys) or "messages" in keys):
+            if len(lists) == 1 and not (
+                columns.recognised(keys) or {"messages", "conversations", "conversation"} & {*keys}
+            ):
                 places[number] = next(iter(lists))
             number, keys, lists = number + 1, [], {}
     return places

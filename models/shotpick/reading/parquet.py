@@ -1,13 +1,13 @@
 """Parquet files. Values keep their types, as far as JSON has them."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from shotpick.errors import DataError
+from shotpick.reading.frames import plain, with_label_names
 from shotpick.reading.record import Record
 from shotpick.runtime.extras import require
+from shotpick.schema.tools import parsed
 
 
 def parquet(path: Path) -> Iterator[Record]:
@@ -17,18 +17,17 @@ def parquet(path: Path) -> Iterator[Record]:
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             names = [name for name in file.schema_arrow.names if name != "__index_level_0__"]
+            classes = _label_names(file.schema_arrow.metadata)
             batches = file.iter_batches(256, columns=names, use_threads=False)
             for number, row in enumerate((row for b in batches for row in b.to_pylist()), 1):
-                yield Record(number, _plain(row))
+                yield Record(number, with_label_names(plain(row), classes))
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise DataError(f"is not a readable Parquet file ({error})") from None
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    return value if value is None or isinstance(value, str | int | float | bytes) else str(value)
+def _label_names(metadata: dict[bytes, bytes] | None) -> dict[str, list[str]]:
+    match parsed((metadata or {}).get(b"huggingface", b"").decode(errors="replace")):
+        case {"info": {"features": dict(features)}}:
+            kinds = {name: kind for name, kind in features.items() if isinstance(kind, dict)}
+            return {name: kind["names"] for name, kind in kinds.items() if "names" in kind}
+    return {}

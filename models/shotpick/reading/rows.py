@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
@@ -13,12 +14,14 @@ from shotpick.errors import DataError
 from shotpick.reading.chat import from_chat
 from shotpick.reading.columns import Columns
 from shotpick.reading.delimited import delimited
+from shotpick.reading.frames import rows_within
 from shotpick.reading.json_rows import json_document, json_lines
+from shotpick.reading.logs import take_log
 from shotpick.reading.parquet import parquet
 from shotpick.reading.record import Record
 from shotpick.reading.text import find_encoding, open_text
 
-Kind = Literal["jsonl", "json", "csv", "xlsx", "parquet"]
+Kind = Literal["jsonl", "json", "csv", "xlsx", "parquet", "yaml"]
 
 _MAGIC: dict[bytes, Kind] = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}
 _REFUSED = {
@@ -30,14 +33,18 @@ _REFUSED = {
 class RowFile:
     """A file's rows, one at a time. It can be read again, even if it is a pipe."""
 
-    def __init__(self, path: str | os.PathLike[str], columns: Columns) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], columns: Columns, *, whole_logs: bool = False
+    ) -> None:
+        """Without `whole_logs`, a conversation comes as an input and an output."""
+        self._whole_logs, self._by_item = whole_logs, False
         self.path, self.columns = Path(path), columns
 
     def __iter__(self) -> Iterator[Record]:
         """A bad row is a record with a problem. `DataError` means that the rest is unreadable."""
         try:
-            for record in self._records():
-                yield record if record.problem else self._unwrapped(record)
+            for record in self._numbered():
+                yield record if record.problem or self._whole_logs else self._unwrapped(record)
         except OSError as error:
             raise DataError(f"{self.path}: cannot read it: {error.strerror}") from None
         except DataError as error:
@@ -46,7 +53,12 @@ class RowFile:
 
     @property
     def unit(self) -> str:
-        return "line" if self.kind in ("jsonl", "json") else "row"
+        """What a record's number counts. It is known once reading has begun."""
+        return "item" if self._by_item else "row" if self.is_table else "line"
+
+    @property
+    def is_table(self) -> bool:
+        return self.kind in ("csv", "xlsx", "parquet")
 
     @cached_property
     def stored(self) -> Path:
@@ -70,6 +82,8 @@ class RowFile:
         with open_text(self.stored, self._encoding) as text:
             first, _, _ = (head := text.read(1 << 16).lstrip()).partition("\n")
         suffix = self.path.suffix.lower()
+        if suffix in (".yaml", ".yml"):
+            return "yaml"
         if head.startswith("[") and suffix not in (".csv", ".tsv"):
             return "json" if head[1:].lstrip()[:1] in "{]" else "jsonl"
         if head.startswith("{"):
@@ -81,6 +95,19 @@ class RowFile:
     def _encoding(self) -> str:
         return self.columns.encoding or find_encoding(self.stored, str(self.path))
 
+    def _numbered(self) -> Iterator[Record]:
+        """Rows that share a line are numbered as items, so that each can be found."""
+        records = self._records()
+        if self.is_table:
+            return records
+        head = list(islice(records, 2))
+        if len(head) == 1 and (rows := rows_within(head[0].content, self.columns)):
+            head, self._by_item = [Record(0, row) for row in rows], True
+        self._by_item |= len(head) == 2 and head[0].number == head[1].number
+        if not self._by_item:
+            return chain(head, records)
+        return (r._replace(number=number) for number, r in enumerate(chain(head, records), 1))
+
     def _records(self) -> Iterator[Record]:
         if self.kind == "xlsx":
             from shotpick.reading.workbook import workbook  # A server should not pay its import.
@@ -88,6 +115,11 @@ class RowFile:
             yield from workbook(self.stored, self.columns)
         elif self.kind == "parquet":
             yield from parquet(self.stored)
+        elif self.kind == "yaml":
+            from shotpick.reading.yaml_rows import yaml_rows
+
+            with open_text(self.stored, self._encoding) as file:
+                yield from yaml_rows(file)
         elif self.kind == "csv":
             opened = partial(open_text, self.stored, self._encoding)
             yield from delimited(opened, self.columns, tabs=self.path.suffix.lower() == ".tsv")
@@ -98,7 +130,7 @@ class RowFile:
 
     def _unwrapped(self, record: Record) -> Record:
         row = record.content
-        if self.columns.inputs or "input" in row or not isinstance(row.get("messages"), list):
+        if self.columns.inputs or take_log(dict(row)) is None:
             return record
         try:
             return Record(record.number, from_chat(row))

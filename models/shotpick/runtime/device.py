@@ -3,11 +3,13 @@
 import logging
 import math
 import os
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
 import faiss
+import numpy as np
 import onnxruntime as ort
 
 from shotpick.errors import DeviceError
@@ -56,11 +58,18 @@ def _gpu_obstacle() -> str | None:
     return None
 
 
-def open_graph(graph: bytes, device: Device, *, threads: int = 1) -> ort.InferenceSession:
+def open_graph(
+    graph: bytes, device: Device, *, threads: int = 1, external: Mapping[str, bytes] | None = None
+) -> ort.InferenceSession:
     """A session that really runs on `device`. ONNX Runtime would fall back in silence."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    if external:
+        contents = [np.frombuffer(content, np.uint8) for content in external.values()]
+        options.add_external_initializers_from_files_in_memory(
+            [*external], contents, [*map(len, contents)]
+        )
     # Between runs, spinning threads would take a core from the loop and the event loop.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if device == "cpu":

@@ -1,6 +1,6 @@
 """An example: one input with the output that the LLM should give for it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -14,6 +14,7 @@ from pydantic import (
 
 from shotpick.errors import DataError
 from shotpick.limits import MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
+from shotpick.schema.conversation import Message, Turns, unanswered
 from shotpick.schema.images import Base64Image
 from shotpick.schema.values import Checked, Text, as_text, check_json, digest, fingerprint
 
@@ -50,11 +51,17 @@ class Example(BaseModel):
     image: Base64Image | None = Field(default=None, exclude_if=is_none, repr=False)
     """Base64. Python code may also give bytes or a `Path`."""
     metadata: Annotated[dict[str, Any], Checked] = Field(default_factory=dict)
+    history: Turns | None = Field(default=None, exclude_if=is_none)
+    """The turns before the input, as OpenAI chat messages."""
+    steps: Turns | None = Field(default=None, exclude_if=is_none)
+    """Calls and their results between the input and the output."""
 
     @field_validator("id", mode="before")
     @classmethod
     def _id_as_text(cls, value: Any) -> Any:
-        return "" if value is None else str(value) if type(value) is int else value
+        if isinstance(value, float) and value.is_integer():  # As pandas writes a column with gaps.
+            value = int(value)
+        return "" if value is None else str(value) if type(value) in (int, float) else value
 
     @field_validator("metadata", mode="before")
     @classmethod
@@ -65,15 +72,31 @@ class Example(BaseModel):
     def _complete(self) -> Self:
         size = len(as_text(self.input)) + len(as_text(self.output))
         size += sum(map(len, self.choices or ()))
+        size += sum(len(as_text(turn)) for turn in self.turns_around)
         if size > MAX_EXAMPLE_CHARS:
             raise ValueError(f"has {size:,} characters; the limit is {MAX_EXAMPLE_CHARS:,}")
+        for turns in (self.history, self.steps):
+            if problem := turns and unanswered(turns):
+                raise ValueError(problem)
         if not self.id:
             self.id = digest([*self._content, self.metadata], 8).hex()
         return self
 
     @property
     def question_hash(self) -> int:
-        return query_fingerprint(self.input, self.choices, self.image)
+        return query_fingerprint(self.input, self.choices, self.image, self.turns_around)
+
+    @property
+    def turns_around(self) -> list[Message]:
+        return [*(self.history or ()), *(self.steps or ())]
+
+    @property
+    def conversation(self) -> list[Message] | None:
+        """Its question as chat messages, if it has more than the one turn."""
+        if not self.turns_around:
+            return None
+        asked = {"role": "user", "content": as_text(self.input)}
+        return [*(self.history or ()), asked, *(self.steps or ())]
 
     @property
     def content_hash(self) -> int:
@@ -84,12 +107,19 @@ class Example(BaseModel):
 
     @property
     def _content(self) -> list[Any]:
-        return [self.input, self.output, self.choices, *filter(None, [self.image])]
+        return [
+            self.input,
+            self.output,
+            self.choices,
+            *filter(None, [self.image, self.turns_around]),
+        ]
 
 
-def query_fingerprint(value: Input, choices: list[str] | None, image: str | None) -> int:
+def query_fingerprint(
+    value: Input, choices: list[str] | None, image: str | None, turns: Sequence[Message] = ()
+) -> int:
     """Equal for an example and a query that ask the same thing."""
-    return fingerprint([value, choices, *filter(None, [image])])
+    return fingerprint([value, choices, *filter(None, [image, turns])])
 
 
 class Identities:

@@ -83,6 +83,28 @@ def for_llm(image: str) -> tuple[str, str]:
     return f"image/{kind.lower()}", image
 
 
+def image_in(part: dict[str, Any]) -> tuple[str, str] | None:
+    """The media type and the base64 of a message's part, if it holds an image and not a link."""
+    match part:
+        case {"image_url": {"url": str(url)}} if url.startswith("data:"):
+            kind, _, data = url.removeprefix("data:").partition(";base64,")
+            return kind, data
+    return None
+
+
+def shrunk(kind: str, image: str, longest_edge: int, most_pixels: int) -> tuple[str, str]:
+    """A media type and base64 within these limits. A smaller image stays as it is."""
+    with _opened(base64.b64decode(as_base64(image))) as opened:
+        width, height = opened.size
+    scale = min(longest_edge / max(width, height), (most_pixels / (width * height)) ** 0.5)
+    if scale >= 1:
+        return kind, image
+    pixels, buffer = decode(image), io.BytesIO()
+    pixels = pixels.resize((max(1, int(pixels.width * scale)), max(1, int(pixels.height * scale))))
+    pixels.save(buffer, "JPEG", quality=90)
+    return "image/jpeg", base64.b64encode(buffer.getvalue()).decode()
+
+
 def _check_size(size: int) -> None:
     if size > MAX_IMAGE_BYTES:
         raise DataError(f"has {size:,} bytes, and the limit is {MAX_IMAGE_BYTES:,}; scale it down")

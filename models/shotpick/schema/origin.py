@@ -18,8 +18,8 @@ class Origin:
     """Identifies the edit log. Revisions of another log say nothing about this pool."""
     pool_revision: int
 
-    def header(self) -> str:
-        return json.dumps({_KEY: {"format": FORMAT, **asdict(self)}})
+    def header(self, template: dict[str, Any] | None = None) -> str:
+        return json.dumps({_KEY: {"format": FORMAT, **asdict(self), "template": template}})
 
 
 def parse_origin(row: Any) -> Origin | None:
@@ -32,3 +32,10 @@ def parse_origin(row: Any) -> Origin | None:
         case {"log": str() | None as log, "pool_revision": int(revision)}:
             return Origin(log, revision)
     raise DataError(f'the "{_KEY}" line is damaged; export the pool again')
+
+
+def exported_template(row: dict[str, Any]) -> dict[str, Any] | None:
+    match row.get(_KEY):
+        case {"template": dict(template)}:
+            return template
+    return None

@@ -4,14 +4,32 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from shotpick import limits
 from shotpick.errors import RequestError, first_problem
+from shotpick.schema.conversation import (
+    SYSTEM_ROLES,
+    Message,
+    Turns,
+    check_turns,
+    last_user_turn,
+    text_of,
+)
 from shotpick.schema.examples import Choices, Example, Input, query_fingerprint
 from shotpick.schema.images import Base64Image
 from shotpick.schema.values import Checked, Text, as_text
 
+Query = Input | list[Any] | None
+"""Text or named fields; a list of chat messages; or None, with `messages=`."""
 Format = Literal["text", "messages", "anthropic"]
 
 
@@ -30,14 +48,27 @@ class Options(TypedDict, total=False):
     image: str | bytes | os.PathLike[str] | None
     context: str | None
     explain: bool
+    messages: list[Any] | None
+    max_distance: float | None
+    cache: bool
+
+
+class _LastTurn(str):
+    """A query that was taken from `messages`."""
+
+
+def optional_query(schema: dict[str, Any]) -> None:
+    schema.pop("required", None)
 
 
 class Request(BaseModel):
     """One query, and the constraints on its demonstrations."""
 
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra=optional_query)
 
-    query: Input = Field(description="Text or named fields, like the pool's inputs.")
+    query: Input = Field(
+        description="Text or named fields, like the pool's inputs. Or give messages."
+    )
     max_shots: int | None = Field(
         default=None, ge=0, le=limits.MAX_SHOTS, description="Default: the trained length."
     )
@@ -69,16 +100,76 @@ class Request(BaseModel):
         description="Rendered before the query and never embedded.",
     )
     explain: bool = Field(default=False, description="Trace each step, and add kNN's picks.")
+    messages: Turns | None = Field(
+        default=None,
+        description="OpenAI chat, in place of query. The format then defaults to messages.",
+    )
+    max_distance: float | None = Field(
+        default=None, ge=0, le=2, description="Leave out examples at a greater cosine distance."
+    )
+    cache: bool = Field(
+        default=False, description="Mark the pinned examples for Anthropic's cache."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _query_from_messages(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("messages") is None:
+            return given
+        try:
+            turns = check_turns(given["messages"])
+            asked = text_of(turns[last_user_turn(turns) or 0]).strip()
+        except ValueError:  # The field's own check says what is wrong.
+            asked = ""
+        query = given.get("query")
+        return {
+            "format": "messages",
+            **given,
+            "query": _LastTurn(asked or "?") if query is None else query,
+        }
+
+    @field_validator("messages")
+    @classmethod
+    def _one_query(cls, turns: list[Message] | None, info: ValidationInfo) -> list[Message] | None:
+        if turns and not isinstance(info.data.get("query", _LastTurn()), _LastTurn):
+            raise ValueError("cannot be given with query; the last user turn is the query")
+        if turns and last_user_turn(turns) is None:
+            raise ValueError("needs a user turn, which is the query")
+        return turns
+
+    @property
+    def earlier(self) -> list[Message]:
+        """The turns before the last user turn, without the system's."""
+        turns = self.messages or []
+        return [t for t in turns[: last_user_turn(turns)] if t["role"] not in SYSTEM_ROLES]
+
+    @property
+    def later(self) -> list[Message]:
+        turns = self.messages or []
+        return turns[(last_user_turn(turns) or 0) + 1 :]
+
+    def body(self) -> dict[str, Any]:
+        """As it is sent to a server."""
+        fields = self.model_dump(
+            exclude_defaults=True, exclude={"query"} if self.messages else None
+        )
+        return fields | ({"format": self.format} if self.messages else {})
 
     @classmethod
     def about(cls, example: Example, **options: Any) -> Self:
         """A request for an example's own question, which may not be shown its own answer."""
-        question = {"query": example.input, "choices": example.choices, "image": example.image}
+        question: dict[str, Any] = {
+            "query": example.input,
+            "choices": example.choices,
+            "image": example.image,
+        }
+        question["messages"] = example.conversation
         return cls.model_construct(None, **question, exclude_query=True, **options)
 
     @property
     def question_hash(self) -> int:
-        return query_fingerprint(self.query, self.choices, self.image)
+        turns = [*self.earlier, *self.later] if self.messages else ()
+        return query_fingerprint(self.query, self.choices, self.image, turns)
 
     question_print = question_hash  # Its earlier name.
 
@@ -109,15 +200,16 @@ class Request(BaseModel):
         return wanted
 
 
-def make_request(query: Input, options: Mapping[str, Any]) -> Request:
-    """A validated request, or a `RequestError` that names the field."""
+def make_request(query: Query, options: Mapping[str, Any]) -> Request:
+    """A validated request, or a `RequestError` that names the field. A list is `messages`."""
+    given = {"messages" if isinstance(query, list) else "query": query} if query is not None else {}
     try:
-        return Request(query=query, **options)
+        return Request.model_validate({**options, **given})
     except ValidationError as error:
         raise RequestError(*first_problem(error)) from None
 
 
-def make_requests(queries: Iterable[Input], options: Options) -> list[Request]:
-    if isinstance(queries, str | dict):
+def make_requests(queries: Iterable[Query], options: Options) -> list[Request]:
+    if isinstance(queries, str | dict) or not isinstance(queries, Iterable):
         raise RequestError("queries", "is one query; pass a list, or call select")
     return [make_request(query, options) for query in queries]

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from shotpick.schema.examples import is_none
 
-StopReason = Literal["eos", "max_shots", "max_demo_tokens", "pool_exhausted"]
+StopReason = Literal["eos", "max_shots", "max_demo_tokens", "max_distance", "pool_exhausted"]
 
 
 class Demonstration(BaseModel):
@@ -19,6 +19,9 @@ class Demonstration(BaseModel):
     image: str | None = Field(default=None, exclude_if=is_none, repr=False, description="Base64.")
     metadata: dict[str, Any]
     score: float = Field(description="A diagnostic; not comparable between versions.")
+    history: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
+    steps: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
+    pinned: bool | None = Field(default=None, exclude_if=is_none)
 
 
 class Step(BaseModel):
@@ -44,7 +47,7 @@ class Selection(BaseModel):
     version: str
     pool_revision: int
     stop_reason: str = Field(
-        description="eos, max_shots, max_demo_tokens or pool_exhausted. May gain values."
+        description="eos, max_shots, max_demo_tokens, max_distance or pool_exhausted; may grow."
     )
     demonstrations: list[Demonstration]
     demo_tokens: int = Field(description="As counted for max_demo_tokens.")
@@ -58,6 +61,10 @@ class Selection(BaseModel):
     system: str | None = Field(default=None, exclude_if=is_none)
     messages: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     explanation: Explanation | None = Field(default=None, exclude_if=is_none)
+    tools: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
+    warnings: list[str] | None = Field(
+        default=None, exclude_if=is_none, description="What was probably a mistake."
+    )
 
 
 Explanation.model_rebuild()

@@ -1,17 +1,25 @@
 """Which rows a request may still pick."""
 
+import copy
+from collections.abc import Sequence
+
 import numpy as np
 
 from shotpick.pool import Pool
 from shotpick.pool.segment import CONTENT, OUTPUT, QUERY, TOKENS
-from shotpick.runtime.arrays import Ints, Mask
+from shotpick.runtime.arrays import Floats, Ints, Mask
 from shotpick.schema.request import Request
+from shotpick.schema.selection import StopReason
+
+_ROUNDING = 1e-6
 
 
 class Constraints:
     """A request's filter, exclusions, token budget and label cap, as its picks use them up."""
 
-    def __init__(self, request: Request, pool: Pool) -> None:
+    def __init__(self, request: Request, pool: Pool, query: Floats | None = None) -> None:
+        self._pool, self._query = pool, query
+        self._max_distance = request.max_distance
         self._facts = pool.facts
         self._allowed = pool.alive
         if request.filter or request.exclude_ids:
@@ -33,6 +41,8 @@ class Constraints:
         for fact, value in self._banned:
             if facts[fact] == value:
                 return False
+        if self._max_distance is not None and not self._near(np.array([row]))[0]:
+            return False
         return self._budget is None or facts[TOKENS] <= self._budget - self.tokens
 
     def at_most(self) -> int:
@@ -46,7 +56,38 @@ class Constraints:
             allowed &= self._facts[fact][rows] != value
         if self._budget is not None and not ignore_budget:
             allowed &= self._facts[TOKENS][rows] <= self._budget - self.tokens
+        if self._max_distance is not None:
+            allowed[allowed] = self._near(rows[allowed])
         return allowed
+
+    def _near(self, rows: Ints) -> Mask:
+        assert self._query is not None
+        return self._pool.distances(rows, self._query) <= (self._max_distance or 0) + _ROUNDING
+
+    def obstacle(self) -> StopReason:
+        """Why no row is eligible."""
+        if len(self.all_eligible(ignore_budget=True)):
+            return "max_demo_tokens"
+        if self._max_distance is not None and len(
+            self._at_any_distance().all_eligible(ignore_budget=True)
+        ):
+            return "max_distance"
+        return "pool_exhausted"
+
+    def pin(self, rows: Sequence[int]) -> list[int]:
+        """Take those of `rows` that are eligible, however far they are from the query."""
+        limit, self._max_distance, taken = self._max_distance, None, []
+        for row in rows:
+            if self.allows(row):
+                self.take(row)
+                taken.append(row)
+        self._max_distance = limit
+        return taken
+
+    def _at_any_distance(self) -> "Constraints":
+        relaxed = copy.copy(self)
+        relaxed._max_distance = None
+        return relaxed
 
     def all_eligible(self, *, ignore_budget: bool = False) -> Ints:
         rows = np.flatnonzero(self._allowed)

@@ -17,12 +17,20 @@ _FLOATS_PER_BATCH = 1 << 18  # A policy's state grows with its keys, and some ke
 
 
 def run_loop(
-    policy: Policy, pool: Pool, queries: Floats, requests: Sequence[Request], trained_shots: int
+    policy: Policy,
+    pool: Pool,
+    queries: Floats,
+    requests: Sequence[Request],
+    trained_shots: int,
+    pinned: Sequence[int] = (),
 ) -> list[QueryState]:
     """Select for a batch of embedded queries, which share each policy call and each search."""
     spec = policy.spec
     kind = ScoredQueryState if spec.targets else QueryState
-    states = [kind(request, pool, spec, trained_shots) for request in requests]
+    states = [
+        kind(request, pool, spec, trained_shots, query, pinned)
+        for request, query in zip(requests, queries, strict=True)
+    ]
     size = max(1, _FLOATS_PER_BATCH // spec.key_size)
     for start in range(0, len(states), size):
         _run(policy, pool, queries[start : start + size], states[start : start + size])

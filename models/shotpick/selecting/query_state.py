@@ -1,7 +1,7 @@
 """One query's way through the loop: its candidates, its picks, and why it ended."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -36,10 +36,19 @@ class QueryState:
     _stop: float
     picked_key: Floats
 
-    def __init__(self, request: Request, pool: Pool, spec: PolicySpec, trained_shots: int) -> None:
+    def __init__(
+        self,
+        request: Request,
+        pool: Pool,
+        spec: PolicySpec,
+        trained_shots: int,
+        query: Floats | None = None,
+        pinned: Sequence[int] = (),
+    ) -> None:
         self._pool = pool
         self._spec = spec
-        self._constraints = Constraints(request, pool)
+        self._constraints = Constraints(request, pool, query)
+        self.pinned = self._constraints.pin(pinned) if pinned else []
         self._min_shots = max(request.min_shots, int(spec.anchor))
         self._max_shots = request.max_shots
         if self._max_shots is None:
@@ -64,7 +73,7 @@ class QueryState:
 
     def steps(self) -> list[Step]:
         """Each decision that was taken. The last may have picked nothing."""
-        steps, tokens = [], 0
+        steps, tokens = [], int(self._pool.facts[TOKENS, self.pinned].sum())
         for logit, pick in zip_longest(self._stop_logits, self.picks):
             tokens += int(self._pool.facts[TOKENS, pick[0]]) if pick else 0
             steps.append(
@@ -106,11 +115,7 @@ class QueryState:
             eligible = self._constraints.all_eligible()
             self.offer(self._pool.scan(self._target, eligible, self._spec.candidates))
             if not self._pick_among_candidates(exhaustive=True):
-                self._run_out()
-
-    def _run_out(self) -> None:
-        too_long = len(self._constraints.all_eligible(ignore_budget=True)) > 0
-        self.stop_reason = "max_demo_tokens" if too_long else "pool_exhausted"
+                self.stop_reason = self._constraints.obstacle()
 
     def _pick_among_candidates(self, *, exhaustive: bool) -> bool:
         pool, keys = self._pool, self._pool.keys(self._candidates)
@@ -183,7 +188,7 @@ class ScoredQueryState(QueryState):
             self.offer(np.empty((self._spec.targets, 0), np.int64))
             eligible = np.ones(len(self._candidates), np.bool_)
         if not eligible.any():
-            self._run_out()
+            self.stop_reason = self._constraints.obstacle()
             return
         scores = np.where(eligible, np.nan_to_num(score(self._described)), -np.inf)
         tied = np.flatnonzero(scores >= scores.max() - _ROUNDING).tolist()

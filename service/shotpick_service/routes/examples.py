@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from dataclasses import asdict
 from itertools import islice
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import StreamingResponse
 
 from shotpick import DataError, Example
+from shotpick.pool.pool import describe_conflicts
 from shotpick.schema.images import decode
 from shotpick.schema.origin import Origin
 from shotpick_service.access import admins, readers
@@ -34,7 +36,7 @@ def router(service: Service) -> APIRouter:
         live = service.find(name)
         first: dict[str, Example] = {}
         for i, example in enumerate(body.examples):
-            if problem := live.now.selector.manifest.template.misfit(example.input, example.image):
+            if problem := live.now.selector.manifest.template.example_misfit(example):
                 raise invalid(["examples", i, problem[0]], problem[1])
             try:
                 if example.image:  # What is logged must be usable by every replica, for good.
@@ -45,8 +47,15 @@ def router(service: Service) -> APIRouter:
                 raise invalid(
                     ["examples", i, "id"], "is used by a different example in this request"
                 )
-        revision = await live.edit(Edit(add=list(first.values())))
-        return Edited(ids=[example.id for example in body.examples], pool_revision=revision)
+        added = list(first.values())
+        conflicts = live.now.selector.pool.conflicts(added)
+        revision = await live.edit(Edit(added, conflicts if body.replace_answers else ()))
+        edited = Edited(ids=[example.id for example in body.examples], pool_revision=revision)
+        if conflicts and not body.replace_answers:
+            edited.warnings = [
+                f'{describe_conflicts(conflicts)}; send "replace_answers": true to replace'
+            ]
+        return edited
 
     @routes.get("/examples", dependencies=reading)
     def list_examples(
@@ -89,7 +98,10 @@ def router(service: Service) -> APIRouter:
         _, ledger, selector = service.find(name).now
 
         def lines() -> Iterator[str]:
-            yield Origin(ledger.log, ledger.revision).header() + "\n"
+            yield (
+                Origin(ledger.log, ledger.revision).header(asdict(selector.manifest.template))
+                + "\n"
+            )
             examples = iter(selector.pool)
             while chunk := list(islice(examples, MAX_EXAMPLES)):
                 yield "".join(example.model_dump_json() + "\n" for example in chunk)

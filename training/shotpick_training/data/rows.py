@@ -72,7 +72,7 @@ def embed(
     rows: Rows, encoder: Encoder, progress: Progress, *, with_outputs: bool = True
 ) -> Embedded:
     """Without `with_outputs`, every output gets the vector of an empty text."""
-    inputs = [rows.template.embedded(e.input, e.image) for e in rows.examples]
+    inputs = [rows.template.embedded_example(e) for e in rows.examples]
     outputs = rows.texts[1] if with_outputs else [""] * len(inputs)
     size = min(512, encoder.chunk)
 

@@ -1,15 +1,19 @@
 """Encoders in torch, to tune them or to export one that has no ONNX graph."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import safetensors.torch
 import torch
 import transformers
 from torch import Tensor, nn
 
 from shotpick import EncoderError
 from shotpick.encoders import EncoderFiles, EncoderSpec, NoOnnxGraphError, fetch_encoder
-from shotpick.encoders.hub import describe_encoder, fetch_tokenizer
+from shotpick.encoders.hub import describe_encoder, fetch_tokenizer, find_file, settings_of
+from shotpick.encoders.sentence import modules_of
 from shotpick.encoders.table import table_bytes
 from shotpick.runtime.arrays import Floats
 from shotpick_training.export.onnx_graph import to_onnx
@@ -27,16 +31,64 @@ def _pretrained(name: str) -> Any:
         raise EncoderError(f"cannot load {name} in torch: {reason}") from None
 
 
+class _Normalize(nn.Module):
+    def forward(self, vectors: Tensor) -> Tensor:
+        return nn.functional.normalize(vectors)
+
+
+def _dense(name: str, folder: str) -> nn.Module:
+    settings = settings_of(name, f"{folder}/config.json")
+    activation = settings.get("activation_function", "torch.nn.Tanh")
+    weights = find_file(name, f"{folder}/model.safetensors")
+    plain = (
+        not settings.get("use_residual")
+        and settings.get("module_input_name", "sentence_embedding") == "sentence_embedding"
+    )
+    if not (weights and plain and activation.startswith("torch.nn.")):
+        raise EncoderError(
+            f"the Dense module of {name} needs model.safetensors, one of torch's activations and "
+            f"no residual"
+        )
+    layer = nn.Linear(settings["in_features"], settings["out_features"], settings.get("bias", True))
+    saved = safetensors.torch.load_file(weights)
+    layer.load_state_dict({key.removeprefix("linear."): value for key, value in saved.items()})
+    return nn.Sequential(layer, getattr(nn, activation.rpartition(".")[2])())
+
+
 class TorchEncoder(nn.Module):
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
-        self._first_token = spec.pooling == "cls"
+        self._pooling = spec.pooling
         self.model = _pretrained(spec.source)
+        settings = partial(settings_of, spec.source)
+        after = modules_of(spec.source, settings)[1:]
+        self.head = nn.Sequential(
+            *(
+                _dense(spec.source, path) if kind == "Dense" else _Normalize()
+                for kind, path in after
+            )
+        )
+        self._has_dense = "Dense" in dict(after)
 
     def forward(self, input_ids: Tensor) -> Tensor:
-        """Token vectors of unpadded sequences: the graph that serving runs."""
+        """The graph that serving runs, on unpadded sequences. It pools only if layers follow."""
         hidden: Tensor = self.model(input_ids=input_ids).last_hidden_state
-        return hidden
+        return self._pooled(hidden, torch.ones_like(hidden[..., :1])) if self._has_dense else hidden
+
+    def _pooled(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        counts = mask.sum(1, keepdim=True)
+        weights = {
+            "mean": lambda: mask / counts,
+            "sqrt": lambda: mask / counts.sqrt(),
+            "cls": lambda: mask * (mask.cumsum(1) == 1),
+            "last": lambda: mask * (mask.cumsum(1) == counts),
+            "weighted": lambda: mask * mask.cumsum(1) / (counts * (counts + 1) / 2),
+        }
+        if self._pooling == "max":
+            pooled: Tensor = self.head((hidden - 1e9 * (1 - mask)).amax(1))
+        else:
+            pooled = self.head((hidden * weights[self._pooling]()).sum(1))
+        return pooled
 
     def embed(self, sequences: Sequence[list[int]]) -> Tensor:
         """Unit vectors for token sequences of any lengths."""
@@ -45,12 +97,13 @@ class TorchEncoder(nn.Module):
         ids = torch.tensor([s + [0] * (width - len(s)) for s in sequences], device=device)
         mask = torch.tensor([[i < len(s) for i in range(width)] for s in sequences], device=device)
         hidden = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state.float()
-        pooled = hidden[:, 0] if self._first_token else (hidden * mask[..., None]).sum(1)
-        return nn.functional.normalize(pooled)
+        return nn.functional.normalize(self._pooled(hidden, mask[..., None].float()).float())
 
     def export(self) -> bytes:
         inputs = {"input_ids": torch.ones(2, 5, dtype=torch.long)}
-        return to_onnx(self.cpu(), inputs, ["last_hidden_state"], axes=("batch", "tokens"))
+        output = "sentence_embedding" if self._has_dense else "last_hidden_state"
+        pooled = {"sentence_embedding": ("batch",)}
+        return to_onnx(self.cpu(), inputs, [output], axes=("batch", "tokens"), own_axes=pooled)
 
 
 class TorchTable(nn.Module):
@@ -115,3 +168,9 @@ def token_embeddings(name: str, length: int) -> EncoderFiles:
     table = _pretrained(name).get_input_embeddings().weight.detach().half().numpy()
     spec = EncoderSpec(name, max_tokens=length, kind="matrix")
     return EncoderFiles(spec, table_bytes(table), tokenizer)
+
+
+def stock_of(tuned: EncoderSpec) -> EncoderFiles:
+    """The published encoder that one was tuned from, reading texts as that one does."""
+    files = fetch_or_export_encoder(tuned.source).prompted(tuned.prefix or None)
+    return replace(files, spec=replace(files.spec, windows=tuned.windows))

@@ -13,8 +13,11 @@ def write_report(report: Report, folder: Path) -> None:
     """Write `report.json` and `report.html`."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "report.json").write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    (folder / "report.html").write_text(render(report), encoding="utf-8")
+
+
+def render(report: Report) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["text"] = as_text
     page = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    html = page.render(report=report, charts=charts(report))
-    (folder / "report.html").write_text(html, encoding="utf-8")
+    return page.render(report=report, charts=charts(report))

@@ -1,8 +1,13 @@
 """`report.json`: what an evaluation found."""
 
+import html
+import math
 from typing import Any
 
 from pydantic import BaseModel
+
+from shotpick_training.evaluation.intervals import paired
+from shotpick_training.scoring.paired import paired_test
 
 FORMAT = 1
 
@@ -73,23 +78,36 @@ class Report(BaseModel):
     won: list[Contest]
     lost: list[Contest]
     notes: list[str]
+    against: str = "knn"
+    """The method that the verdict, `won` and `lost` compare the policy with."""
+
+    @property
+    def rival(self) -> str:
+        return "kNN" if self.against == "knn" else self.against
 
     def verdict(self) -> str:
-        """The policy against kNN, in a sentence."""
+        """The policy against its rival, in a sentence that rests on an exact paired test."""
         if "policy" not in self.methods:
             return "The policy was not among the methods."
-        policy, knn = self.methods["policy"], self.methods["knn"]
-        low, high = policy.difference_ci95
-        if low <= 0 <= high:
-            standing = "is not distinguishable from kNN on these rows"
-        else:
-            standing = "beats kNN" if (low > 0) != self.lower_is_better else "loses to kNN"
-        share = policy.mean_prompt_tokens / knn.mean_prompt_tokens
+        policy, rival = self.methods["policy"], self.methods[self.against]
+        sign = -1 if self.lower_is_better else 1
+        test = paired_test(*([sign * score for score in m.scores] for m in (policy, rival)))
+        difference, (low, high) = paired(policy.scores, rival.scores)
+        share = policy.mean_prompt_tokens / (rival.mean_prompt_tokens or math.nan)
         return (
-            f"The policy {standing}: {self.metric} {policy.score:.3f} against {knn.score:.3f} "
-            f"(difference {policy.difference_from_knn:+.3f}, 95% interval {low:+.3f} to "
-            f"{high:+.3f}), with {share:.0%} of its prompt tokens."
+            f"The policy {test.sentence(self.rival)}: {self.metric} {policy.score:.3f} against "
+            f"{rival.score:.3f} (difference {difference:+.3f}, 95% interval {low:+.3f} to "
+            f"{high:+.3f})"
+            + ("." if math.isnan(share) else f", with {share:.0%} of its prompt tokens.")
         )
+
+    def _repr_html_(self) -> str:
+        """For notebooks. The frame keeps the page's styles to itself."""
+        from shotpick_training.evaluation.page import render  # It imports this module.
+
+        page = html.escape(render(self))
+        style = "width:100%;height:44rem;border:0;background:#fff"
+        return f'<iframe sandbox srcdoc="{page}" style="{style}"></iframe>'
 
     def table(self) -> list[list[str]]:
         """A header and a row for each method, as text."""

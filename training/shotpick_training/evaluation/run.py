@@ -1,14 +1,18 @@
 """Running an evaluation."""
 
+import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from shotpick import Example, Selector
+from shotpick import Columns, Example, Selector, Template
+from shotpick.bundle.fitting import columns_for
+from shotpick.errors import expect
 from shotpick.pool.segment import QUERY
 from shotpick.progress import SILENT, Advance, Progress
 from shotpick.prompts.template import InputCheck
+from shotpick.reading import Rows, as_examples
 from shotpick_training.errors import TrainingError
 from shotpick_training.evaluation import tally
 from shotpick_training.evaluation.diagnostics import diagnose
@@ -16,9 +20,11 @@ from shotpick_training.evaluation.methods import CHEAP, METHODS, Method
 from shotpick_training.evaluation.methods.policy import FixedLength, PolicyPicks
 from shotpick_training.evaluation.report import Report
 from shotpick_training.evaluation.setup import Setup
-from shotpick_training.llm import LLM, Reply
+from shotpick_training.llm import LLM, Reply, llm_for
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter
+from shotpick_training.llm.spending import FREE
+from shotpick_training.scoring.metrics import Compare
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.task import Task, infer_task
 from shotpick_training.settings import MIN_BUDGET, default_cache_dir
@@ -36,54 +42,85 @@ class EvalSettings:
     budget_tokens: int | None = None
     """A cap on all tokens sent to the LLM that answers."""
     task: str | None = None
-    metric: str | None = None
+    metric: str | Compare | None = None
     seed: int = 0
     cache_dir: Path = field(default_factory=default_cache_dir)
+    budget_usd: float | None = None
+    """A cap on the money spent, on both LLMs together."""
+    database: Path | None = None
+    against: str | os.PathLike[str] | Selector = "knn"
+    """What the verdict compares the policy with: a method's name, or another bundle."""
 
 
 def evaluate(
-    selector: Selector,
-    test: Sequence[Example],
+    selector: Selector | str | os.PathLike[str],
+    test: Rows,
     *,
-    llm: LLM,
+    llm: LLM | str,
     config_llm: LLM | None = None,
-    validation: Sequence[Example] = (),
+    validation: Rows = (),
     settings: EvalSettings | None = None,
     progress: Progress = SILENT,
+    metric: str | Compare | None = None,
+    columns: Columns | None = None,
 ) -> Report:
     """Compare a selector with nearest neighbours and other methods.
 
     Args:
-        selector: Its pool, template and number of shots are every method's.
-        test: Rows that are not in the pool.
+        selector: Or its folder. Its pool, template and number of shots are every method's.
+        test: Rows that are not in the pool, in any form that `train` takes.
         llm: Answers the test rows.
         config_llm: What methods consult to choose their examples. Default: `llm`.
         validation: Labelled rows for methods to tune on. Default: pool rows.
         settings: The methods, the budget and the metric.
         progress: Told about each stage.
+        metric: A name, or `score(answer, example)` from 0 to 1. Default: as it was trained.
+        columns: Which columns to read, where they do not have usual names.
     """
+    expect("settings", settings, EvalSettings | None)
     settings = settings or EvalSettings()
+    settings = replace(settings, metric=metric or settings.metric)
+    selector = selector if isinstance(selector, Selector) else Selector.load(selector)
+    template = selector.manifest.template
+    test, validation = (_rows(rows, template, columns) for rows in (test, validation))
     if not test:
         raise TrainingError("there are no test rows to evaluate")
     if settings.budget is not None and settings.budget < (
         least := max(MIN_BUDGET, 2 * selector.manifest.max_shots)
     ):
         raise TrainingError(f"--budget must be at least {least}")
-    task, template = _task(selector, settings), selector.manifest.template
+    task = _task(selector, settings)
     for example in [*test, *validation]:
         InputCheck(template)(example)
         task.check(example)
+    if (opened := llm_for(llm, template)) is None:
+        raise TrainingError("evaluation needs an LLM, such as openai:MODEL")
+    llm = opened
     for model in filter(None, (llm, config_llm)):
         model.check_images(template.images)
     cache = ReplyCache(settings.cache_dir)
-    meter = Meter(llm, cache, task.metric.name).within(tokens=settings.budget_tokens)
+    # Each LLM that costs money gets an equal part, so that both together stay within the cap.
+    paying = sum(model.price != FREE for model in filter(None, (llm, config_llm)))
+    usd = settings.budget_usd and settings.budget_usd / max(1, paying)
+    meter = Meter(llm, cache, task.metric.name).within(tokens=settings.budget_tokens, usd=usd)
     meter.charge_probes()
-    scorer = config = Scorer(task, template, meter)
+    pinned = [*filter(None, map(selector.pool.get, selector.manifest.pinned))]
+    scorer = config = Scorer(task, template, meter, pinned)
     if config_llm:
-        config = Scorer(task, template, Meter(config_llm, cache, task.metric.name))
+        config_meter = Meter(config_llm, cache, task.metric.name).within(usd=usd)
+        config = Scorer(task, template, config_meter, pinned)
     setup = Setup(selector, task, len(test), validation, settings.seed, progress)
+    rival, other = _rival(settings.against)
     names = _method_names(settings.methods, setup, config.meter.llm)
+    if rival != "knn":
+        named = _method_names(["policy", *([] if other else [rival])], setup, config.meter.llm)
+        names = list(dict.fromkeys([*names, *named]))
     methods = {name: METHODS[name](setup, config, settings.budget) for name in names}
+    scorers = dict.fromkeys(methods, scorer)
+    if other:  # As it would be served: with its own pool, template and pinned examples.
+        methods[rival] = PolicyPicks(Setup(other, task, len(test)), config)
+        own = [*filter(None, map(other.pool.get, other.manifest.pinned))]
+        scorers[rival] = replace(scorer, template=other.manifest.template, pinned=own)
 
     configuring = sum(m.upfront_calls + m.calls_per_query * len(test) for m in methods.values())
     answering = len(test) * sum(method.answer([]) is None for method in methods.values())
@@ -96,7 +133,14 @@ def evaluate(
     runs = {}
     for name, method in methods.items():
         with progress.stage(name, len(test)) as advance:
-            runs[name] = _run(method, test, scorer, config.meter.llm.name, advance)
+            runs[name] = _run(method, test, scorers[name], config.meter.llm.name, advance)
+    kept = [
+        i for i in range(len(test)) if not any(run.outcomes[i].skipped for run in runs.values())
+    ]
+    if not kept:
+        raise TrainingError(f"{llm.name} refused every test row")
+    test, runs = [test[i] for i in kept], {name: run.only(kept) for name, run in runs.items()}
+    skipped = [f"Left out the row {row!r}: {why}." for row, why in scorer.health.refused.items()]
     has_policy = "policy" in runs
     return Report(
         selector=selector.name,
@@ -111,27 +155,63 @@ def evaluate(
         budget=settings.budget,
         methods={
             name: tally.method_report(
-                run, runs["knn"], task.metric, llm.name, diagnose(setup, test, run.shown)
+                run,
+                runs["knn"],
+                task.metric,
+                llm.name,
+                diagnose(methods[name].setup, test, run.shown),
             )
             for name, run in runs.items()
         },
         most_picked=tally.most_picked(runs["policy"]) if has_policy else [],
-        won=tally.contests(test, runs, "policy", "knn", task.metric) if has_policy else [],
-        lost=tally.contests(test, runs, "knn", "policy", task.metric) if has_policy else [],
-        notes=_notes(selector, test, runs, settings),
+        won=tally.contests(test, runs, "policy", rival, task.metric) if has_policy else [],
+        lost=tally.contests(test, runs, rival, "policy", task.metric) if has_policy else [],
+        notes=[*_notes(selector, test, runs, settings), *skipped],
+        against=rival,
     )
+
+
+def _rows(given: Rows, template: Template, columns: Columns | None) -> list[Example]:
+    """For a pool of text inputs, a row's `context` is shown as `/select` shows it."""
+    rows = list(as_examples(given, columns_for(template, columns)))
+    for i, row in enumerate(rows):
+        if (
+            template.fields == ()
+            and isinstance(row.input, dict)
+            and len(row.input) == 2
+            and "context" in row.input
+        ):
+            (question,) = (value for name, value in row.input.items() if name != "context")
+            metadata = row.metadata | {"context": row.input["context"]}
+            rows[i] = row.model_copy(update={"input": question, "metadata": metadata})
+    return rows
+
+
+def _rival(against: str | os.PathLike[str] | Selector) -> tuple[str, Selector | None]:
+    if isinstance(against, str) and (against in METHODS or not Path(against).exists()):
+        return against, None
+    other = against if isinstance(against, Selector) else Selector.load(against)
+    return f"bundle {other.name}", other
 
 
 def _task(selector: Selector, settings: EvalSettings) -> Task:
     """As the bundle was trained, unless the settings say otherwise."""
     kind, metric = settings.task, settings.metric
     if not kind and (trained := Summary.of(selector.manifest)):
-        kind, metric = trained.task, metric or trained.metric
-    if metric and ":" in metric and not settings.metric:  # A bundle never gets to run code.
+        kind, metric = trained.task, metric or (None if settings.database else trained.metric)
+    if (
+        isinstance(metric, str) and ":" in metric and not settings.metric
+    ):  # A bundle never gets to run code.
         raise TrainingError(
             f"this bundle was trained with --metric {metric}; pass --metric here too"
         )
-    return infer_task(list(selector.pool), kind, metric)
+    return infer_task(
+        list(selector.pool),
+        kind,
+        metric,
+        tools=bool(selector.manifest.template.tools),
+        database=settings.database,
+    )
 
 
 def _method_names(wanted: Sequence[str], setup: Setup, config_llm: LLM) -> list[str]:

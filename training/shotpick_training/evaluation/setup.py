@@ -11,7 +11,7 @@ from shotpick.pool import Pool, Segment
 from shotpick.progress import SILENT, Progress
 from shotpick.runtime.arrays import Floats
 from shotpick.selecting.policy import KnnPolicy
-from shotpick_training.encoders.in_torch import fetch_or_export_encoder
+from shotpick_training.encoders.in_torch import fetch_or_export_encoder, stock_of
 from shotpick_training.scoring.scorer import Outcome, Trial
 from shotpick_training.scoring.task import Task
 
@@ -47,7 +47,7 @@ class Setup:
         spec = self.selector.manifest.encoder
         if not spec.tuned and spec.kind != "matrix":
             return self.knn_on_own_encoder
-        files = fetch_or_export_encoder(spec.source if spec.tuned else DEFAULT_ENCODER)
+        files = stock_of(spec) if spec.tuned else fetch_or_export_encoder(DEFAULT_ENCODER)
         return self._knn(open_encoder(files, self.selector.device))
 
     @cached_property
@@ -71,7 +71,7 @@ class Setup:
     def embed(self, query: Example) -> Floats:
         if (mark := query.question_hash) not in self._embedded:
             model = self.knn.model
-            item = model.template.embedded(query.input, query.image)
+            item = model.template.embedded_example(query)
             self._embedded[mark] = model.encoder.encode([item])[0]
         return self._embedded[mark]
 
@@ -94,7 +94,8 @@ class Setup:
 def picks(selector: Selector, query: Example, shots: int, *, fixed: bool = False) -> list[Example]:
     """A selector's demonstrations in prompt order. Evaluation always excludes the query."""
     selection = selector.select(
-        query.input,
+        query.conversation or query.input,
+        format="text",
         choices=query.choices,
         image=query.image,
         exclude_query=True,
@@ -102,8 +103,9 @@ def picks(selector: Selector, query: Example, shots: int, *, fixed: bool = False
         min_shots=shots if fixed else 1,
     )
     return [
-        Example.model_construct(**demonstration.model_dump(exclude={"score"}))
+        Example.model_construct(**demonstration.model_dump(exclude={"score", "pinned"}))
         for demonstration in selection.demonstrations
+        if not demonstration.pinned  # The scorer adds those, for every method alike.
     ]
 
 

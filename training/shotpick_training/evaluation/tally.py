@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shotpick import Example
 from shotpick.schema.values import as_text
@@ -25,6 +25,11 @@ class Run:
     upfront_calls: int
     query_calls: int
     configured_with: str | None
+
+    def only(self, rows: Sequence[int]) -> "Run":
+        return replace(
+            self, shown=[self.shown[i] for i in rows], outcomes=[self.outcomes[i] for i in rows]
+        )
 
     @property
     def scores(self) -> list[float]:

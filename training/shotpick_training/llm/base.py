@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from shotpick.prompts.messages import Message, image_of, text_of
+from shotpick.prompts.messages import RESULT, Message, image_of, spoken
 from shotpick.prompts.tokens import estimate_tokens
+from shotpick.schema.tools import Tool
+from shotpick.schema.values import as_text
 from shotpick_training.errors import LLMError
+from shotpick_training.llm.spending import Price, Slack
 
 _IMAGE_TOKENS = 1600  # What the hosted models count for a large image.
 
@@ -22,12 +25,13 @@ class Call:
     """Which of many answers the prompt shows. A hint for speed: the winner is the same."""
     max_tokens: int = 16
     stop: str | None = None
+    tools: tuple[Tool, ...] = ()
 
     @property
     def text(self) -> str:
         if isinstance(self.prompt, str):
             return self.prompt
-        return "\n".join(map(text_of, self.prompt))
+        return "\n".join([*map(spoken, self.prompt), *map(as_text, self.tools)])
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,10 @@ class Reply:
     steps: list[tuple[int, float, bool]] | None = None
     """For each token of that answer, and then for its end: where in the answer it ends, its
     log-probability, and whether it was the likeliest."""
+    refused: str | None = None
+    """Why the provider would not answer."""
+    answer_only: bool = False
+    """Any thinking was kept out of `text` and `logprobs`. Early caches cannot promise that."""
 
 
 class LLM(ABC):
@@ -61,6 +69,9 @@ class LLM(ABC):
     """The model's `tokenizer.json`, to count `max_demo_tokens` exactly."""
     probes: Sequence[Reply] = ()
     """Calls that were spent on finding out what a server can do."""
+    thinking_room: int = 0
+    """The tokens that a call may spend before its answer. It is part of `most_tokens`."""
+    price: Price | None = None
 
     def __str__(self) -> str:
         return (
@@ -76,11 +87,18 @@ class LLM(ABC):
     def run(self, calls: Sequence[Call]) -> Iterator[tuple[int, Reply]]:
         """Yield each reply with its call's position, in any order. Raise if a call fails."""
 
+    def run_within(self, calls: Sequence[Call], slack: Slack) -> Iterator[tuple[int, Reply]]:
+        """`run`, for a back end that may need more than `most_tokens`. It asks `slack` first."""
+        return self.run(calls)
+
+    def trusts(self, call: Call, cached: Reply) -> bool:
+        return True
+
     def most_tokens(self, call: Call) -> int:
         """What to set aside for a call before making it."""
         turns = [] if isinstance(call.prompt, str) else call.prompt
         framing = sum(8 + _IMAGE_TOKENS * bool(image_of(turn)) for turn in turns) + 32 * bool(turns)
-        return estimate_tokens(call.text) + framing + call.max_tokens
+        return estimate_tokens(call.text) + framing + call.max_tokens + self.thinking_room
 
     def check_images(self, images: bool) -> None:
         """Refuse a task with images, unless it can be sent them."""
@@ -91,3 +109,24 @@ class LLM(ABC):
             )
         if images and not self.chat:
             raise LLMError("images are sent as messages; use --llm-format messages")
+
+
+def as_plain_chat(call: Call) -> Call:
+    """For a model without native calls: the tools in the system's turn, and each call as JSON."""
+    if isinstance(call.prompt, str) or not (
+        call.tools or any("tool_calls" in t for t in call.prompt)
+    ):
+        return call
+    listed = "\n".join(as_text(tool["function"]) for tool in call.tools)
+    opening = [
+        {"role": "system", "content": f"To call a tool, reply with JSON. The tools:\n{listed}"}
+    ]
+    turns: list[Message] = []
+    for turn in [*opening * bool(call.tools), *call.prompt]:
+        role, text = "user" if turn["role"] == "tool" else turn["role"], spoken(turn)
+        if turn["role"] == "tool" and text == RESULT:
+            continue
+        if turns and turns[-1]["role"] == role and isinstance(turns[-1]["content"], str):
+            text = f"{turns.pop()['content']}\n{text}"
+        turns.append(turn if image_of(turn) else {"role": role, "content": text})
+    return replace(call, prompt=turns, tools=())

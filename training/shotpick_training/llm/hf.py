@@ -11,7 +11,7 @@ from torch import Tensor
 
 from shotpick_training.errors import LLMError
 from shotpick_training.hardware import has_fast_bfloat16
-from shotpick_training.llm.base import LLM, Call, Reply
+from shotpick_training.llm.base import LLM, Call, Reply, as_plain_chat
 from shotpick_training.llm.hf_tokens import PromptTokenizer
 from shotpick_training.llm.packing import batches, lay_out
 from shotpick_training.llm.trie import END, Tokens, Trie, Walk, contenders, logprobs, walk
@@ -76,9 +76,10 @@ class HuggingFaceLLM(LLM):
         return self._model.get_output_embeddings()
 
     def most_tokens(self, call: Call) -> int:
-        return len(self._tokens.prompt(call.prompt)) + call.max_tokens
+        return len(self._tokens.prompt(as_plain_chat(call).prompt)) + call.max_tokens
 
     def run(self, calls: Sequence[Call]) -> Iterator[tuple[int, Reply]]:
+        calls = [as_plain_chat(call) for call in calls]
         prompts = [self._tokens.prompt(call.prompt) for call in calls]
         window = getattr(self._model.config, "max_position_embeddings", None)
         needed = max(

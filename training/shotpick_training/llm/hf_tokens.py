@@ -69,7 +69,7 @@ class PromptTokenizer:
         try:
             return str(
                 self._tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=True
+                    messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
                 )
             )
         except Exception as error:  # Templates raise whatever their authors chose.

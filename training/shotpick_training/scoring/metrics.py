@@ -1,7 +1,6 @@
 """How a generated answer is compared with the right one."""
 
 import importlib
-import json
 import math
 import re
 import sys
@@ -12,13 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from shotpick import Example
+from shotpick.schema.tools import calls_of
 from shotpick.schema.values import as_number, as_text
 from shotpick_training.errors import TrainingError
+from shotpick_training.scoring.sql import Database
+from shotpick_training.scoring.structured import (
+    calls_in,
+    f1,
+    first_json,
+    json_f1,
+    tool_call,
+    tool_call_credit,
+    wanted_json,
+)
 
 Compare = Callable[[str, Example], float]
 
 # A word, or one character of a script that is written without spaces.
 WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+")
+FINAL_MARK = re.compile(r"(?i)####|\\boxed|answer is|answer:")
 _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+)(?:[eE][-+]?\d+)?")
 
 
@@ -26,6 +37,10 @@ _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+)(?:[
 class Metric:
     name: str
     compare: Compare
+    credit: Compare | None = None
+    """Partial credit, to learn from. Default: the score."""
+    readable: Callable[[str, Example], object] = lambda answer, example: True
+    """Whether an answer has the form that can be scored at all."""
 
     @property
     def lower_is_better(self) -> bool:
@@ -47,26 +62,14 @@ def exact_match(answer: str, example: Example) -> float:
 
 def token_f1(answer: str, example: Example) -> float:
     given, wanted = (Counter(WORD.findall(t.casefold())) for t in (answer, as_text(example.output)))
-    total = given.total() + wanted.total()
-    return 2 * (given & wanted).total() / total if total else exact_match(answer, example)
+    return f1(given, wanted) if given or wanted else exact_match(answer, example)
 
 
 def json_equal(answer: str, example: Example) -> float:
     """Key order, spacing, code fences and words around the value do not count."""
-    wanted = _first_json(example.output) if isinstance(example.output, str) else [example.output]
-    given = _first_json(answer)
+    wanted = wanted_json(example)
+    given = first_json(answer)
     return float(_same(given, wanted)) if wanted else exact_match(answer, example)
-
-
-def _first_json(text: str) -> list[Any]:
-    """The JSON value in `text`, in a list that is empty if there is none."""
-    opening = re.search(r"[\[{]", text)
-    try:
-        if opening is None:
-            return [json.loads(text)]
-        return [json.JSONDecoder().raw_decode(text, opening.start())[0]]
-    except (ValueError, RecursionError):
-        return []
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -83,6 +86,20 @@ def first_number(text: str) -> float | None:
     return as_number(match[0].replace(",", "")) if match else None
 
 
+def last_number(text: str) -> float | None:
+    """The first after the last mark of a final answer; without a mark, the last of all."""
+    if len(parts := FINAL_MARK.split(text)) > 1 and (marked := first_number(parts[-1])) is not None:
+        return marked
+    return first_number(numbers[-1]) if (numbers := _NUMBER.findall(text)) else None
+
+
+def final_number(answer: str, example: Example) -> float:
+    given, wanted = last_number(answer), last_number(as_text(example.output))
+    if wanted is None:
+        raise TrainingError(f"final_number needs numbers, but example {example.id!r} has none")
+    return float(given is not None and math.isclose(given, wanted, rel_tol=1e-6))
+
+
 def _absolute_error(low: float, high: float) -> Compare:
     def compare(answer: str, example: Example) -> float:
         """Answers are clipped to the pool's range; one with no number errs the most it could."""
@@ -96,14 +113,19 @@ def _absolute_error(low: float, high: float) -> Compare:
     return compare
 
 
-def _users_function(name: str) -> Compare:
+def _imported(name: str) -> Compare:
     module, _, attribute = name.rpartition(":")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        function = getattr(importlib.import_module(module.removesuffix(".py")), attribute)
+        function: Compare = getattr(importlib.import_module(module.removesuffix(".py")), attribute)
     except Exception as error:  # Importing runs the user's code.
         raise TrainingError(f"cannot load the metric {name}: {error!r}") from None
+    return function
+
+
+def _users_function(name: str, function: Compare) -> Compare:
+    attribute = name.rpartition(":")[2]
 
     def compare(answer: str, example: Example) -> float:
         try:
@@ -120,17 +142,42 @@ def _users_function(name: str) -> Compare:
     return compare
 
 
-def find_metric(name: str, low: float = 0, high: float = 1) -> Metric:
-    """A built-in metric or `MODULE:FUNCTION`. `low` and `high` bound the pool's numbers."""
-    built_in = {
-        "accuracy": accuracy,
-        "exact_match": exact_match,
-        "token_f1": token_f1,
-        "json": json_equal,
-        "mae": _absolute_error(low, high),
-    }
-    if ":" not in name and name not in built_in:
-        raise TrainingError(
-            f"unknown metric {name!r}; use {', '.join(built_in)} or MODULE:FUNCTION"
-        )
-    return Metric(name, built_in.get(name) or _users_function(name))
+def _has_json(answer: str, example: Example) -> object:
+    return first_json(answer) or not wanted_json(example)
+
+
+def find_metric(
+    name: str | Compare, low: float = 0, high: float = 1, database: Path | None = None
+) -> Metric:
+    """A built-in metric, `MODULE:FUNCTION` or a function.
+
+    `low` and `high` bound the pool's numbers.
+    """
+    if callable(name):
+        called = f"{getattr(name, '__module__', '')}:{getattr(name, '__name__', 'metric')}"
+        return Metric(called, _users_function(called, name))
+    if ":" in name:
+        return Metric(name, _users_function(name, _imported(name)))
+    if name == "sql":
+        if database is None:
+            raise TrainingError("the metric sql needs --database, an SQLite file to run queries on")
+        return Metric(name, Database(database).compare)
+    built_in = [
+        Metric("accuracy", accuracy),
+        Metric("exact_match", exact_match),
+        Metric("token_f1", token_f1),
+        Metric("json", json_equal, readable=_has_json),
+        Metric("json_f1", json_f1, readable=_has_json),
+        Metric(
+            "tool_call",
+            tool_call,
+            tool_call_credit,
+            lambda a, e: calls_in(a) or not calls_of(e.output),
+        ),
+        Metric("final_number", final_number, readable=lambda answer, _: _NUMBER.search(answer)),
+        Metric("mae", _absolute_error(low, high)),
+    ]
+    if found := next((metric for metric in built_in if metric.name == name), None):
+        return found
+    names = ", ".join(metric.name for metric in built_in)
+    raise TrainingError(f"unknown metric {name!r}; use {names}, sql or MODULE:FUNCTION")

@@ -1,8 +1,9 @@
 """Asking the LLM a query with some demonstrations, and scoring what comes back."""
 
 import math
+import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import softmax
@@ -11,9 +12,12 @@ from shotpick import Example, Template
 from shotpick.schema.values import as_text
 from shotpick_training.llm import Call, Reply
 from shotpick_training.llm.meter import Meter
+from shotpick_training.llm.thinking import after_thinking
+from shotpick_training.scoring.health import Health
 from shotpick_training.scoring.metrics import first_number, label_form
 from shotpick_training.scoring.task import Task
 
+_CALL_TOKENS = 100  # For a native call's framing, and the few words that models say before it.
 Trial = tuple[Example, Sequence[Example]]
 """A query, and its demonstrations in prompt order."""
 
@@ -32,6 +36,8 @@ class Outcome:
     unparseable: bool = False
     tokens: tuple[tuple[int, float], ...] = ()
     """For each token of the right answer, and its end: where it ends, and its own reward."""
+    skipped: bool = False
+    """The provider refused. The reward is then its batch's mean, which teaches nothing."""
 
 
 @dataclass(frozen=True)
@@ -39,29 +45,59 @@ class Scorer:
     task: Task
     template: Template
     meter: Meter
+    pinned: Sequence[Example] = ()
+    """They open every prompt, as in serving."""
+    health: Health = field(default_factory=Health)
 
     def __call__(self, trials: Sequence[Trial]) -> list[Outcome]:
         replies = self.meter.ask([self.call(*trial) for trial in trials])
-        return [self.outcome(q, reply) for (q, _), reply in zip(trials, replies, strict=True)]
+        outcomes = [self.outcome(q, reply) for (q, _), reply in zip(trials, replies, strict=True)]
+        for (query, _), reply, outcome in zip(trials, replies, outcomes, strict=True):
+            labels = [label_form(option) for option in self.task.options(query)]
+            no_label = (
+                labels and reply.text is not None and label_form(self._answer(reply)) not in labels
+            )
+            self.health.note(
+                query, reply.refused, reply.text if outcome.unparseable or no_label else None
+            )
+        self.health.check(self.meter.llm.name)
+        usual = statistics.fmean([o.reward for o in outcomes if not o.skipped] or [0.5])
+        return [replace(o, reward=usual) if o.skipped else o for o in outcomes]
 
     def call(self, query: Example, shown: Sequence[Example]) -> Call:
         task, template = self.task, self.template
+        if self.pinned:
+            opening = {
+                e.content_hash: e for e in self.pinned if e.question_hash != query.question_hash
+            }
+            shown = [*opening.values(), *(e for e in shown if e.content_hash not in opening)]
+        context = query.metadata.get("context")
+        asked = (query.input, query.choices, context if isinstance(context, str) else None)
         answers = task.options(query)
         if not answers and task.metric.name == "exact_match" and task.one_line:
             answers = (as_text(query.output),)
         outputs = {as_text(example.output) for example in shown}
         likely = tuple(i for i, label in enumerate(task.labels) if label in outputs)
         if self.meter.llm.chat:
-            messages = template.messages(shown, query.input, query.choices, image=query.image)
+            messages = template.messages(shown, *asked, query.image, query.conversation)
             # Chat models wrap answers in fences and spread JSON over lines, so allow more.
             room = task.max_tokens * (1 if answers else 2)
-            return Call(messages, answers, likely, room)
+            room += _CALL_TOKENS * bool(template.tools)
+            return Call(messages, answers, likely, room, tools=template.tools)
         return Call(
-            template.prompt(shown, query.input, query.choices),
+            template.prompt(shown, *asked, query.conversation),
             tuple(template.answer(answer).rstrip("\n") for answer in answers),
             likely,
             task.max_tokens + len(template.tail),
             self._stop(),
+        )
+
+    def _answer(self, reply: Reply) -> str:
+        return (
+            after_thinking(reply.text or "")
+            .strip()
+            .removesuffix(self.template.tail.strip())
+            .strip()
         )
 
     def _stop(self) -> str:
@@ -73,6 +109,8 @@ class Scorer:
     def outcome(self, query: Example, reply: Reply) -> Outcome:
         options, gold = self.task.options(query), as_text(query.output)
         metric = self.task.metric
+        if reply.refused:
+            return Outcome(0.0, 0.0, reply.prompt_tokens, None, skipped=True)
         if reply.logprobs is not None and options:
             logprobs = np.array(reply.logprobs)
             answer = options[int(logprobs.argmax())]
@@ -98,7 +136,7 @@ class Scorer:
             return Outcome(
                 score, reward, reply.prompt_tokens, gold if score else None, tokens=tokens
             )
-        answer = (reply.text or "").strip().removesuffix(self.template.tail.strip()).strip()
+        answer = self._answer(reply)
         score = metric.compare(answer, query)
         if metric.lower_is_better:
             reward = max(0.0, 1 - score / self.task.span)
@@ -107,9 +145,9 @@ class Scorer:
             )
         hits = [float(label_form(option) == label_form(answer)) for option in options]
         spread = tuple(hit / sum(hits) if any(hits) else 1 / len(hits) for hit in hits)
-        return Outcome(
-            score, score, reply.prompt_tokens, answer, spread, bool(hits) and not any(hits)
-        )
+        reward = metric.credit(answer, query) if metric.credit else score
+        readable = any(hits) if hits else metric.readable(answer, query)
+        return Outcome(score, reward, reply.prompt_tokens, answer, spread, not readable)
 
 
 def _label_reward(logprobs: np.ndarray, gold: int) -> float:

@@ -1,18 +1,28 @@
 """What kind of task a pool poses."""
 
 import statistics
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from shotpick import Example
 from shotpick.prompts.tokens import estimate_tokens
+from shotpick.schema.kinds import MAX_LABELS, infer_kind
 from shotpick.schema.values import as_number, as_text
 from shotpick_training.errors import TrainingError
-from shotpick_training.scoring.metrics import WORD, Metric, find_metric
+from shotpick_training.scoring.metrics import (
+    FINAL_MARK,
+    WORD,
+    Compare,
+    Metric,
+    find_metric,
+    first_number,
+)
+from shotpick_training.scoring.sql import looks_like_sql
 
 KINDS = ("label", "choice", "text", "number")
-_MAX_LABELS = 1000
+_WRITTEN = ("tool_call", "sql", "json_f1", "final_number")
+_MANY_VALUES = 6  # With more in an output, hardly any answer is wholly right.
 
 
 @dataclass(frozen=True)
@@ -49,23 +59,32 @@ class Task:
 
 
 def infer_task(
-    examples: Sequence[Example], kind: str | None = None, metric: str | None = None
+    examples: Sequence[Example],
+    kind: str | None = None,
+    metric: str | Compare | None = None,
+    *,
+    tools: bool = False,
+    database: Path | None = None,
 ) -> Task:
     """The task of a pool. `kind` and `metric` override what is inferred."""
     outputs = [as_text(example.output) for example in examples]
-    kind = kind or ("number" if metric == "mae" else _infer_kind(examples, outputs))
+    if database and not metric and not all(map(looks_like_sql, outputs)):
+        raise TrainingError("--database is for outputs that are SQL queries")
+    metric = metric or ("tool_call" if tools else "sql" if database else None)
+    kind = kind or ("text" if metric in _WRITTEN else None)
+    kind = kind or ("number" if metric == "mae" else infer_kind(examples))
     if kind not in KINDS:
         raise TrainingError(f"unknown task {kind!r}; use {', '.join(KINDS)}")
     labels = tuple(sorted(set(outputs))) if kind == "label" else ()
-    if len(labels) > _MAX_LABELS:
+    if len(labels) > MAX_LABELS:
         raise TrainingError(
-            f"{len(labels):,} labels are over the limit of {_MAX_LABELS:,}; use --task text"
+            f"{len(labels):,} labels are over the limit of {MAX_LABELS:,}; use --task text"
         )
     numbers = [n for example in examples if (n := as_number(example.output)) is not None]
     low, high = min(numbers, default=0), max(numbers, default=1)
     task = Task(
         kind,
-        find_metric(metric or _default_metric(kind, examples, outputs), low, high),
+        find_metric(metric or _default_metric(kind, examples, outputs), low, high, database),
         labels,
         span=high - low or 1,
         max_tokens=min(1024, max(map(estimate_tokens, set(outputs))) + 4),
@@ -76,25 +95,18 @@ def infer_task(
     return task
 
 
-def _infer_kind(examples: Sequence[Example], outputs: list[str]) -> str:
-    if all(example.choices for example in examples):
-        return "choice"
-    counts = Counter(outputs)
-    # The share of outputs seen once estimates how often a new query needs an unseen one.
-    closed = sum(count == 1 for count in counts.values()) <= 0.1 * len(outputs)
-    numbers = [as_number(example.output) for example in examples]
-    if None not in numbers:
-        codes = closed and len(counts) <= 20 and all(n and n.is_integer() for n in numbers if n)
-        return "label" if codes else "number"
-    structured = any(isinstance(example.output, dict | list) for example in examples)
-    short = statistics.median(len(output) for output in counts) <= 60
-    return "label" if closed and short and not structured and len(counts) <= _MAX_LABELS else "text"
-
-
 def _default_metric(kind: str, examples: Sequence[Example], outputs: list[str]) -> str:
     if kind != "text":
         return "mae" if kind == "number" else "accuracy"
     if all(isinstance(example.output, dict | list) for example in examples):
-        return "json"
+        many = statistics.median(output.count(",") + 1 for output in outputs) > _MANY_VALUES
+        return "json_f1" if many else "json"
+    if all(_ends_in_a_number(output) for output in outputs):
+        return "final_number"
     long = statistics.median(len(WORD.findall(output)) for output in outputs) > 12
     return "token_f1" if long else "exact_match"
+
+
+def _ends_in_a_number(output: str) -> bool:
+    *working, result = FINAL_MARK.split(output)
+    return bool(working) and len(result.split()) <= 3 and first_number(result) is not None

@@ -47,15 +47,19 @@ def compare(
             rows += size
             continue
         at_once //= 2
-    if not rows:
+    kept = [
+        row for row in range(rows) if not any(found[row].skipped for found in outcomes.values())
+    ]
+    outcomes = {name: [found[row] for row in kept] for name, found in outcomes.items()}
+    if not kept:
         raise BudgetError(
             f"after {meter.used.calls} calls and {meter.used.tokens:,} tokens, nothing is left to "
-            "compare the policy with kNN; raise --budget or --budget-tokens"
+            "compare the policy with kNN; raise --budget, --budget-tokens or --budget-usd"
         )
     standings = {
         name: Standing(
             statistics.fmean(outcome.score for outcome in found),
-            statistics.fmean(len(shown) for _, shown in candidates[name][:rows]),
+            statistics.fmean(len(candidates[name][row][1]) for row in kept),
             statistics.fmean(outcome.prompt_tokens for outcome in found),
         )
         for name, found in outcomes.items()
@@ -65,7 +69,7 @@ def compare(
     tokens = {name: standing.mean_prompt_tokens for name, standing in standings.items()}
     winner = choose(scores, tokens, float(prefer_short))
     against = paired_test(scores[winner], scores["knn"]) if "knn" in scores else None
-    return Verdict(winner, rows, standings, against)
+    return Verdict(winner, len(kept), standings, against)
 
 
 def choose(

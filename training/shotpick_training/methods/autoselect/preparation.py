@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from shotpick.bundle import Bundle
+from shotpick.bundle.fitting import fit_encoder
 from shotpick.encoders import EncoderFiles, open_encoder
 from shotpick.encoders.distil import as_table, distil, fast_source
 from shotpick.progress import Progress
 from shotpick.runtime.device import Device
 from shotpick.schema.values import digest
 from shotpick_training.data.rows import Embedded, Rows, embed
-from shotpick_training.encoders.in_torch import fetch_or_export_encoder
+from shotpick_training.encoders.in_torch import fetch_or_export_encoder, stock_of
 from shotpick_training.errors import TrainingError
 from shotpick_training.export import WEIGHTS
 from shotpick_training.methods.autoselect.checkpoint import Checkpoint, bytes_as_tensor
@@ -41,7 +42,7 @@ class Prepared(Vectors):
 def prepare(
     rows: Rows, kind: str, settings: TrainSettings, device: Device, progress: Progress
 ) -> Prepared:
-    stock, encoder, weights = _starting_point(settings, rows.template.images)
+    stock, encoder, weights = _starting_point(settings, rows)
     checkpoint = Checkpoint(settings.cache_dir, _key(rows, kind, settings, encoder, weights))
     if settings.resume and (saved := checkpoint.load()):
         progress.note("Resuming after the warm start")
@@ -86,7 +87,7 @@ def prepare_vectors(
     """For the composing policy, which has use for the aim only if that tunes the encoder."""
     if settings.tune_encoder or fast_source(settings.encoder):
         return prepare(rows, kind, settings, device, progress)
-    stock, encoder, _ = _starting_point(settings, rows.template.images)
+    stock, encoder, _ = _starting_point(settings, rows)
 
     def embedded(files: EncoderFiles) -> Embedded:
         return embed(rows, open_encoder(files, device), progress, with_outputs=False)
@@ -104,14 +105,16 @@ def _fast_only(prepared: Prepared) -> Prepared:
 
 
 def _starting_point(
-    settings: TrainSettings, images: bool
+    settings: TrainSettings, rows: Rows
 ) -> tuple[EncoderFiles, EncoderFiles, bytes]:
     """The stock encoder, the encoder to start from, and any policy weights to start from."""
+    images = rows.template.images
     if images and settings.tune_encoder:
         raise TrainingError("--tune-encoder tunes encoders of text, and the examples have images")
     if settings.init_from is None:
         name = fast_source(settings.encoder, images) or settings.encoder
-        stock = fetch_or_export_encoder(name, images)
+        stock = fetch_or_export_encoder(name, images).prompted(settings.encoder_prompt)
+        stock = fit_encoder(stock, rows.template, rows.examples)
         return stock, stock, b""
     model = Bundle(settings.init_from).model()
     if WEIGHTS not in model.policy_files:
@@ -122,17 +125,23 @@ def _starting_point(
     if model.template.images != images:
         raise TrainingError("--init-from cannot carry a policy between text and images")
     spec = model.encoder.spec
-    stock = fetch_or_export_encoder(spec.source) if spec.tuned else model.encoder
+    stock = stock_of(spec) if spec.tuned else model.encoder
     return stock, model.encoder, model.policy_files[WEIGHTS]
 
 
 def _key(
     rows: Rows, kind: str, settings: TrainSettings, encoder: EncoderFiles, weights: bytes
 ) -> str:
-    data = [[rows.template.embedded(e.input, e.image), e.input, e.output] for e in rows.examples]
-    recipe = [settings.seed, settings.max_shots, settings.warm_steps, settings.tune_encoder]
+    data = [[rows.template.embedded_example(e), e.input, e.output] for e in rows.examples]
+    recipe: list[object] = [
+        settings.seed,
+        settings.max_shots,
+        settings.warm_steps,
+        settings.tune_encoder,
+    ]
     recipe += [settings.tune_epochs, *settings.tune_steps, rows.size]
     recipe += [True] if fast_source(settings.encoder) else []
+    recipe += filter(None, [encoder.spec.prefix, encoder.spec.windows - 1])
     start = hashlib.sha256(encoder.weights + weights).hexdigest()
     return digest([data, kind, recipe, start]).hex()
 
@@ -154,9 +163,13 @@ def _restored(
     vectors = stock_vectors = Embedded(*saved.pop("stock").to(rows.device))
     if "tuned" in saved:
         vectors = Embedded(*saved.pop("tuned").to(rows.device))
-        spec = as_table(stock.spec) if "table" in saved else replace(stock.spec, tuned=True)
+        spec = (
+            as_table(stock.spec)
+            if "table" in saved
+            else replace(stock.spec, tuned=True, external=())
+        )
         weights = saved.pop("table" if "table" in saved else "graph").numpy().tobytes()
-        encoder = replace(stock, spec=spec, weights=weights)
+        encoder = replace(stock, spec=spec, weights=weights, data=())
     policy = AutoSelectPolicy(vectors.inputs.shape[1], settings.max_shots)
     policy.load_state_dict({name.removeprefix("policy."): value for name, value in saved.items()})
     return Prepared(stock, stock_vectors, encoder, vectors, policy.to(rows.device).eval())

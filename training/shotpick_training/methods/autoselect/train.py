@@ -98,9 +98,8 @@ def train_default(
     with progress.stage("LLM calls", settings.budget) as advance:
         meter = scorer.meter.within(advance=advance)
         # What validation cannot use, for want of rows, goes to feedback.
-        for_feedback = meter.within(
-            calls=settings.budget - _CANDIDATES * len(queries),
-            tokens=(1 - settings.validation_share) * meter.max_tokens,
+        for_feedback = meter.share(
+            1 - settings.validation_share, settings.budget - _CANDIDATES * len(queries)
         )
         learned = learn(replace(scorer, meter=for_feedback))
 

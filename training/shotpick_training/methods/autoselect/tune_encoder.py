@@ -39,7 +39,7 @@ def tune_encoder(
     queries. `aim` should be warm already: an untrained head would scramble the encoder.
     """
     runtime = TableEncoder(stock) if stock.spec.kind == "table" else TransformerEncoder(stock)
-    texts = [rows.template.embedded(e.input) for e in rows.examples[: rows.size]]
+    texts = [rows.template.embedded_example(e) for e in rows.examples[: rows.size]]
     tokens = [runtime.tokenize(text)[0] for text in texts]
     encoder: TorchTable | TorchEncoder
     if isinstance(runtime, TableEncoder):
@@ -87,7 +87,9 @@ def tune_encoder(
             schedule.step()
             bank[queries] = fresh.detach()
             advance(1)
-    return EncoderFiles(replace(stock.spec, tuned=True), encoder.export(), stock.preprocessor)
+    return EncoderFiles(
+        replace(stock.spec, tuned=True, external=()), encoder.export(), stock.preprocessor
+    )
 
 
 def _batches(lengths: Tensor, size: int) -> Iterator[Tensor]:

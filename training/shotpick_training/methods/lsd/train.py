@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
+from shotpick.bundle.fitting import fit_encoder
 from shotpick.encoders import open_encoder
 from shotpick.progress import Progress
 from shotpick.runtime.device import Device
@@ -51,6 +52,7 @@ def train_lsd(
         settings.max_shots,
         fetch_or_export_encoder(settings.encoder, rows.template.images),
     )
+    files = fit_encoder(files.prompted(settings.encoder_prompt), rows.template, rows.examples)
     vectors = embed(rows, open_encoder(files, device), progress)
     policy = LsdPolicy(vectors.inputs.shape[1], shots).to(rows.device)
     training_pool = TrainingPool(rows, vectors, TorchPolicy(policy), shots)

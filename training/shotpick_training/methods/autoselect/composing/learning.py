@@ -105,7 +105,7 @@ class MixtureFeedback:
         """Spends what the scorer's meter allows. Returns the mixture, how, and the model's fit."""
         settings, meter = self._settings, scorer.meter
         share = settings.explore_share / (1 - settings.validation_share)
-        first = meter.within(share * meter.max_calls, share * meter.max_tokens)
+        first = meter.share(share)
         self._explore(warm, replace(scorer, meter=first))
         correlation = self.model.fit()
         self._progress.note(f"Reward model: correlation {correlation:.2f} on held-back calls")
@@ -143,7 +143,11 @@ class MixtureFeedback:
             drill = self._drill
             rows = drill.pool_rows(queries, sequences)
             outcomes = scorer(drill.pool.trials(drill.rows[queries], rows))
-            self.model.observe(queries, sequences, outcomes)
+            answered = torch.tensor([not outcome.skipped for outcome in outcomes])
+            if answered.any():
+                self.model.observe(
+                    queries[answered], sequences[answered], [o for o in outcomes if not o.skipped]
+                )
             found = torch.tensor([outcome.reward for outcome in outcomes], device=queries.device)
             return found - self._charge(queries, sequences)
 

@@ -86,7 +86,7 @@ class Feedback:
         left = int(share * (meter.max_calls - meter.used.calls)) // (settings.rollouts + 1)
         collections = []
         with suppress(BudgetError):
-            while left > 0 and meter.used.tokens < share * meter.max_tokens:
+            while left > 0 and meter.spent_share < share:
                 queries = self._next_queries(min(left, _EXPLORED_AT_ONCE))
                 collections.append(
                     explore(policy, self._training_pool, queries, settings.rollouts, self._real)
@@ -142,7 +142,8 @@ class Feedback:
     def _ask_llm(self, queries: Tensor, sequences: Tensor) -> Tensor:
         outcomes = self._scorer(self._training_pool.trials(queries, sequences))
         rewards = torch.tensor([outcome.reward for outcome in outcomes], device=queries.device)
-        self._seen.append((queries, sequences, rewards))
+        answered = torch.tensor([not outcome.skipped for outcome in outcomes])
+        self._seen.append((queries[answered], sequences[answered], rewards[answered]))
         return rewards
 
     def _calls(self) -> tuple[Tensor, Tensor, Tensor]:

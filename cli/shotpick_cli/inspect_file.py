@@ -1,0 +1,65 @@
+"""`shotpick inspect`."""
+
+from itertools import islice
+
+from shotpick import ExampleFile
+from shotpick.bundle.fitting import SAMPLE, fit_template
+from shotpick.prompts.template import InputCheck
+from shotpick.schema.kinds import infer_kind
+from shotpick.schema.tools import tool_names
+from shotpick.schema.values import as_text
+from shotpick_cli import options
+from shotpick_cli.console import printable, quiet_logs
+
+_SHOWN = 2
+
+
+def inspect(
+    examples: options.Examples,
+    input_column: options.InputColumn = None,
+    output_column: options.OutputColumn = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    first_choice: options.FirstChoice = None,
+    template: options.TemplateText = None,
+    instruction: options.Instruction = "",
+    embed_fields: options.EmbedFields = "",
+    tools: options.Tools = None,
+) -> None:
+    """Show what is understood of a file, without building anything."""
+    check = InputCheck(options.make_template(template, instruction, embed_fields, tools))
+    columns = options.make_columns(
+        input_column, output_column, sheet, check.template, encoding, first_choice
+    )
+    file = ExampleFile(examples, check=check, columns=columns)
+    with quiet_logs() as findings:
+        reading = iter(file)
+        sample = list(islice(reading, SAMPLE))
+        count = len(sample) + sum(1 for _ in reading)
+    layout = fit_template(check.template, sample, file.hints)
+    inputs, outputs = (file.findings and file.findings.columns) or ([], [])
+    facts = {
+        "Examples": f"{count:,}",
+        "Input": "each user turn" if layout.chat else ", ".join(inputs) or "the image",
+        "Output": "the call or answer after it" if layout.chat else ", ".join(outputs),
+        "Metadata": ", ".join(dict.fromkeys(key for e in sample for key in e.metadata)),
+        "Tools": ", ".join(tool_names(layout.tools)),
+        "Not embedded": layout.shared_opening
+        and f"the {len(layout.shared_opening):,} characters that open every input",
+        "Task": "tool calls" if layout.tools else infer_kind(sample),
+    }
+    *shown, last = sample[: _SHOWN + 1]
+    lines = [f"{name}: {value}" for name, value in facts.items() if value]
+    lines += [
+        "",
+        "Findings:",
+        *(f"- {finding}" for finding in findings or ["none"]),
+        "",
+        "A prompt:",
+    ]
+    if layout.llm_format and not layout.images:
+        turns = layout.messages(shown, last.input, last.choices, conversation=last.conversation)
+        lines += map(as_text, turns)
+    else:
+        lines.append(layout.prompt(shown, last.input, last.choices))
+    print(printable("\n".join(lines)))

@@ -1,0 +1,69 @@
+"""From one row's columns to the fields of an example."""
+
+import math
+from typing import Any
+
+from shotpick.errors import DataError
+from shotpick.reading import cells
+from shotpick.reading.choices import Options, take_options
+from shotpick.reading.columns import Columns, named
+from shotpick.schema.tools import parsed
+
+UNLABELLED = object()
+"""The output of a row that has none."""
+
+
+def fields_of(
+    row: dict[str, Any], columns: Columns, *, is_table: bool
+) -> tuple[dict[str, Any], Options | None]:
+    """An example's fields, and its options if it has any. Every other column becomes metadata."""
+    row = {name: None if _is_nan(v) and name != "output" else v for name, v in row.items()}
+    names = [*row]
+    fields = {"input": columns.input_of(row)}
+    outputs = columns.output_columns(names)
+    if taken := [name for name in outputs if name not in row]:
+        raise DataError(f'"{taken[0]}" cannot be both the input and the output')
+    fields["output"] = _output({name: row.pop(name) for name in outputs}, is_table)
+    if is_table:
+        row = {name: value for name, value in row.items() if not cells.is_empty(value)}
+    for name in ("id", "image"):
+        if column := named(row, name):
+            fields[name] = row.pop(column)
+    for name in ("history", "steps"):
+        if turns := _turns(parsed(row.get(name))):
+            fields[name] = turns
+            del row[name]
+    if options := take_options(row, is_table=is_table):
+        fields["choices"] = list(options.values())
+    return {**fields, "metadata": cells.metadata(row)}, options
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)
+
+
+def _output(values: dict[str, Any], is_table: bool) -> Any:
+    """Null is a real answer only in a JSON field that is called `output`."""
+    if len(values) > 1:
+        return UNLABELLED if cells.is_empty(values) else values
+    ((name, value),) = values.items()
+    match value:
+        case {"text": list(spans), "answer_start": _}:  # Extracted answers, as SQuAD has them.
+            return spans[0] if spans else UNLABELLED
+        case None if name != "output" or is_table:
+            return UNLABELLED
+        case str() if is_table and not value.strip():
+            return UNLABELLED
+    return value
+
+
+def _turns(value: Any) -> list[Any] | None:
+    """Chat messages, also from Alpaca's pairs of a question and its answer."""
+    if not (isinstance(value, list) and value):
+        return None
+    if all(isinstance(pair, list) and len(pair) == 2 for pair in value):
+        roles = ("user", "assistant")
+        return [
+            {"role": r, "content": t} for pair in value for r, t in zip(roles, pair, strict=True)
+        ]
+    return value if all(isinstance(turn, dict) and "role" in turn for turn in value) else None

@@ -1,0 +1,67 @@
+"""YAML that holds a list of rows, alone or under one key."""
+
+import re
+from collections.abc import Iterator
+from typing import ClassVar, TextIO
+
+import yaml
+
+from shotpick.errors import DataError
+from shotpick.reading.frames import plain
+from shotpick.reading.record import Record
+
+_MOST_VALUES = 1_000_000  # In one row, with its aliases written out.
+_TYPED = {
+    "null": "~|null|",
+    "bool": "true|false",
+    "int": "0|-?[1-9][0-9]*",
+    "float": r"-?(0|[1-9][0-9]*)\.([0-9]*[1-9]|0)",
+    "merge": "<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """A value is typed only if it would be written back the same: `no` and `007` stay text."""
+
+    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
+        None: [
+            (f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{form})$")) for tag, form in _TYPED.items()
+        ]
+    }
+
+
+def yaml_rows(file: TextIO) -> Iterator[Record]:
+    try:
+        loader = _Loader(file)
+        while loader.check_node():
+            for node in _row_nodes(loader.get_node()):
+                line = node.start_mark.line + 1
+                if _size(node, {}) > _MOST_VALUES:
+                    raise DataError(f"line {line}: its aliases make over {_MOST_VALUES:,} values")
+                row = plain(loader.construct_document(node))
+                yield Record(
+                    line, row, None if isinstance(row, dict) else "is not a mapping of columns"
+                )
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or type(error).__name__
+        raise DataError(
+            f"line {mark.line + 1 if mark else 1}: is not valid YAML ({cause})"
+        ) from None
+
+
+def _row_nodes(root: yaml.Node | None) -> list[yaml.Node]:
+    if isinstance(root, yaml.MappingNode) and not {
+        k.value for k, _ in root.value if isinstance(k.value, str)
+    } & {"input", "messages"}:
+        lists = [v for _, v in root.value if isinstance(v, yaml.SequenceNode) and v.value]
+        lists = [found for found in lists if isinstance(found.value[0], yaml.MappingNode)]
+        root = lists[0] if len(lists) == 1 else root
+    return list(root.value) if isinstance(root, yaml.SequenceNode) else [root] if root else []
+
+
+def _size(node: yaml.Node | tuple[yaml.Node, yaml.Node], known: dict[int, int]) -> int:
+    if id(node) not in known:
+        inner = node if isinstance(node, tuple) else node.value
+        known[id(node)] = 1 if isinstance(inner, str) else sum(_size(one, known) for one in inner)
+    return known[id(node)]

@@ -1,0 +1,27 @@
+"""What kind of task a pool poses, as far as its outputs show."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+
+from shotpick.schema.examples import Example
+from shotpick.schema.values import as_number, as_text
+
+MAX_LABELS = 1000
+
+
+def infer_kind(examples: Sequence[Example]) -> str:
+    """`choice`, `label`, `number` or `text`."""
+    outputs = [as_text(example.output) for example in examples]
+    if all(example.choices for example in examples):
+        return "choice"
+    counts = Counter(outputs)
+    # The share of outputs seen once estimates how often a new query needs an unseen one.
+    closed = sum(count == 1 for count in counts.values()) <= 0.1 * len(outputs)
+    numbers = [as_number(example.output) for example in examples]
+    if None not in numbers:
+        codes = closed and len(counts) <= 20 and all(n and n.is_integer() for n in numbers if n)
+        return "label" if codes else "number"
+    structured = any(isinstance(example.output, dict | list) for example in examples)
+    short = statistics.median(len(output) for output in counts) <= 60
+    return "label" if closed and short and not structured and len(counts) <= MAX_LABELS else "text"

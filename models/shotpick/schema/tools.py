@@ -1,0 +1,105 @@
+"""Tools, and outputs that call them: `{"name", "arguments"}`, or a list of those."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from shotpick.errors import DataError
+from shotpick.schema.values import check_json
+
+Tool = dict[str, Any]
+"""An OpenAI function schema: `{"type": "function", "function": {"name", "parameters"}}`."""
+ToolCall = dict[str, Any]
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_JSON_TYPES = {
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+def parsed(value: Any) -> Any:
+    """The JSON that a text spells; any other value as it is."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def calls_of(output: Any) -> list[ToolCall]:
+    """The calls that an output makes, with their arguments as objects. None, if it is text."""
+    output, calls = parsed(output), []
+    for item in output if isinstance(output, list) else [output]:
+        if isinstance(item, dict) and isinstance(item.get("function"), dict):
+            item = item["function"]
+        if not (isinstance(item, dict) and isinstance(item.get("name"), str)):
+            return []
+        arguments = parsed(item.get("arguments", item.get("parameters")) or {})
+        if not isinstance(arguments, dict) or item.keys() - {
+            "name",
+            "arguments",
+            "parameters",
+            "id",
+        }:
+            return []
+        calls.append({"name": item["name"], "arguments": arguments})
+    return calls
+
+
+def as_output(calls: list[ToolCall]) -> ToolCall | list[ToolCall]:
+    return calls[0] if len(calls) == 1 else calls
+
+
+def as_tools(schemas: Any) -> tuple[Tool, ...]:
+    """From OpenAI's schemas, bare functions or Anthropic's tools. The first of a name counts."""
+    if not isinstance(schemas := parsed(schemas), list | tuple):
+        raise DataError('tools must be a list, such as [{"type": "function", "function": {...}}]')
+    tools: dict[str, Tool] = {}
+    for number, schema in enumerate(schemas, 1):
+        function = schema.get("function", schema) if isinstance(schema, dict) else None
+        name = function.get("name") if isinstance(function, dict) else None
+        if not (function and isinstance(name, str) and _NAME.fullmatch(name)):
+            raise DataError(
+                f"tool {number} has the name {name!r}; use 1 to 64 letters, digits, _ or -"
+            )
+        given = function.get("parameters") or function.get("input_schema") or {"properties": {}}
+        if not isinstance(given, dict):
+            raise DataError(f"the parameters of the tool {name} must be a JSON Schema object")
+        kept = {
+            key: function[key] for key in ("name", "description", "strict") if function.get(key)
+        }
+        function = kept | {"parameters": {"type": "object", **given}}
+        try:
+            tools.setdefault(name, check_json({"type": "function", "function": function}))
+        except ValueError as error:
+            raise DataError(f"the tool {name} {error}") from None
+    return tuple(tools.values())
+
+
+def tool_names(tools: Iterable[Tool]) -> list[str]:
+    return [tool["function"]["name"] for tool in tools]
+
+
+def infer_tools(calls: Iterable[ToolCall]) -> tuple[Tool, ...]:
+    """Schemas for a log that has none: each tool with the arguments that it was seen to take."""
+    seen: dict[str, dict[str, set[str]]] = {}
+    for call in calls:
+        types = seen.setdefault(call["name"], {})
+        for name, value in call["arguments"].items():
+            types.setdefault(name, set()).add(_JSON_TYPES.get(type(value), "null"))
+
+    def schema(types: set[str]) -> dict[str, Any]:
+        items: dict[str, Any] = {"items": {}} if "array" in types else {}
+        return {"type": sorted(types) if len(types) > 1 else min(types), **items}
+
+    return as_tools(
+        [
+            {"name": name, "parameters": {"properties": {k: schema(t) for k, t in types.items()}}}
+            for name, types in seen.items()
+        ]
+    )

@@ -1,0 +1,76 @@
+"""The `sql` metric: an answer is right if it gives the same rows as the right query."""
+
+import re
+import sqlite3
+import time
+from collections import Counter
+from contextlib import closing
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from shotpick import Example
+from shotpick.schema.values import as_text
+from shotpick_training.errors import TrainingError
+
+SECONDS, MAX_ROWS = 5.0, 100_000
+_MAX_VALUE_BYTES, _MAX_RESULT_BYTES = 1 << 20, 64 << 20
+_READING = {
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_FUNCTION,
+    sqlite3.SQLITE_RECURSIVE,
+}
+_FENCED = re.compile(r"(?s)```(?:\w*\n)?(.*?)(?:```|$)")
+_INNERMOST = re.compile(r"'[^']*'|\([^()]*\)")
+
+
+def looks_like_sql(text: str) -> bool:
+    return re.match(r"(?is)\s*(select|with)\b", text) is not None
+
+
+class Database:
+    """An LLM writes what runs here, so it may only read, for a while, and not without end."""
+
+    def __init__(self, path: Path) -> None:
+        self._address = f"{Path(path).absolute().as_uri()}?mode=ro"
+        self._wanted = lru_cache(4096)(self._rows)
+        try:
+            self._rows("SELECT count(*) FROM sqlite_master")
+        except sqlite3.Error as error:
+            raise TrainingError(f"--database {path} is no readable SQLite file: {error}") from None
+
+    def compare(self, answer: str, example: Example) -> float:
+        """Order counts if the right query ends in an ORDER BY of its own."""
+        right = outer = as_text(example.output)
+        try:
+            wanted = self._wanted(right)
+        except sqlite3.Error as error:
+            raise TrainingError(
+                f"the query of example {example.id!r} fails on --database: {error}"
+            ) from None
+        try:
+            given = self._rows(fenced[1] if (fenced := _FENCED.search(answer)) else answer)
+        except (sqlite3.Error, ValueError):
+            return 0.0
+        while _INNERMOST.search(outer):
+            outer = _INNERMOST.sub(" ", outer)
+        ordered = re.search(r"(?i)\border\s+by\b", outer)
+        return float(given == wanted if ordered else Counter(given) == Counter(wanted))
+
+    def _rows(self, query: str) -> list[tuple[Any, ...]]:
+        deadline, rows, size = time.monotonic() + SECONDS, [], 0
+        with closing(sqlite3.connect(self._address, uri=True)) as db:
+            db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
+            db.set_authorizer(
+                lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
+            )
+            db.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+            if (cursor := db.execute(query)).description is None:
+                raise sqlite3.DataError("it is no query")
+            for row in cursor:
+                rows.append(tuple(round(v, 6) if isinstance(v, float) else v for v in row))
+                size += sum(len(v) for v in row if isinstance(v, str | bytes))
+                if len(rows) > MAX_ROWS or size > _MAX_RESULT_BYTES:
+                    raise sqlite3.DataError(f"it gives over {MAX_ROWS:,} rows or 64 MB")
+        return rows
