@@ -10,9 +10,11 @@ from pathlib import Path
 
 import gguf
 import httpx
+import openai
 import safetensors.torch
 from huggingface_hub import hf_hub_download
 
+from shotpick import Selector
 from shotpick_cli.demo import TICKETS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -73,6 +75,18 @@ def wait_until_up(url, server):
     sys.exit("llama-server did not start")
 
 
+def send_served_calls(url):
+    """The OpenAI SDK sends a conversation with demonstrated calls, and the server takes it."""
+    tools = json.loads(TICKETS.with_name("home_tools.json").read_text())
+    selector = Selector.from_examples(TICKETS.with_name("home.jsonl"), tools=tools, pinned=1)
+    found = selector.select(messages=[{"role": "user", "content": "lock the back door"}])
+    reply = openai.OpenAI(base_url=f"{url}/v1", api_key="none").chat.completions.create(
+        model="smollm2", messages=found.messages, tools=found.tools, max_tokens=40, temperature=0
+    )
+    print(f"For {len(found.messages)} served messages: {reply.choices[0].message}")
+    assert reply.usage.prompt_tokens > 100
+
+
 def main(folder):
     convert(folder / "model.gguf")
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -85,6 +99,7 @@ def main(folder):
         try:
             wait_until_up(url, server)
             subprocess.run([*train, "--budget", "150", "--cache-dir", folder], check=True)
+            send_served_calls(url)
         finally:
             server.terminate()
     training = json.loads((folder / "bundle/manifest.json").read_bytes())["training"]

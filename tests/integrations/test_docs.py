@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from shotpick import read_examples
 from shotpick_cli.demo import TICKETS
+from support.providers import Provider
 from support.servers import Server, shotpick
 
 REPO = Path(__file__).parents[2]
@@ -27,17 +29,16 @@ def demo(tmp_path_factory):
     """A folder as `make run` leaves it, but for a bundle that took no training."""
     folder, rows = tmp_path_factory.mktemp("readme"), read_examples(TICKETS)
     assert shotpick("index", TICKETS, "--out", folder / "bundles/demo").returncode == 0
-    for name, part in (("tickets.csv", rows[:40]), ("test.csv", rows[-3:])):
-        (folder / name).write_text(
-            "text\tlabel\n" + "".join(f"{e.input}\t{e.output}\n" for e in part)
-        )
+    for name, part in (("tickets.xlsx", rows[:40]), ("test.xlsx", rows[-3:])):
+        pd.DataFrame([{"text": e.input, "label": e.output} for e in part]).to_excel(folder / name)
     with Server(folder / "bundles/demo") as server:
         yield folder, server.url
 
 
 def test_shell_examples(demo):
     folder, url = demo
-    script = "".join(block for block in blocks("README.md", "sh") if "make " not in block)
+    pages = blocks("docs/getting-started.md", "sh") + blocks("README.md", "sh")
+    script = "".join(block for block in pages if "make " not in block)
     script = re.sub(r"--budget \d+", "--budget 20", script).replace(ADDRESS, url)
     script = re.sub(r"(?m)^shotpick serve (\S+).*", r"shotpick select \1 hello", script)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -49,9 +50,37 @@ def test_shell_examples(demo):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert '"demonstrations":[{' in done.stdout
+    assert all(
+        text in done.stdout
+        for text in ("Input: text", "too few rows to tell", '"demonstrations":[{')
+    )
     assert (folder / "report/report.html").exists()
-    assert len((folder / "prompts.jsonl").read_text().splitlines()) == 3
+    with Server(folder / "bundles/support") as server:
+        assert server.select("I was charged twice").json()["demonstrations"]
+
+
+def test_getting_started_in_python(demo, monkeypatch, capsys):
+    monkeypatch.chdir(demo[0])
+    exec(
+        "".join(blocks("docs/getting-started.md", "python")).replace("budget=400", "budget=20"), {}
+    )
+    assert "The policy" in capsys.readouterr().out
+    with Server(demo[0] / "bundles/support") as server:
+        assert server.http.get("/selectors/support").json()["pool_size"] == 41
+
+
+def test_the_agents_page_against_the_tools_demo(tmp_path, monkeypatch, capsys):
+    call = {"name": "set_lights", "arguments": {}}
+    with (
+        Server("--task", "tools", "--out", tmp_path / "b", subcommand="demo") as server,
+        Provider(answer=lambda body: call) as mock,
+    ):
+        for provider, url in (("OPENAI", mock.url), ("ANTHROPIC", mock.url.removesuffix("/v1"))):
+            monkeypatch.setenv(f"{provider}_BASE_URL", url)
+            monkeypatch.setenv(f"{provider}_API_KEY", "key")
+        exec("".join(blocks("docs/agents.md", "python")).replace(ADDRESS, server.url), {})
+    assert capsys.readouterr().out.count("set_lights") == 2
+    assert mock.requests[0][1]["messages"][-3]["tool_calls"][0]["function"]["name"] == "set_lights"
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/integrations.md"])

@@ -37,18 +37,18 @@ def metric(http, series):
 class Server:
     """`shotpick serve` on a free loopback port, in a folder of its own."""
 
-    def __init__(self, *arguments, env=None, command=COMMAND, wait=True):
+    def __init__(self, *arguments, env=None, command=COMMAND, wait=True, subcommand="serve"):
         self._folder = tempfile.TemporaryDirectory()
         self._log = os.path.join(self._folder.name, "log")
         with open(self._log, "w") as log:
             self.process = subprocess.Popen(
-                [*command, "serve", "--port", "0", *map(str, arguments)],
+                [*command, subcommand, "--port", "0", *map(str, arguments)],
                 stdout=log,
                 stderr=log,
                 cwd=self._folder.name,
                 env={**os.environ, **(env or {})},
             )
-        self.url = wait_for(self._address)
+        self.url = wait_for(self._address, 300)
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
         if wait:
             wait_for(lambda: self.http.get("/readyz").is_success)

@@ -52,7 +52,9 @@ def find_encoding(path: Path, shown: str) -> str:
                 if found := _TELLING.search(content):
                     start = max(content.rfind(b"\n", 0, found.start()) + 1, found.start() - 64)
                     sample = content[start - start % 4 : found.end()]
-    if 8 * sample.count(0) <= len(sample) and not undecodable(sample.decode(errors="shotpick.mark")):
+    if 8 * sample.count(0) <= len(sample) and not undecodable(
+        sample.decode(errors="shotpick.mark")
+    ):
         return "utf-8"  # Nothing to guess. UTF-16 would have many more zero bytes.
     sample += b" " * (len(sample) % 2)  # UTF-16 has two bytes to a letter.
     best = charset_normalizer.from_bytes(sample, cp_isolation=_GUESSED, threshold=_MOST_MESS).best()

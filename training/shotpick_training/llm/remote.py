@@ -1,5 +1,6 @@
 """What LLMs behind HTTP share. Transport, retries and error types are their SDKs'."""
 
+import json
 import os
 import re
 import threading
@@ -227,7 +228,9 @@ class RemoteLLM(LLM):
 
         def once() -> Reply:
             try:
-                return parse(self._client.post(path, cast_to=object, body=body, options=options))
+                return parse(
+                    json.loads(self._client.post(path, cast_to=bytes, body=body, options=options))
+                )
             except EmptyReplyError as error:
                 empties.append(error)
                 if error.deliberate and len(empties) > 1:
