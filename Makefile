@@ -11,6 +11,7 @@ EVERYTHING := train,dask,langchain,dspy,llamaindex,dev
 .PHONY: help run install test test-quick lint install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
 .PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
+.PHONY: benchmark-structured benchmark-serving
 
 run: .venv/runnable  ## Train on the demo set, once, and serve it
 	$(BIN)/shotpick demo --port $(PORT)
@@ -56,6 +57,12 @@ test-images: install  ## Replay each Dockerfile's commands; downloads the GPU wh
 
 benchmark-quality: install  ## The tables of docs/quality.md
 	$(BIN)/python benchmarks/quality.py $(WITH_DATA)
+
+benchmark-structured: install  ## Structured outputs, and by the LLM's size, in docs/quality.md
+	$(BIN)/python benchmarks/structured.py $(WITH_DATA)
+
+benchmark-serving: install  ## Edits, namespaces and overload, in docs/speed.md
+	$(BIN)/python benchmarks/serving.py
 
 benchmark-papers: install  ## The tables of docs/papers.md
 	$(BIN)/python benchmarks/papers.py $(WITH_DATA)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from shotpick import __version__
-from shotpick_cli import batch, demo, evaluate, index, inspect_file, select, serve, train
+from shotpick_cli import batch, demo, evaluate, index, inspect_file, key, select, serve, train
 from shotpick_cli.console import show_logs
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for command in (
     select.select,
     batch.batch,
     serve.serve,
+    key.key,
 ):
     app.command()(command)
 app.command("eval")(evaluate.evaluate)

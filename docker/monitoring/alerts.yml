@@ -30,6 +30,14 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "Edits to {{ $labels.selector }} get 503. Selection goes on."}
+      - alert: ShotpickHistoryMismatch
+        # The second part finds one that a replica met as it started, before any scrape.
+        expr: >-
+          sum by (selector, kind) (increase(shotpick_history_mismatches_total[1h]) > 0
+          or (shotpick_history_mismatches_total > 0 unless shotpick_history_mismatches_total offset 1h))
+        labels: {severity: critical}
+        annotations:
+          summary: "The edit store of {{ $labels.selector }} was wiped or restored. The log says what was lost."
       - alert: ShotpickReloadFailed
         expr: sum by (selector) (increase(shotpick_reloads_total{result="failed"}[15m])) > 0
         labels: {severity: warning}

@@ -38,10 +38,10 @@ spec:
           image: shotpick
           ports: [{name: http, containerPort: 8000}]
           env:
-            - name: REDIS_PASSWORD
+            - name: SHOTPICK_REDIS_PASSWORD
               valueFrom: {secretKeyRef: {name: shotpick, key: redis-password}}
             - name: SHOTPICK_REDIS_URL
-              value: redis://:$(REDIS_PASSWORD)@redis:6379/0
+              value: redis://redis:6379/0
             - name: SHOTPICK_ADMIN_KEY
               valueFrom: {secretKeyRef: {name: shotpick, key: admin-key, optional: true}}
             - name: SHOTPICK_API_KEY

@@ -14,8 +14,26 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
+        runAsGroup: 10001
+        # Many ReadWriteMany drivers ignore this; see docs/deployment.md.
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: check-volume
+          image: shotpick-train
+          command:
+            - sh
+            - -c
+            - >-
+              mkdir -p /bundles/.home && test -w /bundles || { echo "User 10001 cannot write the volume.
+              Give its storage class uid and gid 10001, or its CSIDriver fsGroupPolicy: File."; exit 1; }
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources: {requests: {cpu: 10m, memory: 16Mi}, limits: {memory: 32Mi}}
+          securityContext: &restricted
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts: [{name: bundles, mountPath: /bundles}]
       containers:
         - name: train
           image: shotpick-train
@@ -27,10 +45,7 @@ spec:
             - name: OPENAI_API_KEY
               valueFrom: {secretKeyRef: {name: shotpick, key: openai-api-key, optional: true}}
           resources: {requests: {cpu: "2", memory: 4Gi}, limits: {cpu: "4", memory: 8Gi}}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: *restricted
           volumeMounts:
             - {name: bundles, mountPath: /bundles}
             - {name: examples, mountPath: /data}

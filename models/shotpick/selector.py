@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,9 +17,9 @@ from shotpick.bundle import Bundle, Manifest, write_bundle
 from shotpick.bundle.build import build_index
 from shotpick.bundle.fitting import as_template, columns_for
 from shotpick.bundle.model import LoadedModel, with_features
-from shotpick.encoders import DEFAULT_ENCODER
+from shotpick.encoders import DEFAULT_ENCODER, Encoder
 from shotpick.errors import BundleError, DataError, RequestError, expect
-from shotpick.pool import Pool
+from shotpick.pool import Pool, Segment
 from shotpick.pool.pool import describe_conflicts
 from shotpick.pool.segment import QUERY
 from shotpick.prompts.formats import formatted
@@ -68,6 +68,7 @@ class Selector:
         *,
         device: DeviceChoice = "auto",
         name: str | None = None,
+        encoders: MutableMapping[object, Encoder] | None = None,
     ) -> Self:
         """Check a bundle whole and load it. Needs no network.
 
@@ -75,13 +76,18 @@ class Selector:
             path: The bundle's folder.
             device: `cuda` fails without a GPU; `auto` uses one if it can.
             name: What selections call it. Default: the folder's name.
+            encoders: Give several loads one mapping, and equal encoders are opened only once.
         """
         expect("path", path, str | os.PathLike)
         bundle = Bundle(path)
         where = resolve_device(device)
         pool = bundle.pool(where)
         name = name or Path(os.path.abspath(path)).name
-        return cls(name, bundle.manifest, where, bundle.model().open(where), pool, bundle=bundle)
+        spec, encoders = bundle.manifest.encoder, {} if encoders is None else encoders
+        sums = (bundle.manifest.files.get(file) for file in (*spec.file_names, *spec.data_names))
+        model = bundle.model().open(where, encoders.get(same := (spec, where, *sums)))
+        encoders[same] = model.encoder
+        return cls(name, bundle.manifest, where, model, pool, bundle=bundle)
 
     @classmethod
     def from_examples(
@@ -222,12 +228,16 @@ class Selector:
             logger.warning(
                 "%s; pass replace_answers=True to replace", describe_conflicts(conflicts)
             )
+        return self.with_rows(self.model.segment(examples) if examples else None, removed, revision)
+
+    def with_rows(self, add: Segment | None, remove: Iterable[str], revision: int | None) -> Self:
+        """`edited`, for examples that have their keys."""
         model, manifest = self.model, self.manifest
-        if examples and model.template.fields is None:  # The first example of an empty selector.
-            model = replace(model, template=model.template.fitted(examples[0]))
+        if add and model.template.fields is None:  # The first example of an empty selector.
+            model = replace(model, template=model.template.fitted(add.examples[0]))
             manifest = manifest.model_copy(update={"template": model.template})
-        pool = self.pool.edited(model.segment(examples) if examples else None, removed)
         revision = self.pool_revision + 1 if revision is None else revision
+        pool = self.pool.edited(add, remove)
         return replace(self, model=model, manifest=manifest, pool=pool, pool_revision=revision)
 
     def check(self, request: Request) -> None:

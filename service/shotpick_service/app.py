@@ -1,9 +1,9 @@
 """The FastAPI application."""
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from shotpick import __version__
-from shotpick_service.errors import handle_errors
+from shotpick_service.errors import handle_errors, known_parameters
 from shotpick_service.middleware import Observed
 from shotpick_service.routes import examples, operations, playground, select, selectors
 from shotpick_service.service import Service
@@ -24,8 +24,9 @@ def create_app(settings: ServerSettings) -> FastAPI:
     handle_errors(app)
     images = any(live.now.base.manifest.template.images for live in service.selectors.values())
     usual = (12 if images else 4) << 20
-    app.add_middleware(Observed, service.metrics, settings.max_body_bytes or usual)
-    for module in (select, selectors, examples, operations):
-        app.include_router(module.router(service))
+    app.add_middleware(Observed, service.metrics, settings.max_body_bytes or usual, settings)
+    for module in (select, selectors, examples):
+        app.include_router(module.router(service), dependencies=[Depends(known_parameters)])
+    app.include_router(operations.router(service))
     app.include_router(playground.router())
     return app

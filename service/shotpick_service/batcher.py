@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from shotpick import Request, Selection, Selector
 from shotpick_service.metrics import Metrics
 
+_SHOTS_PER_REQUEST = 8
+
 
 @dataclass(eq=False)
 class _Job:
@@ -51,11 +53,14 @@ class Batcher:
 
     def _serve_one_batch(self) -> bool:
         taken = [self._jobs.get()]
-        while len(taken) < self._max_batch and not self._jobs.empty():
+        room = _SHOTS_PER_REQUEST * self._max_batch - _shots(taken[0])
+        while len(taken) < self._max_batch and room > 0 and not self._jobs.empty():
             taken.append(self._jobs.get())
+            room -= _shots(taken[-1])
         groups = defaultdict(list)
         for job in filter(None, taken):
-            groups[job.selector].append(job)
+            if not job.future.cancelled():  # Its client has left.
+                groups[job.selector].append(job)
         for jobs in groups.values():
             self._run(jobs)
             jobs[0].future.get_loop().call_soon_threadsafe(_deliver, jobs)
@@ -79,6 +84,14 @@ class Batcher:
         for job, selection in zip(jobs, selections, strict=True):
             job.result, job.seconds = selection, {"queue": began - job.queued, **seconds}
         self._metrics.stages["queue"].observe(began - jobs[0].queued)
+
+
+def _shots(job: _Job | None) -> int:
+    """What a job's answer may hold, so that a batch of long ones is a small batch."""
+    if job is None:
+        return 0
+    request = job.request
+    return (request.max_shots or request.min_shots) * (1 + request.explain)
 
 
 def _deliver(jobs: list[_Job]) -> None:

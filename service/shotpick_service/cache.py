@@ -28,6 +28,7 @@ def cache_key(now: Snapshot, request: SelectRequest) -> str:
         selector.manifest.version,
         now.ledger.log,
         now.ledger.revision,
+        now.ledger.stamp,
     )
     options = request.model_dump_json(exclude={"selector", "min_revision"})
     return (

@@ -36,6 +36,17 @@ def invalid(location: Sequence[str | int], message: str) -> RequestValidationErr
     )
 
 
+async def known_parameters(request: Request) -> None:
+    """A parameter that is ignored, such as a misspelt `namespace`, would change the wrong pool."""
+    if request.scope["query_string"]:
+        known = [field.alias for field in request.scope["route"].dependant.query_params]
+        if unknown := [name for name in request.query_params if name not in known]:
+            message = f"is not a parameter of this route, which takes {known or 'none'}"
+            raise RequestValidationError(
+                [{"type": "value_error", "loc": ("query", unknown[0][:100]), "msg": message}]
+            )
+
+
 def try_later(status: int, message: str) -> HTTPException:
     return HTTPException(status, message, {"Retry-After": "1"})
 
@@ -61,7 +72,7 @@ def handle_errors(app: FastAPI) -> None:
 
 
 def _entry(problem: dict[str, Any]) -> dict[str, Any]:
-    kind, location = problem["type"], problem["loc"]
+    kind, location = problem["type"], [p[:100] if isinstance(p, str) else p for p in problem["loc"]]
     message = _REMEDIES.get(kind) or problem["msg"].removeprefix("Value error, ")
     if kind == "json_invalid":
         message = f"the body is not valid JSON: {problem['ctx']['error']}"

@@ -22,6 +22,12 @@ class Metrics:
         self.errors = self._counter("errors", "Failures, by kind.", "kind")
         self.cache = self._counter("cache_lookups", "Cache lookups.", "result")
         self.reloads = self._counter("reloads", "Reloads of a bundle.", "selector", "result")
+        self.mismatches = self._counter(
+            "history_mismatches",
+            "A store that was wiped, restored or behind the bundle.",
+            "selector",
+            "kind",
+        )
         self._selections = self._counter("selections", "Selections.", "selector", "stop_reason")
         self._truncated = self._counter(
             "truncated_queries", "Queries longer than the encoder's window.", "selector"
@@ -52,6 +58,8 @@ class Metrics:
         for name in selectors:
             self.reloads.labels(name, "failed")
             self._truncated.labels(name)
+            for kind in ("wiped", "rolled_back", "bundle"):
+                self.mismatches.labels(name, kind)
 
     def selected(self, selection: Selection) -> None:
         name = selection.selector

@@ -1,4 +1,4 @@
-"""What every request passes through: its id, the body limit, its log line and its metrics."""
+"""What every request passes through: its id, its limits, its log line and its metrics."""
 
 import logging
 import os
@@ -7,15 +7,17 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastapi import HTTPException
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from shotpick_service.limits import Limited
 from shotpick_service.metrics import Metrics
+from shotpick_service.settings import ServerSettings
 
 logger = logging.getLogger("shotpick.service")
 
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
+_CLIENT_LEFT = 499
 _QUIET_ROUTES = {"/healthz", "/readyz", "/metrics"}
 
 
@@ -28,10 +30,16 @@ class Trace:
 
 
 class Observed:
-    def __init__(self, app: ASGIApp, metrics: Metrics, max_body_bytes: int) -> None:
-        self._app, self._metrics, self._max_body = app, metrics, max_body_bytes
-        self._too_large = (
-            f"the body is over the limit of {max_body_bytes:,} bytes; send less at once"
+    def __init__(
+        self,
+        app: ASGIApp,
+        metrics: Metrics,
+        max_body_bytes: int,
+        settings: ServerSettings | None = None,
+    ) -> None:
+        self._app, self._metrics = (
+            Limited(app, settings or ServerSettings({}), max_body_bytes),
+            metrics,
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -42,15 +50,7 @@ class Observed:
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = os.urandom(8).hex().encode()
         trace = scope["trace"] = Trace(fields={"request_id": request_id.decode()})
-        status = received = 0
-
-        async def limited() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > self._max_body:
-                raise HTTPException(413, self._too_large)
-            return message
+        status = 0
 
         async def stamped(message: Message) -> None:
             nonlocal status
@@ -63,10 +63,7 @@ class Observed:
             await send(message)
 
         try:
-            if int(headers.get(b"content-length", 0)) > self._max_body:
-                await JSONResponse({"detail": self._too_large}, 413)(scope, receive, stamped)
-            else:
-                await self._app(scope, limited, stamped)
+            await self._app(scope, receive, stamped)
         except Exception:
             logger.exception("unexpected error", extra={"fields": trace.fields})
             if status:
@@ -74,7 +71,7 @@ class Observed:
             detail = f"unexpected error; the server's log has it under {request_id.decode()}"
             await JSONResponse({"detail": detail}, 500)(scope, receive, stamped)
         finally:
-            self._record(scope, trace, status, time.perf_counter() - began)
+            self._record(scope, trace, status or _CLIENT_LEFT, time.perf_counter() - began)
         return None
 
     def _record(self, scope: Scope, trace: Trace, status: int, seconds: float) -> None:

@@ -22,5 +22,8 @@ def connect(url: str, timeout: float) -> Redis:
             retry=Retry(NoBackoff(), 0),
         )
     except ValueError:  # Its message could hold the password.
-        raise ShotpickError("--redis-url must look like redis://HOST:6379/0") from None
+        raise ShotpickError(
+            "--redis-url must look like redis://HOST:6379/0; give an odd password as "
+            "--redis-password"
+        ) from None
     return Redis.from_pool(pool)

@@ -1,12 +1,13 @@
 """Bodies that only the service has. `/select` itself uses the library's `Request`."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from shotpick import Example, Request, Selection, Selector
 from shotpick.schema.examples import is_none
-from shotpick.schema.values import Text
+from shotpick.schema.values import Text, few_fields
+from shotpick_service.keys import NAMESPACE
 
 MAX_BATCH = 256
 MAX_EXAMPLES = 1000
@@ -23,12 +24,16 @@ _EXAMPLES: list[Any] = [
 ]
 
 
+Namespace = Annotated[str, Field(pattern=NAMESPACE)]
+
+
 class SelectRequest(Request):
     model_config = ConfigDict(json_schema_extra=lambda s: s.update(required=[], examples=_EXAMPLES))
 
     selector: Text | None = Field(
         default=None, max_length=128, description="Required when several are served."
     )
+    namespace: Namespace | None = Field(default=None, description="Also select from its examples.")
     min_revision: int = Field(
         default=0,
         ge=0,
@@ -41,7 +46,9 @@ class BatchRequest(BaseModel):
         extra="forbid", json_schema_extra={"examples": [{"requests": _EXAMPLES}]}
     )
 
-    requests: list[SelectRequest] = Field(max_length=MAX_BATCH)
+    requests: list[SelectRequest] = Field(max_length=MAX_BATCH, fail_fast=True)
+
+    _few_fields = model_validator(mode="before")(few_fields)
 
 
 class BatchResponse(BaseModel):
@@ -99,10 +106,12 @@ class Upsert(BaseModel):
         },
     )
 
-    examples: list[Example] = Field(min_length=1, max_length=MAX_EXAMPLES)
+    examples: list[Example] = Field(min_length=1, max_length=MAX_EXAMPLES, fail_fast=True)
     replace_answers: bool = Field(
         default=False, description="Remove other answers to these questions."
     )
+
+    _few_fields = model_validator(mode="before")(few_fields)
 
 
 class Edited(BaseModel):
@@ -115,6 +124,14 @@ class ExamplePage(BaseModel):
     examples: list[Example]
     total: int
     next_offset: int | None
+    pool_revision: int
+
+
+class Namespaces(BaseModel):
+    namespaces: dict[str, int] = Field(description="How many examples each has.")
+
+
+class Revision(BaseModel):
     pool_revision: int
 
 

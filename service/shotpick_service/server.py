@@ -10,6 +10,7 @@ import uvicorn
 from shotpick import ShotpickError
 from shotpick_service.app import create_app
 from shotpick_service.logs import log_as_json
+from shotpick_service.protocol import BoundedHeaders
 from shotpick_service.settings import ServerSettings
 
 
@@ -29,6 +30,7 @@ def run(settings: ServerSettings, try_query: str | None = None) -> None:
         )
     config = uvicorn.Config(
         app,
+        http=BoundedHeaders,
         log_config=None,
         access_log=False,
         server_header=False,

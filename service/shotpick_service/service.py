@@ -12,7 +12,6 @@ from fastapi import HTTPException
 from shotpick import RequestError, Selection
 from shotpick_service.batcher import Batcher
 from shotpick_service.cache import Cache, MemoryCache, RedisCache, cache_key
-from shotpick_service.edits import EditLog
 from shotpick_service.edits.redis_log import RedisLog
 from shotpick_service.edits.sqlite_log import SqliteLog
 from shotpick_service.errors import invalid, try_later
@@ -24,6 +23,9 @@ from shotpick_service.settings import ServerSettings
 
 logger = logging.getLogger("shotpick.service")
 
+_SLICE = 8  # A larger batch goes to the worker in slices, between other requests.
+_MOST_LARGE_BATCHES = 16
+
 Location = tuple[str | int, ...]
 """Where in the body a request stands, for its errors."""
 
@@ -33,26 +35,26 @@ class Service:
         self.settings = settings
         self.metrics = metrics = Metrics(settings.bundles)
         self.selectors = {
-            name: LiveSelector(name, folder, settings.device, self._edit_log(name, folder), metrics)
-            for name, folder in settings.bundles.items()
+            name: self._live(name, folder) for name, folder in settings.bundles.items()
         }
         self._batcher = Batcher(settings.max_batch, metrics)
         self._cache: Cache | None = None
-        if settings.cache and settings.redis_url:
-            self._cache = RedisCache(settings.redis_url, settings.cache_ttl, metrics)
+        if settings.cache and settings.redis:
+            self._cache = RedisCache(settings.redis, settings.cache_ttl, metrics)
         elif settings.cache:
             self._cache = MemoryCache(settings.cache_megabytes)
-        self._admitted = 0
+        self._admitted = self._large_batches = 0
+        self._turn = asyncio.Lock()
         metrics.queue_depth.set_function(lambda: self._admitted)
         metrics.queue_capacity.set(settings.max_queue)
         metrics.watch(lambda: [(s.now.selector, s.store_up) for s in self.selectors.values()])
 
-    def _edit_log(self, name: str, folder: Path) -> EditLog:
+    def _live(self, name: str, folder: Path) -> LiveSelector:
         settings = self.settings
-        if settings.redis_url:
-            return RedisLog(settings.redis_url, name)
         state = settings.state_dir or Path(os.path.abspath(folder)).parent / ".shotpick-state"
-        return SqliteLog(state, name, writable=bool(settings.admin_key))
+        local = SqliteLog(state, name, writable=bool(settings.admin_key and not settings.redis))
+        log, earlier = (RedisLog(settings.redis, name), local) if settings.redis else (local, None)
+        return LiveSelector(name, folder, settings.device, log, self.metrics, earlier)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -64,6 +66,8 @@ class Service:
             about |= {"device": selector.device, "edits": str(live.log)}
             logger.info("loaded", extra={"fields": about})
         followers = [asyncio.create_task(live.follow()) for live in self.selectors.values()]
+        if self.settings.admin_key:
+            followers += [asyncio.create_task(s.keep_compact()) for s in self.selectors.values()]
         self._batcher.start()
         yield
         for follower in followers:
@@ -90,20 +94,53 @@ class Service:
     ) -> list[bytes]:
         """Each request's response as JSON. They are admitted, or refused, together."""
         targets = [self._checked(*pair) for pair in requests]
-        # An idle server takes a batch of any allowed size, so that none is refused for ever.
-        if self._admitted and self._admitted + len(requests) > self.settings.max_queue:
-            raise try_later(429, "the queue is full; retry shortly")
-        self._admitted += len(requests)
+        jobs = [(live, *pair) for live, pair in zip(targets, requests, strict=True)]
+        if len(jobs) <= _SLICE:
+            # An idle server takes any of them, so that none is refused for ever.
+            if self._admitted and self._admitted + len(jobs) > self.settings.max_queue:
+                raise try_later(429, "the queue is full; retry shortly")
+            return self._within_limit(await self._together(jobs, trace))
+        if self._large_batches >= _MOST_LARGE_BATCHES:
+            raise try_later(429, "too many batches are under way; retry shortly")
+        self._large_batches += 1
         try:
-            answers = [
-                self._answer(live, *pair, trace)
-                for live, pair in zip(targets, requests, strict=True)
-            ]
-            if len(answers) == 1:
-                return [await answers[0]]
+            for live, request, _ in jobs:  # Waiting for an edit must not hold up other batches.
+                await self._reach(live, request.min_revision)
+            answers: list[bytes] = []
+            # Batches go one after another, so that only one's answers are held at a time.
+            async with self._turn:
+                for start in range(0, len(jobs), _SLICE):
+                    answers += await self._together(jobs[start : start + _SLICE], trace)
+                    self._within_limit(answers)
+            return answers
+        finally:
+            self._large_batches -= 1
+
+    async def _together(
+        self, jobs: Sequence[tuple[LiveSelector, SelectRequest, Location]], trace: Trace
+    ) -> list[bytes]:
+        self._admitted += len(jobs)
+        try:
+            if len(jobs) == 1:
+                return [await self._answer(*jobs[0], trace)]
+            answers = (self._answer(*job, trace) for job in jobs)
             return _all_or_first_error(await asyncio.gather(*answers, return_exceptions=True))
         finally:
-            self._admitted -= len(requests)
+            self._admitted -= len(jobs)
+
+    def _within_limit(self, answers: list[bytes]) -> list[bytes]:
+        if sum(map(len, answers)) > (limit := self.settings.max_response_bytes):
+            raise invalid(
+                [],
+                f"the response would be over the limit of {limit:,} bytes; ask for fewer requests "
+                f"or shots",
+            )
+        return answers
+
+    async def _reach(self, live: LiveSelector, wanted: int) -> None:
+        if wanted and not await live.wait_for(wanted, self.settings.revision_wait):
+            have = live.now.ledger.revision
+            raise try_later(503, f"min_revision is {wanted}, and this replica is at {have}; retry")
 
     def _checked(self, request: SelectRequest, location: Location) -> LiveSelector:
         live = self.find(request.selector, location)
@@ -116,10 +153,7 @@ class Service:
     async def _answer(
         self, live: LiveSelector, request: SelectRequest, location: Location, trace: Trace
     ) -> bytes:
-        wanted = request.min_revision
-        if wanted and not await live.wait_for(wanted, self.settings.revision_wait):
-            have = live.now.ledger.revision
-            raise try_later(503, f"min_revision is {wanted}, and this replica is at {have}; retry")
+        await self._reach(live, request.min_revision)
         now, cache = live.now, self._cache
         key = cache_key(now, request) if cache else ""
         if cache and (body := await cache.get(key)):
@@ -127,7 +161,9 @@ class Service:
             self.metrics.selected(Selection.model_validate_json(body))
             return body
         try:
-            selection, trace.seconds = await self._batcher.submit(now.selector, request)
+            selection, trace.seconds = await self._batcher.submit(
+                now.pools.view(request.namespace), request
+            )
         except RequestError as error:  # A damaged image, or a reload to another shape of query.
             raise invalid([*location, error.field], error.problem) from None
         self.metrics.selected(selection)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from pydantic import Field, StringConstraints
 from pydantic.dataclasses import dataclass
@@ -54,6 +55,21 @@ class ServerSettings:
         pattern="(?i)^(debug|info|warning|error|critical)$",
     )
     log_queries: bool = _option(False, "Put query text in the log.")
+    redis_password: Secret = _option(
+        None, "In place of one in the URL; any characters.", repr=False
+    )
+    upload_seconds: float = _option(15.0, "To send a request, or read a large response.", gt=0)
+    max_inflight_bytes: int = _option(32 << 20, "Of large bodies at once, before 429.", ge=1)
+    max_response_bytes: int = _option(48 << 20, "A larger selection or batch gets 422.", ge=1)
+
+    @property
+    def redis(self) -> str | None:
+        """The URL, with the password in it."""
+        if not (self.redis_url and self.redis_password):
+            return self.redis_url
+        scheme, _, rest = self.redis_url.partition("://")
+        login, _, place = rest.rpartition("@")
+        return f"{scheme}://{login.partition(':')[0]}:{quote(self.redis_password, safe='')}@{place}"
 
 
 Settings = ServerSettings  # Its earlier name.

@@ -32,7 +32,7 @@ def replay(dockerfile, root):
         elif step == "COPY" and not rest.startswith("--from"):
             for name in CONTEXT if rest == ". ." else rest.split()[:1]:
                 subprocess.run(["cp", "-r", REPO / name, folder], check=True)
-        elif step == "RUN":
+        elif step == "RUN" and not rest.startswith("apt-get"):  # That would change this machine.
             subprocess.run(
                 rest.replace("-o 10001 -g 10001", ""), shell=True, check=True, cwd=folder
             )

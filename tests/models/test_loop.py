@@ -139,10 +139,10 @@ def test_an_added_example_is_selectable_without_retraining(trained_bundle):
 @pytest.mark.parametrize(
     ("wanted", "expected"),
     [
-        ({"n": 1}, ["int", "list"]),
-        ({"n": 1.0}, ["int", "list"]),
+        ({"n": 1}, ["int", "list", "text"]),
+        ({"n": 1.0}, ["int", "list", "text"]),
         ({"n": True}, ["bool"]),
-        ({"n": ["1", None]}, ["null", "text"]),
+        ({"n": ["1", None]}, ["int", "list", "null", "text"]),
         ({"n": 1, "lang": "de"}, ["int"]),
         ({"n": []}, []),
         ({"other": None}, []),

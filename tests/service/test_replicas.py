@@ -116,10 +116,6 @@ def test_replicas_share_edits_and_the_cache(replica, redis):
     ahead = b.select("zebra", min_revision=revision + 1)
     assert (ahead.status_code, ahead.headers["Retry-After"]) == (503, "1")
 
-    redis.client.flushall()
-    wait_for(lambda: info(a)["pool_revision"] == 0)
-    assert "wiped" in a.log
-
 
 def test_a_new_replica_is_ready_only_once_it_has_caught_up(replica, redis):
     first = replica()

@@ -83,8 +83,9 @@ class Model:
     known: Mapping[int, Floats] = field(default_factory=dict)
     """See `LoadedModel.known`. It is not stored."""
 
-    def open(self, device: Device = "cpu") -> LoadedModel:
-        encoder = open_encoder(self.encoder, device)
+    def open(self, device: Device = "cpu", encoder: Encoder | None = None) -> LoadedModel:
+        """`encoder` is this model's, if it is open already."""
+        encoder = encoder or open_encoder(self.encoder, device)
         policy = (
             OnnxPolicy(self.policy, self.policy_files, device)
             if self.policy

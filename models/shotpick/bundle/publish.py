@@ -1,13 +1,16 @@
 """Putting a finished folder in place of the old one, so that a failure damages neither."""
 
 import ctypes
+import glob
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 from shotpick.bundle.manifest import MANIFEST
 from shotpick.errors import BundleError
@@ -32,8 +35,11 @@ def staged(out: Path) -> Iterator[Path]:
     check_destination(out)
     out = out.resolve()
     staging = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.tmp")
+    lock = filelock.FileLock(staging.with_suffix(".lock"))
     try:
+        lock.acquire()
         staging.mkdir(parents=True)
+        _clear_abandoned(out)
         yield staging
         for path in staging.iterdir():
             with path.open("rb") as file:
@@ -47,6 +53,17 @@ def staged(out: Path) -> Iterator[Path]:
         raise BundleError(f"cannot write {out}: {error}") from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+        lock.release()
+        with suppress(OSError):
+            staging.with_suffix(".lock").unlink()
+
+
+def _clear_abandoned(out: Path) -> None:
+    """Remove what killed runs left. A run that is alive holds its lock."""
+    for folder in out.parent.glob(f".{glob.escape(out.name)}.????????.tmp"):
+        with suppress(OSError), filelock.FileLock(folder.with_suffix(".lock"), blocking=False):
+            shutil.rmtree(folder)
+            folder.with_suffix(".lock").unlink()
 
 
 def _own_files(folder: Path) -> set[str]:

@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Sequence
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 from pydantic_core import from_json
@@ -40,8 +40,14 @@ class StoredExamples(Sequence[Example]):
         if isinstance(rows, range):
             return [self[one] for one in rows]
         line = self._content[self._ends.item(rows) + 1 : self._ends.item(rows + 1)]
-        # As unpickling does it, in a fifth of the time of `model_construct`.
-        fields, example = from_json(line), Example.__new__(Example)
-        state = {"__dict__": _ABSENT | fields, "__pydantic_fields_set__": {*fields}}
-        example.__setstate__(state | _NO_EXTRAS)
-        return example
+        return trusted_example(from_json(line))
+
+
+def trusted_example(fields: dict[str, Any]) -> Example:
+    """One that was validated before it was stored."""
+    # As unpickling does it, in a fifth of the time of `model_construct`.
+    example = Example.__new__(Example)
+    example.__setstate__(
+        {"__dict__": _ABSENT | fields, "__pydantic_fields_set__": {*fields}} | _NO_EXTRAS
+    )
+    return example

@@ -33,6 +33,7 @@ class _Connection(Generic[Http]):
         api_key: str | None = None,
         timeout: float = 10.0,
         retries: int = 3,
+        namespace: str | None = None,
     ) -> None:
         """
         Args:
@@ -41,9 +42,16 @@ class _Connection(Generic[Http]):
             api_key: To edit, it must be the admin key.
             timeout: In seconds, for each try.
             retries: How often a time-out, a failed connection or a busy server is tried again.
+            namespace: Select from, and edit, this customer's examples.
         """
         expect("url", url, str)
-        self._url, self._timeout = url, timeout
+        self._url = url
+        self._settings = {
+            "selector": selector,
+            "timeout": timeout,
+            "retries": retries,
+            "namespace": namespace,
+        }
         if not url.startswith(("http://", "https://")):
             raise ServiceError("the URL must look like http://127.0.0.1:8000")
         key = (api_key or "").strip()
@@ -51,16 +59,11 @@ class _Connection(Generic[Http]):
             raise ServiceError("api_key holds characters that no key has")
         headers = {b"Authorization": f"Bearer {key}".encode()} if key else {}
         self._http: Http = self._opened_by(base_url=url, headers=headers, timeout=timeout)
-        self._routes, self._retries = Routes(selector), retries
+        self._routes, self._retries = Routes(selector, namespace), retries
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the key. Where it is unpickled, that is `SHOTPICK_API_KEY`."""
-        settings = {
-            "selector": self._routes.selector,
-            "timeout": self._timeout,
-            "retries": self._retries,
-        }
-        return _unpickled, (type(self), self._url, settings)
+        return _unpickled, (type(self), self._url, self._settings)
 
     def _request(self, call: Call[T]) -> httpx.Request:
         return self._http.build_request(call.method, call.path, json=call.body, params=call.params)
@@ -103,11 +106,9 @@ class Client(_Connection[httpx.Client]):
         """Write the whole pool as JSON Lines, ready for training."""
         self._send(self._routes.export(self._name(), path))
 
-    def reload(
-        self,
-    ) -> dict[str, Any]:
+    def reload(self, *, force: bool = False) -> dict[str, Any]:
         """Load the bundle's folder again."""
-        return self._send(self._routes.reload(self._name()))
+        return self._send(self._routes.reload(self._name(), force))
 
     def selectors(
         self,
@@ -132,6 +133,22 @@ class Client(_Connection[httpx.Client]):
     ) -> str:
         """In Prometheus's text format."""
         return self._send(self._routes.metrics())
+
+    def purge(
+        self,
+    ) -> None:
+        """Clear removed and replaced examples from the server's store."""
+        self._send(self._routes.purge(self._name()))
+
+    def namespaces(
+        self,
+    ) -> dict[str, int]:
+        """How many examples each has."""
+        return self._send(self._routes.namespaces(self._name()))
+
+    def delete_namespace(self, namespace: str) -> None:
+        """With all its examples."""
+        self._send(self._routes.delete_namespace(self._name(), namespace))
 
     def close(self) -> None:
         self._http.close()
@@ -182,10 +199,8 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
     async def export(self, path: str | os.PathLike[str]) -> None:
         await self._send(self._routes.export(await self._name(), path))
 
-    async def reload(
-        self,
-    ) -> dict[str, Any]:
-        return await self._send(self._routes.reload(await self._name()))
+    async def reload(self, *, force: bool = False) -> dict[str, Any]:
+        return await self._send(self._routes.reload(await self._name(), force))
 
     async def selectors(
         self,
@@ -206,6 +221,19 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
         self,
     ) -> str:
         return await self._send(self._routes.metrics())
+
+    async def purge(
+        self,
+    ) -> None:
+        await self._send(self._routes.purge(await self._name()))
+
+    async def namespaces(
+        self,
+    ) -> dict[str, int]:
+        return await self._send(self._routes.namespaces(await self._name()))
+
+    async def delete_namespace(self, namespace: str) -> None:
+        await self._send(self._routes.delete_namespace(await self._name(), namespace))
 
     async def aclose(self) -> None:
         await self._http.aclose()

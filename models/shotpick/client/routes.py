@@ -52,8 +52,9 @@ class Call(Generic[T]):
 class Routes:
     """Makes the calls of one client, and remembers its last edit."""
 
-    def __init__(self, selector: str | None) -> None:
+    def __init__(self, selector: str | None, namespace: str | None = None) -> None:
         self.selector = selector
+        self._within = {"namespace": namespace} if namespace else {}
         self._revision, self._edited = 0, 0.0
 
     def select(self, query: Query, options: Options) -> Call[Selection]:
@@ -84,24 +85,48 @@ class Routes:
         given = as_examples([examples] if isinstance(examples, Example) else examples)
         body: dict[str, Any] = {"examples": [example.model_dump() for example in given]}
         body |= {"replace_answers": True} if replace_answers else {}
-        return Call("POST", _path(name, "examples"), self._edited_ids, body)
+        return Call("POST", _path(name, "examples"), self._edited_ids, body, self._within)
 
     def get(self, name: str, example_id: str) -> Call[Example]:
-        return Call("GET", _path(name, "examples", example_id), lambda a: Example(**_json(a)))
+        return Call(
+            "GET",
+            _path(name, "examples", example_id),
+            lambda a: Example(**_json(a)),
+            params=self._within,
+        )
 
     def examples(self, name: str, offset: int, limit: int) -> Call[list[Example]]:
         def read(answer: httpx.Response) -> list[Example]:
             return [Example(**row) for row in _json(answer)["examples"]]
 
-        return Call("GET", _path(name, "examples"), read, params={"offset": offset, "limit": limit})
+        return Call(
+            "GET",
+            _path(name, "examples"),
+            read,
+            params={"offset": offset, "limit": limit, **self._within},
+        )
 
     def export(self, name: str, path: str | os.PathLike[str]) -> Call[int]:
         return Call(
-            "GET", _path(name, "export"), lambda answer: Path(path).write_bytes(answer.content)
+            "GET",
+            _path(name, "export"),
+            lambda answer: Path(path).write_bytes(answer.content),
+            params=self._within,
         )
 
-    def reload(self, name: str) -> Call[dict[str, Any]]:
-        return Call("POST", _path(name, "reload"), _json)
+    def reload(self, name: str, force: bool) -> Call[dict[str, Any]]:
+        return Call("POST", _path(name, "reload"), _json, params={"force": True} if force else None)
+
+    def purge(self, name: str) -> Call[Any]:
+        return Call("POST", _path(name, "purge"), _json)
+
+    def namespaces(self, name: str) -> Call[dict[str, int]]:
+        return Call(
+            "GET", _path(name, "namespaces"), lambda answer: dict(_json(answer)["namespaces"])
+        )
+
+    def delete_namespace(self, name: str, namespace: str) -> Call[list[str]]:
+        return Call("DELETE", _path(name, "namespaces", namespace), self._edited_ids)
 
     def selectors(self) -> Call[list[dict[str, Any]]]:
         return Call("GET", "selectors", lambda answer: list(_json(answer)["selectors"]))
@@ -113,18 +138,24 @@ class Routes:
         return Call("GET", "metrics", lambda answer: answer.text)
 
     def remove(self, name: str, example_id: str) -> Call[list[str]]:
-        return Call("DELETE", _path(name, "examples", example_id), self._edited_ids)
+        return Call(
+            "DELETE", _path(name, "examples", example_id), self._edited_ids, params=self._within
+        )
 
     def _edited_ids(self, answer: httpx.Response) -> list[str]:
         edited = _json(answer)
         self._revision, self._edited = edited["pool_revision"], time.monotonic()
         for warning in edited.get("warnings", ()):
             logging.getLogger("shotpick").warning("%s", warning)
-        return list(edited["ids"])
+        return list(edited.get("ids", ()))
 
     def _body(self, request: Request) -> dict[str, Any]:
         recent = time.monotonic() - self._edited < _READ_OWN_EDIT_SECONDS
-        routing = {"selector": self.selector, "min_revision": recent and self._revision}
+        routing = {
+            "selector": self.selector,
+            **self._within,
+            "min_revision": recent and self._revision,
+        }
         return request.body() | {k: v for k, v in routing.items() if v}
 
 

@@ -19,7 +19,7 @@ IndexKind = Literal["flat", "hnsw", "ivf", "ivfpq"]
 MAX_K = 2048  # The most neighbours that GPU FAISS returns, and the most lists that it probes.
 METRICS = {"l2": faiss.METRIC_L2, "inner_product": faiss.METRIC_INNER_PRODUCT}
 
-_GPU_LOCK = threading.Lock()  # GPU FAISS is not thread-safe, even to search.
+_GPU_LOCK = threading.RLock()  # GPU FAISS is not thread-safe, even to search or to free.
 _WORTH_THREADS = 1 << 25  # Multiplications in one search.
 
 
@@ -59,16 +59,21 @@ class Index:
     def __init__(self, index: Any, spec: IndexSpec, device: Device = "cpu") -> None:
         self.faiss, self.spec, self.size = index, spec, int(index.ntotal)
         self._lock: AbstractContextManager[object] = nullcontext()
-        self._cores = cpu_count()
         self._efforts: dict[bool, Any] = {False: None, True: None}
         if device == "cuda":
-            if spec.kind == "ivf":
-                index.nprobe = min(spec.effort, MAX_K)
             self._lock = _GPU_LOCK
             with self._lock:
                 self.faiss = faiss.index_cpu_to_gpu(_gpu_resources(), 0, index)
-        elif spec.kind != "flat":
-            self._efforts = {False: self._effort(spec.effort), True: self._effort(8 * spec.effort)}
+        if spec.kind != "flat":
+            most = MAX_K if device == "cuda" else 8 * spec.effort
+            self._efforts = {
+                wide: self._effort(min(most, spec.effort * (8 if wide else 1)))
+                for wide in (False, True)
+            }
+
+    def __del__(self) -> None:
+        with self._lock:
+            self.faiss = None
 
     @classmethod
     def flat(cls, keys: Floats, metric: Metric, device: Device = "cpu") -> Self:
@@ -77,9 +82,9 @@ class Index:
         return cls(index, IndexSpec(), device)
 
     @classmethod
-    def in_place(cls, keys: Floats) -> Self:
-        """Exact L2 search that holds no copy of the keys, which may lie on disk."""
-        search = lambda targets, k, params: faiss.knn(targets, keys, k)  # noqa: E731
+    def in_place(cls, keys: Floats, metric: Metric = "l2") -> Self:
+        """Exact search that holds no copy of the keys, which may lie on disk."""
+        search = lambda targets, k, params: faiss.knn(targets, keys, k, METRICS[metric])  # noqa: E731
         return cls(SimpleNamespace(ntotal=len(keys), search=search), IndexSpec())
 
     def _effort(self, amount: int) -> Any:
@@ -93,6 +98,6 @@ class Index:
         if k == 0:
             return np.empty((len(targets), 0), np.float32), np.empty((len(targets), 0), np.int64)
         heavy = self.spec.kind == "flat" and targets.size * self.size > _WORTH_THREADS
-        with self._lock, Threads(self._cores if heavy else 1):
+        with self._lock, Threads(cpu_count() if heavy else 1):
             distances, rows = self.faiss.search(targets, k, params=self._efforts[wide])
         return distances, rows

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from shotpick.pool.additions import Additions
 from shotpick.pool.index import Index
 from shotpick.pool.segment import CONTENT, ID, QUERY, Segment, matching_tags
 from shotpick.runtime.arrays import Floats, Ints, Mask
@@ -15,6 +16,7 @@ from shotpick.schema.examples import Example
 from shotpick.schema.values import fingerprint
 from shotpick.selecting.policy import Metric
 
+_DEAD_ROWS = 64  # Removed additions are dropped once they outnumber the live ones by this many.
 _ROWS_AT_ONCE = 1024
 _FLOATS_AT_ONCE = 1 << 16  # Few enough to stay in the cache while they are scored.
 
@@ -33,39 +35,59 @@ class Pool:
         self.base = base
         self._base_size = len(base.keys)
         self._by_id = np.argsort(base.facts[ID])
-        self._set_edits(base.subset(np.empty(0, np.int64)), np.ones(self._base_size, np.bool_))
-
-    def _set_edits(self, added: Segment, base_alive: Mask) -> None:
-        self._added = added
-        self._added_index = Index.flat(added.keys, self.metric) if len(added.keys) else None
-        self.facts = self.base.facts
-        if len(added.keys):
-            self.facts = np.concatenate([self.facts, added.facts], axis=1)
-        self.alive: Mask = np.concatenate([base_alive, np.ones(len(added.keys), np.bool_)])
-        self._size = int(self.alive.sum())
+        self._added = base.subset(np.empty(0, np.int64))
+        self._additions: Additions | None = None
+        self.facts = base.facts
+        self.alive: Mask = np.ones(self._base_size, np.bool_)
 
     def edited(self, add: Segment | None = None, remove: Iterable[str] = ()) -> "Pool":
         """A pool without the ids in `remove`, in which `add` replaces examples with its ids."""
-        alive = self.alive.copy()
-        alive[
-            self.rows_of([*remove, *(example.id for example in (add.examples if add else ()))])
-        ] = False
-        kept = self._added.subset(np.flatnonzero(alive[self._base_size :]))
-        pool = copy.copy(self)
-        pool._set_edits(Segment.joined([kept, add]) if add else kept, alive[: self._base_size])
+        pool, new = copy.copy(self), len(add.keys) if add else 0
+        pool.alive = np.concatenate([self.alive, np.ones(new, np.bool_)])
+        pool.alive[self.rows_of(remove)] = False
+        if add and new:
+            pool.alive[self.rows_with(add.facts[ID])] = False
+            pool._append(add)
+        added = pool.alive[self._base_size :]
+        if len(added) > 2 * np.count_nonzero(added) + _DEAD_ROWS:
+            kept = pool._added.subset(np.flatnonzero(added))
+            pool._added, pool._additions = self.base.subset(np.empty(0, np.int64)), None
+            pool.facts = self.base.facts
+            pool.alive = np.concatenate([pool.alive[: self._base_size], added[added]])
+            if len(kept.keys):
+                pool._append(kept)
         return pool
+
+    def _append(self, more: Segment) -> None:
+        seen = len(self._added.keys)
+        while not (grown := self._additions and self._additions.extended(seen, more)):
+            self._additions = Additions(self._added, self.facts)
+        self._added, self.facts = grown
+
+    def emptied(self) -> "Pool":
+        """A pool for the same keys, with no rows."""
+        return Pool(self.base.subset(np.empty(0, np.int64)), self.metric)
+
+    def added(self, ids: Sequence[str]) -> Segment | None:
+        """These examples with their keys, in this order; None unless edits added them all."""
+        rows = self.rows_of(ids)
+        if len(rows) != len(ids) or (rows < self._base_size).any():
+            return None
+        place = dict(zip(self.facts[ID, rows].tolist(), rows.tolist(), strict=True))
+        return self._added.subset(
+            np.array([place[fingerprint(id)] for id in ids]) - self._base_size
+        )
 
     def by_input(self) -> "Pool":
         """The same rows, with the keys of plain nearest neighbours."""
         pool = copy.copy(self)
         pool.metric, pool.base = "l2", replace(self.base, keys=self.base.vectors)
         pool.index = Index.in_place(self.base.vectors)
-        added = replace(self._added, keys=self._added.vectors)
-        pool._set_edits(added, self.alive[: self._base_size])
+        pool._added, pool._additions = replace(self._added, keys=self._added.vectors), None
         return pool
 
     def __len__(self) -> int:
-        return self._size
+        return int(np.count_nonzero(self.alive))
 
     def __iter__(self) -> Iterator[Example]:
         return map(self.example, np.flatnonzero(self.alive).tolist())
@@ -81,7 +103,10 @@ class Pool:
 
     def rows_of(self, ids: Iterable[str]) -> Ints:
         """The live rows with any of these ids."""
-        wanted = np.array([fingerprint(name) for name in ids], np.int64)
+        return self.rows_with(np.array([fingerprint(name) for name in ids], np.int64))
+
+    def rows_with(self, wanted: Ints) -> Ints:
+        """`rows_of`, by the ids' fingerprints."""
         rows = np.flatnonzero(np.isin(self._added.facts[ID], wanted)) + self._base_size
         if self._base_size:
             known = self.base.facts[ID]
@@ -111,7 +136,7 @@ class Pool:
             for value in values if isinstance(values, list) else [values]:
                 for mark in matching_tags(key, value):
                     found[self.base.tagged(mark)] = True
-                    found[self._added.tagged(mark) + self._base_size] = True
+                    found[self._added.tags[1, self._added.tags[0] == mark] + self._base_size] = True
             mask &= found
         return mask
 
@@ -133,14 +158,15 @@ class Pool:
 
     def described(self, rows: Ints) -> Floats:
         """Keys, each followed by its example's sparse features."""
-        features = self._gathered(self.base.features, self._added.features, rows)
-        return np.hstack([self.keys(rows), features])
+        return np.hstack(
+            [self.keys(rows), self._gathered(self.base.features, self._added.features, rows)]
+        )
 
     def _gathered(self, base: Floats, added: Floats, rows: Ints) -> Floats:
         if not len(base):
             return added[rows]
         found: Floats = base.take(rows, 0, mode="clip")
-        if self._added_index is not None:
+        if len(added):
             new = rows >= self._base_size
             found[new] = added[rows[new] - self._base_size]
         return found
@@ -172,15 +198,24 @@ class Pool:
 
     def nearest(self, targets: Floats, k: int, *, wide: bool = False) -> Ints:
         """`search` as one array, padded with -1."""
-        scores, rows = self.index.search(targets, k, wide=wide)
-        if self._added_index is not None:
-            more_scores, more = self._added_index.search(targets, k)
-            rows = np.hstack([rows, np.where(more < 0, -1, more + self._base_size)])
-            # Cut to the best k overall, or a far addition could beat an unfetched base row.
-            distances = np.hstack([scores, more_scores]) * (1 if self.metric == "l2" else -1)
-            best = np.argsort(distances, axis=1, kind="stable")[:, :k]
-            rows = np.take_along_axis(rows, best, axis=1)
-        return rows
+        return self.ranked(targets, k, wide)[1]
+
+    def ranked(self, targets: Floats, k: int, wide: bool) -> tuple[Floats, Ints]:
+        """`nearest`, after FAISS's distances or inner products."""
+        found = self.index.search(targets, k, wide=wide)
+        if not len(self._added.keys):
+            return found
+        more = Index.in_place(self._added.keys, self.metric).search(targets, k)
+        return self._merged(found, more, self._base_size, k)
+
+    def _merged(
+        self, first: tuple[Floats, Ints], second: tuple[Floats, Ints], offset: int, k: int
+    ) -> tuple[Floats, Ints]:
+        """Cut to the best k, or a far row of one could beat an unfetched row of the other."""
+        scores = np.hstack([first[0], second[0]])
+        rows = np.hstack([first[1], np.where(second[1] < 0, -1, second[1] + offset)])
+        best = np.argsort(scores if self.metric == "l2" else -scores, axis=1, kind="stable")[:, :k]
+        return np.take_along_axis(scores, best, axis=1), np.take_along_axis(rows, best, axis=1)
 
 
 def describe_conflicts(ids: Sequence[str]) -> str:

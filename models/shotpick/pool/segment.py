@@ -93,12 +93,14 @@ class Segment:
             part.tags + np.array([[0], [at]]) for part, at in zip(parts, starts, strict=False)
         ]
         tags = np.concatenate(shifted, axis=1)
+        keys = np.concatenate([part.keys for part in parts])
+        plain = all(part.vectors is part.keys for part in parts)
         return cls(
             [example for part in parts for example in part.examples],
-            np.concatenate([part.keys for part in parts]),
+            keys,
             np.concatenate([part.facts for part in parts], axis=1),
             np.take(tags, np.argsort(tags[0], kind="stable"), axis=1),
-            np.concatenate([part.vectors for part in parts]),
+            keys if plain else np.concatenate([part.vectors for part in parts]),
             np.concatenate([part.features for part in parts]),
         )
 
@@ -108,14 +110,9 @@ class Segment:
         tags = np.stack([self.tags[0], renumbered[self.tags[1]]])
         examples = [self.examples[row] for row in rows.tolist()]
         kept = tags[:, tags[1] >= 0]
-        return Segment(
-            examples,
-            self.keys[rows],
-            self.facts[:, rows],
-            kept,
-            self.vectors[rows],
-            self.features[rows],
-        )
+        keys = self.keys[rows]
+        vectors = keys if self.vectors is self.keys else self.vectors[rows]
+        return Segment(examples, keys, self.facts[:, rows], kept, vectors, self.features[rows])
 
     @cached_property
     def metadata_values(self) -> dict[str, list[Any]]:

@@ -16,7 +16,15 @@ from shotpick.errors import DataError
 from shotpick.limits import MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
 from shotpick.schema.conversation import Message, Turns, unanswered
 from shotpick.schema.images import Base64Image
-from shotpick.schema.values import Checked, Text, as_text, check_json, digest, fingerprint
+from shotpick.schema.values import (
+    Checked,
+    Text,
+    as_text,
+    check_json,
+    digest,
+    few_fields,
+    fingerprint,
+)
 
 
 def _check_input(value: Any) -> Any:
@@ -36,7 +44,7 @@ Input = Annotated[
     str | dict[str, Any],
     PlainValidator(_check_input, json_schema_input_type=str | dict[str, Any]),
 ]
-Choices = Annotated[list[Text], Field(min_length=1, max_length=MAX_LIST_ITEMS)]
+Choices = Annotated[list[Text], Field(min_length=1, max_length=MAX_LIST_ITEMS, fail_fast=True)]
 
 
 class Example(BaseModel):
@@ -55,6 +63,8 @@ class Example(BaseModel):
     """The turns before the input, as OpenAI chat messages."""
     steps: Turns | None = Field(default=None, exclude_if=is_none)
     """Calls and their results between the input and the output."""
+
+    _few_fields = model_validator(mode="before")(few_fields)
 
     @field_validator("id", mode="before")
     @classmethod

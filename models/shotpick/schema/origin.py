@@ -6,7 +6,8 @@ from typing import Any
 
 from shotpick.errors import DataError
 
-FORMAT = 1
+FORMAT = 2
+"""2 added the stamp and the template. An export of 1 opens as it is."""
 _KEY = "shotpick_export"
 
 
@@ -17,6 +18,8 @@ class Origin:
     log: str | None
     """Identifies the edit log. Revisions of another log say nothing about this pool."""
     pool_revision: int
+    stamp: str | None = None
+    """Of the edit with that revision. After a restore, another edit may have its number."""
 
     def header(self, template: dict[str, Any] | None = None) -> str:
         return json.dumps({_KEY: {"format": FORMAT, **asdict(self), "template": template}})
@@ -30,7 +33,8 @@ def parse_origin(row: Any) -> Origin | None:
         case {"format": int(found)} if found > FORMAT:
             raise DataError(f"this export has format {found}; upgrade Shotpick to read it")
         case {"log": str() | None as log, "pool_revision": int(revision)}:
-            return Origin(log, revision)
+            stamp = row[_KEY].get("stamp")
+            return Origin(log, revision, stamp if isinstance(stamp, str) else None)
     raise DataError(f'the "{_KEY}" line is damaged; export the pool again')
 
 

@@ -26,7 +26,7 @@ from shotpick.schema.conversation import (
 )
 from shotpick.schema.examples import Choices, Example, Input, query_fingerprint
 from shotpick.schema.images import Base64Image
-from shotpick.schema.values import Checked, Text, as_text
+from shotpick.schema.values import Checked, Text, as_text, few_fields
 
 Query = Input | list[Any] | None
 """Text or named fields; a list of chat messages; or None, with `messages=`."""
@@ -84,7 +84,9 @@ class Request(BaseModel):
     filter: Annotated[dict[str, Any], Checked] | None = Field(
         default=None, description="Metadata to match: AND across keys, OR within a list."
     )
-    exclude_ids: list[Text] = Field(default_factory=list, max_length=limits.MAX_LIST_ITEMS)
+    exclude_ids: list[Text] = Field(
+        default_factory=list, max_length=limits.MAX_LIST_ITEMS, fail_fast=True
+    )
     exclude_query: bool = Field(default=False, description="Drop examples that equal the query.")
     max_per_output: int | None = Field(
         default=None, ge=1, le=10**9, description="At most this many with the same output."
@@ -114,6 +116,7 @@ class Request(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _query_from_messages(cls, given: Any) -> Any:
+        given = few_fields(given)
         if not isinstance(given, dict) or given.get("messages") is None:
             return given
         try:

@@ -9,6 +9,8 @@ from pydantic import AfterValidator
 
 from shotpick.limits import MAX_NESTING
 
+_MOST_FIELDS = 50
+
 
 def check_json(value: Any, depth: int = 0) -> Any:
     """Return `value` if it survives a round trip through UTF-8 JSON, else raise ValueError."""
@@ -67,3 +69,10 @@ def as_number(value: object) -> float | None:
     except (ValueError, OverflowError):
         return None
     return number if abs(number) < 1e30 else None
+
+
+def few_fields(given: Any) -> Any:
+    """Refuse a flood of fields at once, where validation would report each."""
+    if isinstance(given, dict) and len(given) > _MOST_FIELDS:
+        raise ValueError(f"has {len(given):,} fields, and most are unknown")
+    return given

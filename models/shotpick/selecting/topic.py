@@ -7,7 +7,7 @@ import numpy as np
 
 from shotpick.encoders.base import unit_length
 from shotpick.pool import Pool
-from shotpick.runtime.arrays import Floats
+from shotpick.runtime.arrays import Floats, Ints
 from shotpick.schema.conversation import Message, text_of
 
 _TURNS = 4
@@ -17,7 +17,7 @@ _TYPICAL_ROWS = 128
 _FOLLOW_UP = 0.7
 """A turn is a follow-up if it fits the pool less than this much as well as its examples do."""
 _LAST_TURN_WEIGHT = 0.35
-_SAMPLES: WeakKeyDictionary[Pool, tuple[Floats, float]] = WeakKeyDictionary()
+_SAMPLES: WeakKeyDictionary[Pool, tuple[Ints, float]] = WeakKeyDictionary()
 
 
 def earlier_questions(turns: Sequence[Message]) -> list[str]:
@@ -34,8 +34,8 @@ def topic_of(pool: Pool, texts: Sequence[str], vectors: Floats) -> tuple[str, Fl
         return texts[-1], vectors[-1]
     if pool not in _SAMPLES:
         _SAMPLES[pool] = _sample(pool)
-    sample, typical = _SAMPLES[pool]
-    fits = _fit(vectors @ sample.T)
+    rows, typical = _SAMPLES[pool]
+    fits = _fit(vectors @ pool.vectors(rows).T)
     named = np.flatnonzero(fits >= _FOLLOW_UP * typical)
     topic = int(named[-1] if len(named) else fits.argmax())
     if topic == len(texts) - 1:
@@ -44,12 +44,12 @@ def topic_of(pool: Pool, texts: Sequence[str], vectors: Floats) -> tuple[str, Fl
     return f"{texts[topic]}\n{texts[-1]}", unit_length(mixed[None])[0]
 
 
-def _sample(pool: Pool) -> tuple[Floats, float]:
-    """Some of the pool's inputs, and how well one of them usually fits the others."""
+def _sample(pool: Pool) -> tuple[Ints, float]:
+    """Some of the pool's rows, and how well one of them usually fits the others."""
     rows = np.flatnonzero(pool.alive)
-    sample = pool.vectors(rows[:: 1 + len(rows) // _SAMPLE])
+    sample = pool.vectors(rows := rows[:: 1 + len(rows) // _SAMPLE].copy())
     others = np.sort(sample[:: 1 + len(sample) // _TYPICAL_ROWS] @ sample.T)[:, :-1]
-    return sample, float(np.median(_fit(others)))
+    return rows, float(np.median(_fit(others)))
 
 
 def _fit(cosines: Floats) -> Floats:

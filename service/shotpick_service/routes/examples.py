@@ -7,33 +7,40 @@ from itertools import islice
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
 
 from shotpick import DataError, Example
+from shotpick.pool import Pool
 from shotpick.pool.pool import describe_conflicts
 from shotpick.schema.images import decode
 from shotpick.schema.origin import Origin
-from shotpick_service.access import admins, readers
+from shotpick_service.access import admins, namespace_of, readers, writers
 from shotpick_service.edits import Edit
 from shotpick_service.errors import documented, invalid
-from shotpick_service.live import LiveSelector
-from shotpick_service.schemas import MAX_EXAMPLES, Edited, ExamplePage, Upsert
+from shotpick_service.keys import NAMESPACE
+from shotpick_service.schemas import MAX_EXAMPLES, Edited, ExamplePage, Namespaces, Revision, Upsert
 from shotpick_service.service import Service
 
+InNamespace = Annotated[
+    str | None,
+    Query(pattern=NAMESPACE, description="Its own examples, in place of the shared pool."),
+]
 _JSON_LINES = "application/x-ndjson"
 
 
 def router(service: Service) -> APIRouter:
     routes = APIRouter(
-        prefix="/selectors/{name}", tags=["examples"], responses=documented(401, 404)
+        prefix="/selectors/{name}", tags=["examples"], responses=documented(401, 403, 404, 429)
     )
-    reading, writing = readers(service.settings), admins(service.settings)
+    reading, writing = readers(service.settings), writers(service.settings)
 
     @routes.post("/examples", dependencies=writing, responses=documented(403, 413, 503))
-    async def upsert_examples(name: str, body: Upsert) -> Edited:
+    async def upsert_examples(
+        http: Request, name: str, body: Upsert, namespace: InNamespace = None
+    ) -> Edited:
         """Add examples, replacing any with the same id. One bad row applies none."""
-        live = service.find(name)
+        live, namespace = service.find(name), namespace_of(http, namespace)
         first: dict[str, Example] = {}
         for i, example in enumerate(body.examples):
             if problem := live.now.selector.manifest.template.example_misfit(example):
@@ -48,8 +55,13 @@ def router(service: Service) -> APIRouter:
                     ["examples", i, "id"], "is used by a different example in this request"
                 )
         added = list(first.values())
-        conflicts = live.now.selector.pool.conflicts(added)
-        revision = await live.edit(Edit(added, conflicts if body.replace_answers else ()))
+        conflicts = live.now.pools.pool(namespace).conflicts(added)
+        try:
+            revision = await live.edit(
+                Edit(added, conflicts if body.replace_answers else (), namespace or "")
+            )
+        except DataError as error:  # The first examples of an empty pool differ in kind.
+            raise invalid(["examples"], str(error)) from None
         edited = Edited(ids=[example.id for example in body.examples], pool_revision=revision)
         if conflicts and not body.replace_answers:
             edited.warnings = [
@@ -59,33 +71,43 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/examples", dependencies=reading)
     def list_examples(
+        http: Request,
         name: str,
         offset: Annotated[int, Query(ge=0, le=10**12)] = 0,
         limit: Annotated[int, Query(ge=1, le=MAX_EXAMPLES)] = 100,
+        namespace: InNamespace = None,
     ) -> ExamplePage:
         """A page of the pool. Edits can shift pages; the export is one consistent state."""
-        selector = service.find(name).now.selector
-        pool = selector.pool
+        now = service.find(name).now
+        pool = now.pools.pool(namespace_of(http, namespace))
         rows = np.flatnonzero(pool.alive)[offset : offset + limit]
         return ExamplePage(
             examples=[pool.example(row) for row in rows.tolist()],
             total=len(pool),
             next_offset=offset + limit if offset + limit < len(pool) else None,
-            pool_revision=selector.pool_revision,
+            pool_revision=now.ledger.revision,
         )
 
     @routes.get("/examples/{id:path}", dependencies=reading)
-    async def get_example(name: str, id: str) -> Example:
+    async def get_example(
+        http: Request, name: str, id: str, namespace: InNamespace = None
+    ) -> Example:
         """One example, as it was given."""
-        return _existing(service.find(name), id)
+        return _existing(
+            service.find(name).now.pools.view(namespace_of(http, namespace)).pool, name, id
+        )
 
     @routes.delete("/examples/{id:path}", dependencies=writing, responses=documented(403, 503))
-    async def delete_example(name: str, id: str) -> Edited:
+    async def delete_example(
+        http: Request, name: str, id: str, namespace: InNamespace = None
+    ) -> Edited:
         """Remove an example."""
-        live = service.find(name)
+        live, namespace = service.find(name), namespace_of(http, namespace)
         await live.catch_up()  # It may have been added through another replica a moment ago.
-        _existing(live, id)
-        return Edited(ids=[id], pool_revision=await live.edit(Edit(remove=[id])))
+        _existing(live.now.pools.pool(namespace), name, id)
+        return Edited(
+            ids=[id], pool_revision=await live.edit(Edit(remove=[id], namespace=namespace or ""))
+        )
 
     @routes.get(
         "/export",
@@ -93,25 +115,46 @@ def router(service: Service) -> APIRouter:
         response_class=StreamingResponse,
         responses={200: {"content": {_JSON_LINES: {}}}},
     )
-    async def export_pool(name: str) -> StreamingResponse:
+    async def export_pool(
+        http: Request, name: str, namespace: InNamespace = None
+    ) -> StreamingResponse:
         """The whole pool, ready for `shotpick train`. The first line records its revision."""
-        _, ledger, selector = service.find(name).now
+        now, namespace = service.find(name).now, namespace_of(http, namespace)
+        ledger, template = now.ledger, asdict(now.selector.manifest.template)
+        # A namespace's export holds none of the shared pool's edits.
+        origin = (
+            Origin(None, 0)
+            if namespace
+            else Origin(ledger.log, ledger.revision, ledger.stamp or None)
+        )
 
         def lines() -> Iterator[str]:
-            yield (
-                Origin(ledger.log, ledger.revision).header(asdict(selector.manifest.template))
-                + "\n"
-            )
-            examples = iter(selector.pool)
+            yield origin.header(template) + "\n"
+            examples = iter(now.pools.pool(namespace))
             while chunk := list(islice(examples, MAX_EXAMPLES)):
                 yield "".join(example.model_dump_json() + "\n" for example in chunk)
 
         return StreamingResponse(lines(), media_type=_JSON_LINES)
 
+    @routes.get("/namespaces", dependencies=admins(service.settings))
+    async def list_namespaces(name: str) -> Namespaces:
+        """Every namespace that has been written to."""
+        own = service.find(name).now.pools.own
+        return Namespaces(namespaces={space: len(own[space]) for space in sorted(own)})
+
+    @routes.delete("/namespaces/{namespace}", dependencies=writing, responses=documented(503))
+    async def delete_namespace(http: Request, name: str, namespace: str) -> Revision:
+        """Remove a namespace with all its examples."""
+        live, _ = service.find(name), namespace_of(http, namespace)
+        await live.catch_up()
+        if namespace not in live.now.pools.own:
+            raise HTTPException(404, f"{name} has no namespace {namespace!r}")
+        return Revision(pool_revision=await live.edit(Edit(namespace=namespace, drop=True)))
+
     return routes
 
 
-def _existing(live: LiveSelector, example_id: str) -> Example:
-    if example := live.now.selector.pool.get(example_id):
+def _existing(pool: Pool, name: str, example_id: str) -> Example:
+    if example := pool.get(example_id):
         return example
-    raise HTTPException(404, f"{live.name} has no example with the id {example_id!r}")
+    raise HTTPException(404, f"{name} has no example with the id {example_id!r}")

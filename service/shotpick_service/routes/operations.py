@@ -20,7 +20,11 @@ def router(service: Service) -> APIRouter:
     @routes.get("/readyz", responses=documented(503))
     async def readyz() -> Status:
         """Every selector is loaded, and has caught up with its edits."""
-        if behind := [live.name for live in service.selectors.values() if not live.ready]:
+        if behind := [
+            f"{live.name} ({live.problem})" if live.problem else live.name
+            for live in service.selectors.values()
+            if not live.ready
+        ]:
             raise try_later(503, f"not yet caught up with the edits of: {', '.join(behind)}")
         return Status(status="ready")
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from shotpick import Selection
-from shotpick_service.access import readers
+from shotpick_service.access import namespace_of, readers
 from shotpick_service.errors import documented
 from shotpick_service.schemas import BatchRequest, BatchResponse, SelectRequest
 from shotpick_service.service import Service
@@ -14,7 +14,7 @@ def router(service: Service) -> APIRouter:
     routes = APIRouter(
         tags=["select"],
         dependencies=readers(settings),
-        responses=documented(401, 404, 413, 429, 503),
+        responses=documented(401, 403, 404, 408, 413, 429, 503),
     )
 
     @routes.post("/select", response_model=Selection)
@@ -23,6 +23,7 @@ def router(service: Service) -> APIRouter:
         trace = http.scope["trace"]
         if settings.log_queries:
             trace.fields["query"] = body.query
+        body.namespace = namespace_of(http, body.namespace)
         (answer,) = await service.select([(body, ())], trace)
         return Response(answer, media_type="application/json")
 
@@ -32,6 +33,8 @@ def router(service: Service) -> APIRouter:
         trace = http.scope["trace"]
         if settings.log_queries:
             trace.fields["queries"] = [request.query for request in body.requests]
+        for request in body.requests:
+            request.namespace = namespace_of(http, request.namespace)
         requests = [(request, ("requests", i)) for i, request in enumerate(body.requests)]
         answers = await service.select(requests, trace)
         return Response(b'{"results":[%b]}' % b",".join(answers), media_type="application/json")

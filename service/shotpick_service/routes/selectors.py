@@ -6,7 +6,7 @@ from shotpick import ShotpickError
 from shotpick_service.access import admins
 from shotpick_service.edits import StoreError
 from shotpick_service.errors import documented
-from shotpick_service.schemas import SelectorInfo, SelectorList
+from shotpick_service.schemas import Revision, SelectorInfo, SelectorList
 from shotpick_service.service import Service
 
 
@@ -29,16 +29,28 @@ def router(service: Service) -> APIRouter:
         dependencies=admins(service.settings),
         responses=documented(401, 403, 404, 409, 503),
     )
-    async def reload_selector(name: str) -> SelectorInfo:
-        """Load the bundle's folder again, and swap it in. With Redis, every replica follows."""
+    async def reload_selector(name: str, force: bool = False) -> SelectorInfo:
+        """Load the bundle's folder again, and swap it in. With Redis, every replica follows.
+
+        A bundle that seems to be for another task is refused without `force`.
+        """
         live = service.find(name)
         try:
-            await live.reload()
+            await live.reload(force=force)
         except StoreError:
             raise
         except ShotpickError as error:
             version = live.now.base.manifest.version
             raise HTTPException(409, f"{error}. Version {version} is still being served") from None
         return SelectorInfo.of(live.now.selector)
+
+    @routes.post(
+        "/selectors/{name}/purge",
+        dependencies=admins(service.settings),
+        responses=documented(401, 403, 404, 503),
+    )
+    async def purge_selector(name: str) -> Revision:
+        """Compact the edit log now, and clear removed and replaced examples from its store."""
+        return Revision(pool_revision=await service.find(name).compact(scrub=True))
 
     return routes

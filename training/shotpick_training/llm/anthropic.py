@@ -33,7 +33,11 @@ class AnthropicLLM(RemoteLLM):
 
         self._sdk = anthropic
         url = str(self._url.copy_with(query=None))
-        self._client = anthropic.Anthropic(base_url=url, **self._client_settings())
+        # Gateways that stand before the API may know only this header.
+        headers = {"x-api-key": self._key} if self._key else {}
+        self._client = anthropic.Anthropic(
+            base_url=url, default_headers=headers, **self._client_settings()
+        )
         self._fixed: dict[str, Any] = {"model": model, "temperature": 0}
         thinking = connection.options.get("thinking")
         if isinstance(thinking, dict):  # The API wants the cap above this.

@@ -27,6 +27,7 @@ _REAL_RATE = 0.03
 _BETA = 0.1  # Rewards of one query's rollouts differ by about this much.
 _EXPLORED_AT_ONCE, _EXPLORATION_NOISE = 8, 1.5
 _QUERIES_PER_REAL_EPISODE = 2
+_SMALL_ERROR = 0.1
 _EOS_CHANCE = 0.4
 _CHECK_QUERIES = 600
 _STOP_STEPS, _STOP_RATE = 150, 0.1
@@ -109,7 +110,8 @@ class MixtureFeedback:
         self._explore(warm, replace(scorer, meter=first))
         correlation = self.model.fit()
         self._progress.note(f"Reward model: correlation {correlation:.2f} on held-back calls")
-        if correlation < settings.trust:
+        # Where nearly every reward is the same, even a good model correlates with none.
+        if correlation < settings.trust and self.model.error > _SMALL_ERROR:
             return self._real_episodes(warm, scorer), "log-ratio on real rewards", correlation
         # Real episodes go where the new mixture goes, so the refitted model sees its mistakes.
         mixture = self._real_episodes(self.simulate(warm, "Reward model, first round"), scorer)

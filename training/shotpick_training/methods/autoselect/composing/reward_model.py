@@ -92,6 +92,8 @@ class UnitRewards(nn.Module):
         # After the evidence: a slope and an offset from the product's logit to the score's.
         self._usual = torch.tensor([*EVIDENCE.values(), 1.0, 0.0], device=rows.device)
         self.weights = self._usual
+        self.error = 1.0
+        """The mean, on calls that were held back."""
         self._seen: list[tuple[Tensor, ...]] = []
 
     def forward(self, queries: Tensor, sequences: Tensor) -> Tensor:
@@ -122,6 +124,7 @@ class UnitRewards(nn.Module):
         for held in (folds == fold for fold in range(_FOLDS)):
             weights = self._fitted(present[~held], *(part[~held] for part in calls))
             predicted[held] = _logits(weights, evidence[held], present[held])[1].sigmoid()
+        self.error = float((predicted - rewards).abs().mean())
         return float(torch.corrcoef(torch.stack([predicted, rewards]))[0, 1].nan_to_num())
 
     @torch.enable_grad()
