@@ -42,8 +42,14 @@ class Drill:
 
     @torch.no_grad()
     def __init__(
-        self, policy: ComposingPolicy, pool: TrainingPool, unseen: list[tuple[Tensor, Predictor]]
+        self,
+        policy: ComposingPolicy,
+        pool: TrainingPool,
+        unseen: list[tuple[Tensor, Predictor]],
+        *,
+        novel: bool = False,
     ) -> None:
+        """With `novel`, no query is offered an example of its own answer's shape."""
         self.policy, self.pool = policy, pool
         self.rows = torch.cat([rows for rows, _ in unseen])
         states = [policy.start_with(reader, pool.queries[rows]) for rows, reader in unseen]
@@ -51,6 +57,9 @@ class Drill:
         spec, rows = policy.spec, pool.rows
         nearness = targets.view(len(targets), spec.targets, -1) @ pool.keys.T
         nearness.masked_fill_(rows.blocked(self.rows, rows.pool)[:, None], -torch.inf)
+        if novel:
+            own_shape = pool.features[self.rows, :1] == pool.features[: rows.size, 0]
+            nearness.masked_fill_(own_shape[:, None], -1e9)
         self.shortlists = nearness.topk(min(spec.candidates, rows.size)).indices.flatten(1)
         repeated = rows.repeats(self.shortlists, self.shortlists).tril(-1).any(2)
         self.blocked = repeated | rows.blocked(self.rows, self.shortlists)

@@ -15,6 +15,7 @@ from shotpick_training.methods.module import TorchPolicy
 from shotpick_training.settings import TrainSettings
 
 _FOLDS = 5
+_NOVEL_SHARE = 0.1  # With fewer of the practice rows' shapes in the pool, answers count as new.
 _ENOUGH_PRACTICE, _WANTED_QUERIES = 200, 400
 
 
@@ -24,7 +25,8 @@ def warm_drill(
     """A policy with its predictor trained, and unseen queries to learn its mixture on.
 
     Where practice rows are few, fifths of the pool serve too, each with a predictor trained
-    without it. That cannot work if the encoder was `tuned` on them.
+    without it. That cannot work if the encoder was `tuned` on them. Where answers have new shapes,
+    a fifth holds whole shapes, so that the mixture is not fitted to the practice rows' few.
     """
     vocabulary = learn_vocabulary(*(texts[: rows.size] for texts in rows.texts))
     policy = ComposingPolicy(vectors.inputs.shape[1], vocabulary, settings.max_shots).to(
@@ -33,8 +35,10 @@ def warm_drill(
     features = torch.from_numpy(vocabulary.of_examples(*rows.texts)).to(rows.device)
     policy.describe_pool(vectors.inputs[rows.pool], features[rows.pool])
     centred = vectors.inputs - policy.centre
-    enough = tuned or len(rows.practice) >= _ENOUGH_PRACTICE
-    lacking = 0 if enough else _WANTED_QUERIES - len(rows.practice)
+    shapes = features[:, 0].long()
+    novel = torch.isin(shapes[rows.practice], shapes[rows.pool]).float().mean() < _NOVEL_SHARE
+    enough = tuned or (len(rows.practice) >= _ENOUGH_PRACTICE and not novel)
+    lacking = 0 if enough else rows.size if novel else _WANTED_QUERIES - len(rows.practice)
     folds = min(_FOLDS, math.ceil(lacking * _FOLDS / rows.size))
     steps = training_steps(rows.size) * settings.warm_steps // TrainSettings.warm_steps
     with progress.stage("Warm start", steps * (1 + folds)) as advance:
@@ -44,9 +48,11 @@ def warm_drill(
         )
         unseen = [(rows.practice, policy.predictor)]
         for fold in range(folds):
-            held = rows.pool % _FOLDS == fold
+            held = (shapes[rows.pool] if novel else rows.pool) % _FOLDS == fold
+            if held.all() or not held.any():
+                continue
             known = rows.pool[~held]
             reader = fit_predictor(centred[known], features[known], policy.sizes, steps, advance)
-            unseen.append((rows.pool[held][:_WANTED_QUERIES], reader))
+            unseen.append((rows.pool[held][: _WANTED_QUERIES // (_FOLDS if novel else 1)], reader))
     pool = TrainingPool(rows, vectors, TorchPolicy(policy.eval()), settings.max_shots)
-    return Drill(policy, pool, unseen)
+    return Drill(policy, pool, unseen, novel=bool(novel))
