@@ -24,7 +24,7 @@ import results
 from measure import Served, alternate, serving
 from quality_tables import markdown
 from shotpick import Example, Selector, build_index, read_examples
-from shotpick_cli.demo import TICKETS
+from shotpick_cli.commands.demo import TICKETS
 from shotpick_service.edits import Edit
 from shotpick_service.edits.keyed import pack
 from shotpick_service.edits.sqlite_log import SqliteLog

@@ -5,7 +5,17 @@ from typing import Annotated
 import typer
 
 from shotpick import __version__
-from shotpick_cli import batch, demo, evaluate, index, inspect_file, key, select, serve, train
+from shotpick_cli.commands import (
+    batch,
+    demo,
+    evaluate,
+    index,
+    inspect_file,
+    key,
+    select,
+    serve,
+    train,
+)
 from shotpick_cli.console import show_logs
 
 app = typer.Typer(

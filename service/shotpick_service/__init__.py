@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from shotpick_service.moved import OLD_PATHS
 from shotpick_service.settings import ServerSettings, Settings, parse_bundles
 
 if TYPE_CHECKING:
@@ -10,10 +11,11 @@ if TYPE_CHECKING:
     from shotpick_service.server import run
 
 __all__ = ["ServerSettings", "Settings", "create_app", "parse_bundles", "run"]
+_old_path = OLD_PATHS.install()
 
 
 def __getattr__(name: str) -> Any:
     """Every command reads the settings, and only `serve` should wait for FastAPI to load."""
     if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _old_path(name)
     return getattr(import_module("shotpick_service.server"), name)

@@ -3,11 +3,11 @@
 from fastapi import Depends, FastAPI
 
 from shotpick import __version__
-from shotpick_service.errors import handle_errors, known_parameters
-from shotpick_service.middleware import Observed
 from shotpick_service.routes import examples, operations, playground, select, selectors
 from shotpick_service.service import Service
 from shotpick_service.settings import ServerSettings
+from shotpick_service.web.errors import handle_errors, known_parameters
+from shotpick_service.web.middleware import Observed
 
 
 def create_app(settings: ServerSettings) -> FastAPI:

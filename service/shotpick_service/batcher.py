@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from shotpick import Request, Selection, Selector
-from shotpick_service.metrics import Metrics
+from shotpick_service.monitoring.metrics import Metrics
 
 _SHOTS_PER_REQUEST = 8
 

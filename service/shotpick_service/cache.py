@@ -9,9 +9,9 @@ from cachetools import LRUCache
 
 from shotpick import __version__
 from shotpick_service.live import Snapshot
-from shotpick_service.metrics import Metrics
+from shotpick_service.monitoring.metrics import Metrics
 from shotpick_service.redis_client import FAILURES, connect
-from shotpick_service.schemas import SelectRequest
+from shotpick_service.web.schemas import SelectRequest
 
 _LARGEST_ENTRY = 256 * 1024
 _REDIS_TIMEOUT = 0.1

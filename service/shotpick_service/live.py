@@ -25,7 +25,7 @@ from shotpick_service.edits.ledger import Ledger
 from shotpick_service.edits.log import AnotherLogError
 from shotpick_service.edits.pools import Pools
 from shotpick_service.edits.sqlite_log import SqliteLog
-from shotpick_service.metrics import Metrics
+from shotpick_service.monitoring.metrics import Metrics
 
 logger = logging.getLogger("shotpick.service")
 

@@ -9,9 +9,9 @@ import uvicorn
 
 from shotpick import ShotpickError
 from shotpick_service.app import create_app
-from shotpick_service.logs import log_as_json
-from shotpick_service.protocol import BoundedHeaders
+from shotpick_service.monitoring.logs import log_as_json
 from shotpick_service.settings import ServerSettings
+from shotpick_service.web.protocol import BoundedHeaders
 
 
 def run(settings: ServerSettings, try_query: str | None = None) -> None:

@@ -14,12 +14,12 @@ from shotpick_service.batcher import Batcher
 from shotpick_service.cache import Cache, MemoryCache, RedisCache, cache_key
 from shotpick_service.edits.redis_log import RedisLog
 from shotpick_service.edits.sqlite_log import SqliteLog
-from shotpick_service.errors import invalid, try_later
 from shotpick_service.live import LiveSelector
-from shotpick_service.metrics import Metrics
-from shotpick_service.middleware import Trace
-from shotpick_service.schemas import SelectRequest
+from shotpick_service.monitoring.metrics import Metrics
 from shotpick_service.settings import ServerSettings
+from shotpick_service.web.errors import invalid, try_later
+from shotpick_service.web.middleware import Trace
+from shotpick_service.web.schemas import SelectRequest
 
 logger = logging.getLogger("shotpick.service")
 

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from shotpick import read_examples
-from shotpick_cli.demo import TICKETS
+from shotpick_cli.commands.demo import TICKETS
 from support.rows import topic_rows, write_rows
 from support.servers import Server, shotpick
 

@@ -15,7 +15,7 @@ import safetensors.torch
 from huggingface_hub import hf_hub_download
 
 from shotpick import Selector
-from shotpick_cli.demo import TICKETS
+from shotpick_cli.commands.demo import TICKETS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shotpick import Example, Selector, read_examples
-from shotpick_cli.demo import TICKETS
+from shotpick_cli.commands.demo import TICKETS
 from support.rows import ids
 
 pytestmark = pytest.mark.gpu

@@ -26,7 +26,7 @@ from shotpick import (
 )
 from shotpick.schema.conversation import unanswered
 from shotpick.schema.images import decode
-from shotpick_cli.demo import TICKETS
+from shotpick_cli.commands.demo import TICKETS
 from support.pictures import saved
 from support.providers import Provider
 from support.rows import CASES, ids, write_rows

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from shotpick import read_examples
-from shotpick_cli.demo import TICKETS
+from shotpick_cli.commands.demo import TICKETS
 from support.providers import Provider
 from support.servers import Server, shotpick
 

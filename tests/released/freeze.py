@@ -20,6 +20,7 @@ import tokenizers
 import torch
 import transformers
 from onnx import TensorProto, helper, numpy_helper
+from shotpick_training.papers import vit
 from surface import flags, functions, routes
 
 from shotpick import Example, Selector, Template, build_index
@@ -32,7 +33,6 @@ from shotpick_service.edits.redis_log import RedisLog
 from shotpick_service.edits.sqlite_log import SqliteLog
 from shotpick_training import train
 from shotpick_training.evaluation import EvalSettings, evaluate
-from shotpick_training.papers import vit
 from support.pictures import QUESTION, encoded, picture, picture_rows
 from support.planted import PlantedLLM, quick_settings
 from support.redis_server import RedisServer

@@ -9,7 +9,7 @@ from shotpick.pool.overlay import Overlay
 from shotpick_service import ServerSettings, create_app
 from shotpick_service.edits.log import Edit
 from shotpick_service.edits.pools import Pools
-from shotpick_service.keys import make_key
+from shotpick_service.web.keys import make_key
 from support.rows import ids, topic_rows
 from support.servers import ADMIN_KEY, WRITABLE, Server, shotpick
 

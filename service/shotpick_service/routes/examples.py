@@ -15,12 +15,19 @@ from shotpick.pool import Pool
 from shotpick.pool.pool import describe_conflicts
 from shotpick.schema.images import decode
 from shotpick.schema.origin import Origin
-from shotpick_service.access import admins, namespace_of, readers, writers
 from shotpick_service.edits import Edit
-from shotpick_service.errors import documented, invalid
-from shotpick_service.keys import NAMESPACE
-from shotpick_service.schemas import MAX_EXAMPLES, Edited, ExamplePage, Namespaces, Revision, Upsert
 from shotpick_service.service import Service
+from shotpick_service.web.access import admins, namespace_of, readers, writers
+from shotpick_service.web.errors import documented, invalid
+from shotpick_service.web.keys import NAMESPACE
+from shotpick_service.web.schemas import (
+    MAX_EXAMPLES,
+    Edited,
+    ExamplePage,
+    Namespaces,
+    Revision,
+    Upsert,
+)
 
 InNamespace = Annotated[
     str | None,

@@ -3,10 +3,10 @@
 from fastapi import APIRouter, Request, Response
 
 from shotpick import Selection
-from shotpick_service.access import namespace_of, readers
-from shotpick_service.errors import documented
-from shotpick_service.schemas import BatchRequest, BatchResponse, SelectRequest
 from shotpick_service.service import Service
+from shotpick_service.web.access import namespace_of, readers
+from shotpick_service.web.errors import documented
+from shotpick_service.web.schemas import BatchRequest, BatchResponse, SelectRequest
 
 
 def router(service: Service) -> APIRouter:

@@ -3,11 +3,11 @@
 from fastapi import APIRouter, HTTPException
 
 from shotpick import ShotpickError
-from shotpick_service.access import admins
 from shotpick_service.edits import StoreError
-from shotpick_service.errors import documented
-from shotpick_service.schemas import Revision, SelectorInfo, SelectorList
 from shotpick_service.service import Service
+from shotpick_service.web.access import admins
+from shotpick_service.web.errors import documented
+from shotpick_service.web.schemas import Revision, SelectorInfo, SelectorList
 
 
 def router(service: Service) -> APIRouter:

@@ -9,9 +9,9 @@ from fastapi import HTTPException
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shotpick_service.access import authorize
-from shotpick_service.errors import try_later
 from shotpick_service.settings import ServerSettings
+from shotpick_service.web.access import authorize
+from shotpick_service.web.errors import try_later
 
 _SMALL = 64 << 10  # Bodies up to this size never wait for room.
 _PIECE = 256 << 10

@@ -10,9 +10,9 @@ from typing import Any
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shotpick_service.limits import Limited
-from shotpick_service.metrics import Metrics
+from shotpick_service.monitoring.metrics import Metrics
 from shotpick_service.settings import ServerSettings
+from shotpick_service.web.limits import Limited
 
 logger = logging.getLogger("shotpick.service")
 

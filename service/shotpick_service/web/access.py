@@ -8,8 +8,8 @@ import jwt
 from fastapi import Depends, HTTPException, Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from shotpick_service.keys import Grant, read_key
 from shotpick_service.settings import ServerSettings
+from shotpick_service.web.keys import Grant, read_key
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 

@@ -9,9 +9,9 @@ from typing import Annotated, Literal, NamedTuple
 from typer import Exit, Option
 
 from shotpick_cli import options
-from shotpick_cli.serve import Host, Port
+from shotpick_cli.commands.serve import Host, Port
 
-TICKETS = Path(__file__).with_name("demo_data") / "tickets.jsonl"
+TICKETS = Path(__file__).parents[1] / "demo_data/tickets.jsonl"
 _COMMAND = [sys.executable, "-m", "shotpick_cli"]
 
 

@@ -18,7 +18,7 @@ def key(
     ] = "",
 ) -> None:
     """Print a key for one customer's namespace."""
-    from shotpick_service.keys import make_key
+    from shotpick_service.web.keys import make_key
 
     if not admin_key.strip():
         raise ShotpickError("set SHOTPICK_ADMIN_KEY to the servers' admin key, which signs it")

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from shotpick import Example, Request, Selection, Selector
 from shotpick.schema.examples import is_none
 from shotpick.schema.values import Text, few_fields
-from shotpick_service.keys import NAMESPACE
+from shotpick_service.web.keys import NAMESPACE
 
 MAX_BATCH = 256
 MAX_EXAMPLES = 1000

@@ -1,0 +1,1 @@
+"""What stands between HTTP and the routes: keys, limits, bodies and errors."""
