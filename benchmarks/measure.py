@@ -7,6 +7,7 @@ import platform
 import re
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,7 +23,9 @@ from shotpick.runtime.device import cpu_count
 
 SHOTS = {"min_shots": 4, "max_shots": 4}
 CONNECTIONS = 32
+SERVE = (sys.executable, "-m", "shotpick_cli", "serve")
 _BLOCK = 50
+_FIRST = {"query": "hello", "record": False}
 
 
 def hardware() -> str:
@@ -52,6 +55,10 @@ class Served:
     port: int
     startup_seconds: float
     process: psutil.Process
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
 
     @property
     def megabytes(self) -> float:
@@ -98,7 +105,7 @@ def serving(*command: object) -> Iterator[Served]:
             while True:
                 assert process.poll() is None, f"{' '.join(words)} ended"
                 try:
-                    http.post(f"http://127.0.0.1:{port}/select", json={"query": "hello"})
+                    http.post(f"http://127.0.0.1:{port}/select", json=_FIRST)
                     break
                 except httpx.ConnectError:
                     time.sleep(0.05)

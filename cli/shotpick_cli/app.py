@@ -6,12 +6,14 @@ import typer
 
 from shotpick import __version__
 from shotpick_cli.commands import (
+    audit,
     batch,
     demo,
     evaluate,
     index,
     inspect_file,
     key,
+    retrain,
     select,
     serve,
     train,
@@ -28,6 +30,8 @@ for command in (
     demo.demo,
     inspect_file.inspect,
     train.train,
+    retrain.retrain,
+    audit.audit,
     index.index,
     select.select,
     batch.batch,

@@ -40,6 +40,11 @@ Sheet = Annotated[str | None, Option(metavar="NAME", help="Of a workbook with se
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of a text file, such as cp1250. Default: guessed.")
 ]
+SelectorName = Annotated[str | None, Option(metavar="NAME", help="If the server has several.")]
+ApiKey = Annotated[
+    str | None,
+    Option(envvar=["SHOTPICK_API_KEY", "SHOTPICK_ADMIN_KEY"], help="If the server needs one."),
+]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A bundle's folder.")]
 Out = Annotated[Path, Option(metavar="BUNDLE", help="The folder to write.")]
 MaxShots = Annotated[int, Option(min=1, max=MAX_SHOTS, help="The most examples in a prompt.")]

@@ -65,3 +65,19 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "Queries to {{ $labels.selector }} have moved away from its pool. Add examples."
+      - alert: ShotpickGuardStopped
+        expr: max by (selector, version) (shotpick_guard_stopped) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The guard took the traffic from version {{ $labels.version }} of {{ $labels.selector }}. Set a new split."
+      - alert: ShotpickVersionMissing
+        expr: max by (selector, version) (shotpick_version_missing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica lacks version {{ $labels.version }} of {{ $labels.selector }}. Its default answers."
+      - alert: ShotpickRecordsDropped
+        expr: sum by (selector) (rate(shotpick_records_total{result="dropped"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Selections of {{ $labels.selector }} are not being recorded. Check the store."}

@@ -303,12 +303,19 @@ class Selector:
             raise RequestError("messages", f"has an image that {error}") from None
 
     @cached_property
+    def as_knn(self) -> "Selector":
+        """Nearest neighbours on the same pool and encoder. It cannot be edited or saved."""
+        model = replace(self.model, policy=KnnPolicy(self.model.encoder.dimension))
+        manifest = self.manifest.model_copy(update={"version": "knn"})
+        return replace(self, manifest=manifest, model=model, pool=self.pool.by_input(), bundle=None)
+
+    @cached_property
     def _pinned(self) -> list[int]:
         return [int(row) for name in self.manifest.pinned for row in self.pool.rows_of([name])]
 
     def _nearest(self, request: Request, query: Floats) -> QueryState:
-        knn, shots = KnnPolicy(query.shape[1]), self.manifest.max_shots
-        return run_loop(knn, self.pool.by_input(), query, [request], shots, self._pinned)[0]
+        knn, shots = self.as_knn, self.manifest.max_shots
+        return run_loop(knn.model.policy, knn.pool, query, [request], shots, self._pinned)[0]
 
     def _render(self, request: Request, state: QueryState, truncated: bool) -> Selection:
         pinned = [self.pool.example(row) for row in state.pinned]

@@ -19,18 +19,21 @@ _REDIS_PAUSE = 2.0
 _MOST_UNWRITTEN = 256
 
 
-def cache_key(now: Snapshot, request: SelectRequest) -> str:
+def cache_key(now: Snapshot, request: SelectRequest, version: str | None = None) -> str:
     """Everything that a response depends on, so that nothing ever needs invalidating."""
     selector = now.selector
     state = (
         __version__,
         selector.name,
         selector.manifest.version,
+        version or selector.manifest.version,
         now.ledger.log,
         now.ledger.revision,
         now.ledger.stamp,
     )
-    options = request.model_dump_json(exclude={"selector", "min_revision"})
+    options = request.model_dump_json(
+        exclude={"selector", "min_revision", "unit", "version", "record"}
+    )
     return (
         "shotpick:cache:"
         + hashlib.blake2b(f"{state}{options}".encode(), digest_size=20).hexdigest()

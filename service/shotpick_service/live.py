@@ -5,9 +5,11 @@ import logging
 import random
 import time
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -15,6 +17,7 @@ import numpy as np
 
 from shotpick import BundleError, Request, Selector, ShotpickError
 from shotpick.bundle import read_manifest
+from shotpick.bundle.versions import versions_of
 from shotpick.encoders import Encoder
 from shotpick.pool.segment import QUERY
 from shotpick.runtime.device import DeviceChoice
@@ -26,6 +29,8 @@ from shotpick_service.edits.log import AnotherLogError
 from shotpick_service.edits.pools import Pools
 from shotpick_service.edits.sqlite_log import SqliteLog
 from shotpick_service.monitoring.metrics import Metrics
+from shotpick_service.rollouts.mirror import mirrored
+from shotpick_service.rollouts.traffic import KNN
 
 logger = logging.getLogger("shotpick.service")
 
@@ -38,6 +43,10 @@ _LISTED_IDS = 100
 _ENCODERS: WeakValueDictionary[object, Encoder] = WeakValueDictionary()
 
 
+class UnknownVersionError(BundleError):
+    """Neither the bundle's folder nor the earlier versions beside it hold that one."""
+
+
 class Snapshot(NamedTuple):
     """Replaced whole, so that a request sees one consistent state."""
 
@@ -47,10 +56,20 @@ class Snapshot(NamedTuple):
     """Only which history this is: its log, revision and last stamp."""
     selector: Selector
     own: Pools | None = None
+    others: Mapping[str, Pools] = MappingProxyType({})
+    """The other versions that are loaded."""
 
     @property
     def pools(self) -> Pools:
         return self.own or Pools(self.selector)
+
+    def has(self, version: str) -> bool:
+        return version in (KNN, self.base.manifest.version) or version in self.others
+
+    def view(self, namespace: str | None, version: str | None = None) -> Selector:
+        """What a request selects from. Only the event loop may call it."""
+        found = self.others.get(version or "", self.pools).view(namespace)
+        return found.as_knn if version == KNN else found
 
 
 class LiveSelector:
@@ -65,8 +84,8 @@ class LiveSelector:
     ) -> None:
         """`earlier` is a store whose edits, if it has any, are first moved into `log`."""
         self.name, self.log, self._earlier = name, log, earlier
-        self._folder, self._device, self._metrics = folder, device, metrics
-        base = self._load()
+        self.folder, self._device, self._metrics = folder, device, metrics
+        base = self._load(folder)
         self._serve(base, Replay(Ledger(), Pools(base), self._left_out))
         self.store_up, self.problem = True, ""
         self._caught_up = False
@@ -114,9 +133,8 @@ class LiveSelector:
         goal = None
         while goal is None or self.now.ledger.revision < goal:
             seen = self.now
-            tail = await self.log.read(
-                seen.ledger.revision
-            )  # With no lock held: the store may hang.
+            # No lock is held, since the store may hang.
+            tail = await self.log.read(seen.ledger.revision)
             async with self._changing:
                 if self.now is not seen:
                     goal = tail.head if goal is None and tail.stamp == seen.ledger.stamp else goal
@@ -135,9 +153,8 @@ class LiveSelector:
                 elif tail.edits:
                     await replay.follow(tail)
                     if replay.ledger.since(seen.base.manifest.origin) != replay.pools.since:
-                        await (
-                            self._start_over()
-                        )  # The log has reached the bundle's export after all.
+                        # The log has reached the bundle's export after all.
+                        await self._start_over()
                     else:
                         self._serve(seen.base, replay)
 
@@ -164,6 +181,28 @@ class LiveSelector:
                 raise
             self._metrics.reloads.labels(self.name, "done").inc()
             self._log(logging.INFO, f"serving version {self.now.base.manifest.version}")
+
+    async def load_version(self, version: str) -> None:
+        """Serve another version too, from the same examples, until the next reload."""
+        if self.now.has(version):
+            return
+        async with self._reloading:
+            found = await asyncio.to_thread(versions_of, self.folder)
+            if version not in found:
+                known = dict.fromkeys([self.now.base.manifest.version, *found, KNN])
+                raise UnknownVersionError(f"there is no version {version}; use {', '.join(known)}")
+            if self.now.has(version):
+                return
+            other = await asyncio.to_thread(self._load, found[version][0])
+            async with self._changing:
+                replay = self._replay
+                try:
+                    pools = await asyncio.to_thread(mirrored, other, replay.pools)
+                except BundleError as error:
+                    raise BundleError(f"version {version} cannot be served: {error}") from None
+                kept = {name: own for name, own in replay.others.items() if name in found}
+                replay.others = kept | {version: pools}
+                self._serve(self.now.base, replay)
 
     async def poll(self) -> None:
         """Take in other replicas' edits and calls to reload. An outage is logged, not raised."""
@@ -209,7 +248,7 @@ class LiveSelector:
     def _serve(self, base: Selector, replay: Replay) -> None:
         self._replay, ledger = replay, replay.ledger
         place = Ledger(ledger.log, ledger.revision, stamps=ledger.stamps[-1:])
-        self.now = Snapshot(base, place, replay.pools.shared, replay.pools)
+        self.now = Snapshot(base, place, replay.pools.shared, replay.pools, replay.others)
 
     async def _start_over(self) -> None:
         """Serve what the store holds, and say how that differs from what was served."""
@@ -263,9 +302,8 @@ class LiveSelector:
                         logging.INFO,
                         f"moved {replay.ledger.revision} edits from {earlier} to Redis",
                     )
-                with suppress(
-                    StoreError
-                ):  # On a read-only disk it stays, and is found to be moved.
+                # On a read-only disk it stays, and is found to be moved.
+                with suppress(StoreError):
                     await earlier.forget()
             await earlier.close()
             self._earlier = None
@@ -276,13 +314,12 @@ class LiveSelector:
             self._mismatch(
                 "bundle",
                 f"the bundle holds edits up to revision {origin.pool_revision} of a history that "
-                f"the "
-                "store no longer has, so all the store's edits are laid over it. Export and "
+                "the store no longer has, so all the store's edits are laid over it. Export and "
                 "rebuild to settle it",
             )
 
     async def _reload(self, announce: bool, force: bool) -> None:
-        base = await asyncio.to_thread(self._load)
+        base = await asyncio.to_thread(self._load, self.folder)
         async with self._changing:
             ledger = self._replay.ledger
             pools, misfits = await asyncio.to_thread(ledger.pools_over, base, self._replay.pools)
@@ -316,22 +353,20 @@ class LiveSelector:
         version = (self._tail.reload or "").partition(" ")[0]
         if version in ("", self.now.base.manifest.version) or self._reloading.locked():
             return
-        if time.monotonic() > self._reload_after and read_manifest(self._folder).version == version:
+        if time.monotonic() > self._reload_after and read_manifest(self.folder).version == version:
             self._reload_after = time.monotonic() + _RETRY_SECONDS
             await self.reload(announce=False, force=True)
             self._reload_after = 0.0
 
-    def _load(self) -> Selector:
-        selector = Selector.load(
-            self._folder, device=self._device, name=self.name, encoders=_ENCODERS
-        )
+    def _load(self, folder: Path) -> Selector:
+        selector = Selector.load(folder, device=self._device, name=self.name, encoders=_ENCODERS)
         if not len(selector.pool):
             return selector
         request = Request.about(selector.pool.example(0), min_shots=selector.manifest.max_shots)
         try:
             selector.run([request])
         except Exception as error:  # Whatever a broken graph raises, it must not be served.
-            raise BundleError(f"{self._folder} loads but cannot select: {error}") from None
+            raise BundleError(f"{folder} loads but cannot select: {error}") from None
         return selector
 
     def _mismatch(self, kind: str, text: str, **fields: object) -> None:

@@ -37,7 +37,9 @@ class ServerSettings:
     redis_url: Secret = _option(
         None, "Share edits, reloads and the cache between replicas.", repr=False
     )
-    state_dir: Path | None = _option(None, "For edits. Default: .shotpick-state beside the bundle.")
+    state_dir: Path | None = _option(
+        None, "For edits and outcomes. Default: .shotpick-state beside the bundle."
+    )
     revision_wait: float = _option(2.0, "Seconds that min_revision waits.", ge=0)
     cache: bool = _option(True, "Cache no response.")
     """The command has it as `--no-cache`."""
@@ -61,6 +63,14 @@ class ServerSettings:
     upload_seconds: float = _option(15.0, "To send a request, or read a large response.", gt=0)
     max_inflight_bytes: int = _option(32 << 20, "Of large bodies at once, before 429.", ge=1)
     max_response_bytes: int = _option(48 << 20, "A larger selection or batch gets 422.", ge=1)
+    record: bool = _option(False, "Store selections, with their queries, and take feedback.")
+    record_days: float = _option(
+        30.0, "How long records, feedback and proposals stay.", gt=0, le=36500
+    )
+    record_limit: int = _option(1_000_000, "The most selections that are kept.", ge=1)
+    propose_distance: float = _option(
+        0.25, "A good answer this far from every example is proposed.", ge=0, le=2
+    )
 
     @property
     def redis(self) -> str | None:

@@ -60,7 +60,9 @@ def _defined(module):
 def flags():
     """For each command, its flags and environment variables."""
     return {
-        name: sorted(word for p in command.params for word in [*p.opts, p.envvar] if word)
+        name: sorted(
+            word for p in command.params for word in [*p.opts, str(p.envvar or "")] if word
+        )
         for name, command in typer.main.get_command(app).commands.items()
     }
 

@@ -51,7 +51,7 @@ def test_a_bundle_gives_the_recorded_answers(name):
 
 def serves_the_edits(server):
     exported = server.http.get("/selectors/knn/export").text.splitlines()
-    assert exported[1:] == (V1 / "export.jsonl").read_text().splitlines()[1:]
+    assert sorted(exported[1:]) == sorted((V1 / "export.jsonl").read_text().splitlines()[1:])
     body = {"examples": [{"input": "plum pear", "output": "fruit"}]}
     edited = server.http.post("/selectors/knn/examples", json=body, headers=ADMIN)
     assert edited.json()["pool_revision"] == 4

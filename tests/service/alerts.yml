@@ -26,3 +26,17 @@ tests:
       - expr: count(ALERTS{alertname="ShotpickVersionsDiffer",alertstate="firing"})
         eval_time: 20m
         exp_samples: [{labels: "{}", value: 1}]
+  - name: a mismatch alerts even if the first scrape already saw it, and so does the guard
+    interval: 1m
+    input_series:
+      - series: 'shotpick_history_mismatches_total{selector="a",kind="bundle"}'
+        values: 1x90
+      - series: 'shotpick_guard_stopped{selector="a",version="2"}'
+        values: 0x10 1x80
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertname=~".*(Mismatch|Stopped)"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="ShotpickHistoryMismatch"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertname=~".*(Mismatch|Stopped)"})
+        eval_time: 80m
+        exp_samples: [{labels: '{alertname="ShotpickGuardStopped"}', value: 1}]

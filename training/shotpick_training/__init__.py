@@ -4,6 +4,7 @@ from shotpick_training.errors import BudgetError, LLMError, TrainingError
 from shotpick_training.evaluation import EvalSettings, Report, evaluate
 from shotpick_training.llm import LLM, Call, Connection, Price, Reply, open_llm
 from shotpick_training.moved import OLD_PATHS
+from shotpick_training.production.retrainer import Retrained, retrain
 from shotpick_training.settings import Settings, TrainSettings
 from shotpick_training.trainer import Trained, train
 
@@ -19,11 +20,13 @@ __all__ = [
     "Price",
     "Reply",
     "Report",
+    "Retrained",
     "Settings",
     "TrainSettings",
     "Trained",
     "TrainingError",
     "evaluate",
     "open_llm",
+    "retrain",
     "train",
 ]

@@ -43,6 +43,7 @@ class Summary:
     episodes: int | None = None
     export_agreement: float | None = None
     against_knn: PairedTest | None = None
+    token_cost: float | None = None
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Summary | None":

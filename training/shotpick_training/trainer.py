@@ -19,7 +19,7 @@ from shotpick.reading import Rows as Given
 from shotpick.reading import as_examples, hints_of, origin_of
 from shotpick.runtime.device import resolve_device
 from shotpick_training.data.rows import Rows
-from shotpick_training.data.split import sample_rows, split_rows
+from shotpick_training.data.split import sample_rows
 from shotpick_training.errors import TrainingError
 from shotpick_training.export import check_export, export_policy
 from shotpick_training.hardware import torch_device
@@ -29,6 +29,7 @@ from shotpick_training.llm.dry import DryLLM
 from shotpick_training.llm.meter import Meter, Usage
 from shotpick_training.methods.base import Run
 from shotpick_training.methods.registry import find_method
+from shotpick_training.production.experience import Experience
 from shotpick_training.scoring.health import Health
 from shotpick_training.scoring.metrics import Compare
 from shotpick_training.scoring.scorer import Scorer
@@ -62,6 +63,7 @@ def train(
     progress: Progress = SILENT,
     metric: str | Compare | None = None,
     columns: Columns | None = None,
+    experience: Experience | None = None,
 ) -> Trained:
     """Train a selector and write it as a bundle.
 
@@ -77,6 +79,7 @@ def train(
         progress: Told about each stage.
         metric: A name, or `score(answer, example)` from 0 to 1. Default: inferred.
         columns: Which columns to read, where they do not have usual names.
+        experience: What production has shown; see `retrain`.
     """
     expect("settings", settings, TrainSettings | None)
     expect("out", out, str | os.PathLike)
@@ -92,16 +95,17 @@ def train(
     validation = None if validation is None else list(as_examples(validation, columns))
     examples = list(examples) if isinstance(examples, Iterator) else examples
     sample, count = sample_rows(examples, settings, progress)
-    split = split_rows(sample, validation, settings)
+    experience = experience or Experience()
+    split = experience.split(sample, validation, settings)
     check = InputCheck(fit_template(template, sample, hints_of(examples)))
     task = infer_task(
-        sample,
+        [*sample, *experience.answered],
         settings.task,
         metric or settings.metric,
         tools=bool(check.template.tools),
         database=settings.database,
     )
-    pinned = choose_pinned(split.pool, check.template, settings.pinned)
+    pinned = choose_pinned(experience.own(split.pool), check.template, settings.pinned)
     for example in [*sample, *(validation or ())]:
         check(example)
         task.check(example)
@@ -114,7 +118,7 @@ def train(
     device = torch_device(settings.device)
     # Training on CUDA needs only torch's GPU build; the ONNX graphs use the GPU if they can.
     onnx_device = resolve_device("cpu" if device.type == "cpu" else "auto")
-    tokenizer = teacher.tokenizer if teacher else None
+    tokenizer = teacher.tokenizer if teacher else experience.tokenizer
     rows = Rows(split, task.kind, check.template, TokenCounter(tokenizer), device)
     if settings.max_shots >= (asked := len(rows.asks[rows.pool].unique())):
         raise TrainingError(
@@ -128,7 +132,7 @@ def train(
         else None
     )
     torch.manual_seed(settings.seed)
-    run = Run(rows, count, task.kind, scorer, settings, onnx_device, progress)
+    run = Run(rows, count, task.kind, scorer, settings, onnx_device, progress, experience.logged)
     fitted = find_method(settings).train(run)
     used, paid = (scorer.meter.used, scorer.meter.paid) if scorer else (Usage(), Usage())
     summary = Summary(
@@ -139,6 +143,7 @@ def train(
         seed=settings.seed,
         llm_calls=used.calls,
         llm_tokens=used.tokens,
+        token_cost=settings.token_cost,
         **vars(fitted.findings),
     )
     known = dict(

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
+from shotpick.adapters.tracking import CURRENT
 from shotpick.client import Client
 from shotpick.errors import DataError, RequestError, first_problem
 from shotpick.prompts.template import Template
@@ -65,7 +66,12 @@ class Source:
         if earlier and isinstance(query, str):
             query = [*earlier, {"role": "user", "content": query}]
         options: Options = {**self._options, "image": self._image(variables)}
-        return self._selector.select(query, **options).demonstrations
+        if not (isinstance(self._selector, Client) and (block := CURRENT.get())):
+            return self._selector.select(query, **options).demonstrations
+        selection = self._selector.select(query, unit=block.unit, **options)
+        if selection.selection_id:
+            block.made.append((self._selector, selection.selection_id))
+        return selection.demonstrations
 
     def add(self, variables: Mapping[str, Any], input_key: str, output_key: str) -> str:
         """The other variables become metadata. A local bundle's folder is not changed."""

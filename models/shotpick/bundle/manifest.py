@@ -46,6 +46,21 @@ class Manifest(BaseModel):
     """The ids of the examples that open every prompt."""
     files: dict[str, str]
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options of `train` that would make such a bundle again."""
+        encoder, table = self.encoder, self.encoder.kind == "table"
+        found = {
+            "max_shots": self.max_shots,
+            "pinned": len(self.pinned),
+            "encoder": f"fast:{encoder.source}" if table else encoder.source,
+            "encoder_prompt": encoder.prefix or None,
+            "tune_encoder": encoder.tuned and not table,
+            "picks": {"autoselect": "aim", "autoselect-compose": "compose"}.get(self.policy.method),
+            **{name: (self.training or {}).get(name) for name in ("task", "seed", "token_cost")},
+        }
+        return {name: value for name, value in found.items() if value is not None}
+
 
 def content_version(fields: dict[str, Any]) -> str:
     """Hashes the JSON as stored, so that fields added by later releases change no old version."""

@@ -13,6 +13,7 @@ from pathlib import Path
 import filelock
 
 from shotpick.bundle.manifest import MANIFEST
+from shotpick.bundle.versions import keep_version
 from shotpick.errors import BundleError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -45,6 +46,7 @@ def staged(out: Path) -> Iterator[Path]:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
         if out.exists():
+            keep_version(out, staging)
             _copy_other_files(out, staging)
             _exchange(staging, out)
         else:

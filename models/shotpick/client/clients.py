@@ -8,11 +8,12 @@ import httpx
 import tenacity
 
 from shotpick.client import retrying
-from shotpick.client.routes import Call, Routes, T
+from shotpick.client.routes import Call, Routes, ServedOptions, T
 from shotpick.errors import ServiceError, expect
 from shotpick.reading import Rows
 from shotpick.schema.examples import Example
-from shotpick.schema.request import Options, Query
+from shotpick.schema.outcome import Outcome
+from shotpick.schema.request import Query
 from shotpick.schema.selection import Selection
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
@@ -74,11 +75,13 @@ class Client(_Connection[httpx.Client]):
 
     _opened_by = httpx.Client
 
-    def select(self, query: Query = None, **options: Unpack[Options]) -> Selection:
-        """As `Selector.select`."""
+    def select(self, query: Query = None, **options: Unpack[ServedOptions]) -> Selection:
+        """As `Selector.select`, and with `unit`, `version` and `record`."""
         return self._send(self._routes.select(query, options))
 
-    def select_many(self, queries: Iterable[Query], **options: Unpack[Options]) -> list[Selection]:
+    def select_many(
+        self, queries: Iterable[Query], **options: Unpack[ServedOptions]
+    ) -> list[Selection]:
         """Any number of queries, sent in batches."""
         return [s for call in self._routes.select_many(queries, options) for s in self._send(call)]
 
@@ -110,45 +113,90 @@ class Client(_Connection[httpx.Client]):
         """Load the bundle's folder again."""
         return self._send(self._routes.reload(self._name(), force))
 
-    def selectors(
-        self,
-    ) -> list[dict[str, Any]]:
+    def selectors(self) -> list[dict[str, Any]]:
         """Every selector that the server has."""
         return self._send(self._routes.selectors())
 
-    def healthy(
-        self,
-    ) -> bool:
+    def healthy(self) -> bool:
         """Whether the process is alive."""
         return self._send(self._routes.probe("healthz"))
 
-    def ready(
-        self,
-    ) -> bool:
+    def ready(self) -> bool:
         """Whether it has caught up with its edits."""
         return self._send(self._routes.probe("readyz"))
 
-    def metrics(
-        self,
-    ) -> str:
+    def metrics(self) -> str:
         """In Prometheus's text format."""
         return self._send(self._routes.metrics())
 
-    def purge(
-        self,
-    ) -> None:
+    def purge(self) -> None:
         """Clear removed and replaced examples from the server's store."""
         self._send(self._routes.purge(self._name()))
 
-    def namespaces(
-        self,
-    ) -> dict[str, int]:
+    def namespaces(self) -> dict[str, int]:
         """How many examples each has."""
         return self._send(self._routes.namespaces(self._name()))
 
     def delete_namespace(self, namespace: str) -> None:
         """With all its examples."""
         self._send(self._routes.delete_namespace(self._name(), namespace))
+
+    def feedback(
+        self, selection_id: str, score: float, *, answer: Any = None, correction: Any = None
+    ) -> dict[str, Any]:
+        """Say how well the LLM answered with a selection, to a server that records.
+
+        Args:
+            selection_id: The selection's.
+            score: From 0, wrong, to 1, right.
+            answer: What the LLM said. A good one may be proposed as an example.
+            correction: What it should have said, which is always proposed.
+        """
+        return self._send(self._routes.feedback(selection_id, score, answer, correction))
+
+    def outcomes(self) -> dict[str, Any]:
+        """Each version's selections, feedback, score and interval."""
+        return self._send(self._routes.outcomes(self._name()))
+
+    def export_outcomes(self) -> list[Outcome]:
+        """Every selection that has feedback, oldest first."""
+        return self._send(self._routes.export_outcomes(self._name()))
+
+    def purge_outcomes(self) -> None:
+        """Erase this namespace's outcomes, or without one, everyone's."""
+        self._send(self._routes.purge_outcomes(self._name()))
+
+    def proposals(self, after: str = "", limit: int = 100) -> list[dict[str, Any]]:
+        """A page of the examples that feedback suggests. `after` is the last one's id."""
+        return self._send(self._routes.proposals(self._name(), after, limit))
+
+    def accept(self, proposal_id: str) -> list[str]:
+        """Add a proposed example to the pool, and return its id there."""
+        return self._send(self._routes.accept(self._name(), proposal_id))
+
+    def dismiss(self, proposal_id: str) -> None:
+        """Turn a proposal down."""
+        self._send(self._routes.dismiss(self._name(), proposal_id))
+
+    def audit(self, limit: int = 50) -> list[dict[str, Any]]:
+        """The most suspect examples."""
+        return self._send(self._routes.audit(self._name(), limit))
+
+    def metadata(self) -> dict[str, list[Any]]:
+        """The keys that a filter can use, each with some of its values."""
+        return self._send(self._routes.metadata(self._name()))
+
+    def versions(self) -> list[dict[str, Any]]:
+        """The bundle's folder and its earlier versions."""
+        return self._send(self._routes.versions(self._name()))
+
+    def traffic(self) -> dict[str, Any]:
+        """The split, and each version's score since it began."""
+        return self._send(self._routes.traffic(self._name()))
+
+    def set_traffic(self, weights: dict[str, float], *, guard: bool = True) -> dict[str, Any]:
+        """Split traffic between versions and `knn`. With no weights, the split ends."""
+        return self._send(self._routes.set_traffic(self._name(), weights, guard))
 
     def close(self) -> None:
         self._http.close()
@@ -172,11 +220,11 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
 
     _opened_by = httpx.AsyncClient
 
-    async def select(self, query: Query = None, **options: Unpack[Options]) -> Selection:
+    async def select(self, query: Query = None, **options: Unpack[ServedOptions]) -> Selection:
         return await self._send(self._routes.select(query, options))
 
     async def select_many(
-        self, queries: Iterable[Query], **options: Unpack[Options]
+        self, queries: Iterable[Query], **options: Unpack[ServedOptions]
     ) -> list[Selection]:
         calls = self._routes.select_many(queries, options)
         return [selection for call in calls for selection in await self._send(call)]
@@ -202,38 +250,64 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
     async def reload(self, *, force: bool = False) -> dict[str, Any]:
         return await self._send(self._routes.reload(await self._name(), force))
 
-    async def selectors(
-        self,
-    ) -> list[dict[str, Any]]:
+    async def selectors(self) -> list[dict[str, Any]]:
         return await self._send(self._routes.selectors())
 
-    async def healthy(
-        self,
-    ) -> bool:
+    async def healthy(self) -> bool:
         return await self._send(self._routes.probe("healthz"))
 
-    async def ready(
-        self,
-    ) -> bool:
+    async def ready(self) -> bool:
         return await self._send(self._routes.probe("readyz"))
 
-    async def metrics(
-        self,
-    ) -> str:
+    async def metrics(self) -> str:
         return await self._send(self._routes.metrics())
 
-    async def purge(
-        self,
-    ) -> None:
+    async def purge(self) -> None:
         await self._send(self._routes.purge(await self._name()))
 
-    async def namespaces(
-        self,
-    ) -> dict[str, int]:
+    async def namespaces(self) -> dict[str, int]:
         return await self._send(self._routes.namespaces(await self._name()))
 
     async def delete_namespace(self, namespace: str) -> None:
         await self._send(self._routes.delete_namespace(await self._name(), namespace))
+
+    async def feedback(
+        self, selection_id: str, score: float, *, answer: Any = None, correction: Any = None
+    ) -> dict[str, Any]:
+        return await self._send(self._routes.feedback(selection_id, score, answer, correction))
+
+    async def outcomes(self) -> dict[str, Any]:
+        return await self._send(self._routes.outcomes(await self._name()))
+
+    async def export_outcomes(self) -> list[Outcome]:
+        return await self._send(self._routes.export_outcomes(await self._name()))
+
+    async def purge_outcomes(self) -> None:
+        await self._send(self._routes.purge_outcomes(await self._name()))
+
+    async def proposals(self, after: str = "", limit: int = 100) -> list[dict[str, Any]]:
+        return await self._send(self._routes.proposals(await self._name(), after, limit))
+
+    async def accept(self, proposal_id: str) -> list[str]:
+        return await self._send(self._routes.accept(await self._name(), proposal_id))
+
+    async def dismiss(self, proposal_id: str) -> None:
+        await self._send(self._routes.dismiss(await self._name(), proposal_id))
+
+    async def audit(self, limit: int = 50) -> list[dict[str, Any]]:
+        return await self._send(self._routes.audit(await self._name(), limit))
+
+    async def metadata(self) -> dict[str, list[Any]]:
+        return await self._send(self._routes.metadata(await self._name()))
+
+    async def versions(self) -> list[dict[str, Any]]:
+        return await self._send(self._routes.versions(await self._name()))
+
+    async def traffic(self) -> dict[str, Any]:
+        return await self._send(self._routes.traffic(await self._name()))
+
+    async def set_traffic(self, weights: dict[str, float], *, guard: bool = True) -> dict[str, Any]:
+        return await self._send(self._routes.set_traffic(await self._name(), weights, guard))
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -7,16 +7,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, SupportsFloat, TypeVar
 from urllib.parse import quote
 
 import httpx
+from pydantic import ValidationError
 
 from shotpick import errors
 from shotpick.client.retrying import RETRIED
 from shotpick.errors import expect
 from shotpick.reading import Rows, as_examples
 from shotpick.schema.examples import Example
+from shotpick.schema.outcome import Feedback, Outcome
 from shotpick.schema.request import Options, Query, Request, make_request, make_requests
 from shotpick.schema.selection import Selection
 
@@ -29,6 +31,14 @@ _ERRORS = {
 }
 _BATCH, _BATCH_BYTES = 64, 1 << 20
 _READ_OWN_EDIT_SECONDS = 30.0  # Not for ever: a wiped store would never reach that revision.
+
+
+class ServedOptions(Options, total=False):
+    """With those that only a server takes."""
+
+    unit: str | None
+    version: str | None
+    record: bool
 
 
 @dataclass(frozen=True)
@@ -57,17 +67,19 @@ class Routes:
         self._within = {"namespace": namespace} if namespace else {}
         self._revision, self._edited = 0, 0.0
 
-    def select(self, query: Query, options: Options) -> Call[Selection]:
-        body = self._body(make_request(query, options))
+    def select(self, query: Query, options: ServedOptions) -> Call[Selection]:
+        usual, routing = _apart(options)
+        body = self._body(make_request(query, usual)) | routing
         return Call("POST", "select", lambda answer: _selection(_json(answer)), body)
 
     def select_many(
-        self, queries: Iterable[Query], options: Options
+        self, queries: Iterable[Query], options: ServedOptions
     ) -> list[Call[list[Selection]]]:
         def read(answer: httpx.Response) -> list[Selection]:
             return [_selection(body) for body in _json(answer)["results"]]
 
-        bodies = [self._body(request) for request in make_requests(queries, options)]
+        usual, routing = _apart(options)
+        bodies = [self._body(request) | routing for request in make_requests(queries, usual)]
         return [Call("POST", "select/batch", read, {"requests": b}) for b in _batches(bodies)]
 
     def describe(self) -> Call[dict[str, Any]]:
@@ -121,15 +133,69 @@ class Routes:
         return Call("POST", _path(name, "purge"), _json)
 
     def namespaces(self, name: str) -> Call[dict[str, int]]:
-        return Call(
-            "GET", _path(name, "namespaces"), lambda answer: dict(_json(answer)["namespaces"])
-        )
+        return Call("GET", _path(name, "namespaces"), _field("namespaces"))
 
     def delete_namespace(self, name: str, namespace: str) -> Call[list[str]]:
         return Call("DELETE", _path(name, "namespaces", namespace), self._edited_ids)
 
+    def feedback(
+        self, selection_id: str, score: float, answer: Any, correction: Any
+    ) -> Call[dict[str, Any]]:
+        if selection_id is None:
+            raise errors.RequestError("selection_id", "is None; start the server with --record")
+        expect("score", score, SupportsFloat)
+        try:
+            body = Feedback(
+                selection_id=selection_id, score=float(score), answer=answer, correction=correction
+            )
+        except ValidationError as error:
+            raise errors.RequestError(*errors.first_problem(error)) from None
+        return Call("POST", "feedback", _json, body.model_dump(exclude_defaults=True))
+
+    def outcomes(self, name: str) -> Call[dict[str, Any]]:
+        return Call("GET", _path(name, "outcomes"), _field("versions"), params=self._within)
+
+    def export_outcomes(self, name: str) -> Call[list[Outcome]]:
+        def read(answer: httpx.Response) -> list[Outcome]:
+            return [Outcome.model_validate_json(line) for line in answer.content.splitlines()]
+
+        return Call("GET", _path(name, "outcomes", "export"), read, params=self._within)
+
+    def purge_outcomes(self, name: str) -> Call[Any]:
+        return Call("DELETE", _path(name, "outcomes"), _json, params=self._within)
+
+    def proposals(self, name: str, after: str, limit: int) -> Call[list[dict[str, Any]]]:
+        page = {"after": after, "limit": limit, **self._within}
+        return Call("GET", _path(name, "proposals"), _field("proposals"), params=page)
+
+    def accept(self, name: str, proposal_id: str) -> Call[list[str]]:
+        path = _path(name, "proposals", proposal_id, "accept")
+        return Call("POST", path, self._edited_ids, params=self._within)
+
+    def dismiss(self, name: str, proposal_id: str) -> Call[Any]:
+        return Call("DELETE", _path(name, "proposals", proposal_id), _json, params=self._within)
+
+    def audit(self, name: str, limit: int) -> Call[list[dict[str, Any]]]:
+        return Call(
+            "GET", _path(name, "audit"), _field("findings"), params={"limit": limit, **self._within}
+        )
+
+    def metadata(self, name: str) -> Call[dict[str, list[Any]]]:
+        return Call("GET", _path(name, "metadata"), _field("metadata"), params=self._within)
+
+    def versions(self, name: str) -> Call[list[dict[str, Any]]]:
+        return Call("GET", _path(name, "versions"), _field("versions"))
+
+    def traffic(self, name: str) -> Call[dict[str, Any]]:
+        return Call("GET", _path(name, "traffic"), _json)
+
+    def set_traffic(
+        self, name: str, weights: dict[str, float], guard: bool
+    ) -> Call[dict[str, Any]]:
+        return Call("PUT", _path(name, "traffic"), _json, {"weights": weights, "guard": guard})
+
     def selectors(self) -> Call[list[dict[str, Any]]]:
-        return Call("GET", "selectors", lambda answer: list(_json(answer)["selectors"]))
+        return Call("GET", "selectors", _field("selectors"))
 
     def probe(self, path: str) -> Call[bool]:
         return Call("GET", path, lambda answer: answer.is_success, any_status=True)
@@ -157,6 +223,17 @@ class Routes:
             "min_revision": recent and self._revision,
         }
         return request.body() | {k: v for k, v in routing.items() if v}
+
+
+def _apart(options: ServedOptions) -> tuple[Any, dict[str, Any]]:
+    """A request's own options, and those that only a server takes."""
+    served = ServedOptions.__optional_keys__ - Options.__optional_keys__
+    usual = {name: value for name, value in options.items() if name not in served}
+    return usual, {n: value for n, value in options.items() if n in served and value is not None}
+
+
+def _field(name: str) -> Callable[[httpx.Response], Any]:
+    return lambda answer: _json(answer)[name]
 
 
 def _path(name: str, *parts: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shotpick.pool.pool import Pool
+from shotpick.pool.pool import Pool, merged_values
 from shotpick.pool.segment import ID
 from shotpick.runtime.arrays import Floats, Ints, Mask
 from shotpick.schema.examples import Example
@@ -41,7 +41,7 @@ class Overlay(Pool):
         )
 
     def metadata_values(self) -> dict[str, list[Any]]:
-        return self._shared.metadata_values() | self._own.metadata_values()
+        return merged_values(self._shared.metadata_values(), self._own.metadata_values())
 
     def keys(self, rows: Ints) -> Floats:
         return self._from_both(Pool.keys, rows)

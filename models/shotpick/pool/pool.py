@@ -154,7 +154,7 @@ class Pool:
         return cast(Floats, 1 - np.concatenate([np.vecdot(self.vectors(p), query) for p in parts]))
 
     def metadata_values(self) -> dict[str, list[Any]]:
-        return self._added.metadata_values | self.base.metadata_values
+        return merged_values(self.base.metadata_values, self._added.metadata_values)
 
     def described(self, rows: Ints) -> Floats:
         """Keys, each followed by its example's sparse features."""
@@ -216,6 +216,13 @@ class Pool:
         rows = np.hstack([first[1], np.where(second[1] < 0, -1, second[1] + offset)])
         best = np.argsort(scores if self.metric == "l2" else -scores, axis=1, kind="stable")[:, :k]
         return np.take_along_axis(scores, best, axis=1), np.take_along_axis(rows, best, axis=1)
+
+
+def merged_values(a: dict[str, list[Any]], b: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    return {
+        key: [*a.get(key, ()), *(v for v in b.get(key, ()) if v not in a.get(key, ()))]
+        for key in a | b
+    }
 
 
 def describe_conflicts(ids: Sequence[str]) -> str:

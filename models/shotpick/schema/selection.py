@@ -65,6 +65,9 @@ class Selection(BaseModel):
     warnings: list[str] | None = Field(
         default=None, exclude_if=is_none, description="What was probably a mistake."
     )
+    selection_id: str | None = Field(
+        default=None, exclude_if=is_none, description="For feedback, from a server that records."
+    )
 
 
 Explanation.model_rebuild()

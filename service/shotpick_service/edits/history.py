@@ -18,6 +18,8 @@ class Replay:
 
     def __init__(self, ledger: Ledger, pools: Pools, report: Callable[[str], None]) -> None:
         self.ledger, self.pools, self._report = ledger, pools, report
+        self.others: dict[str, Pools] = {}
+        """The same examples under other versions of the bundle. It is replaced, never changed."""
 
     async def follow(self, tail: Tail) -> None:
         """Take in the edits that follow the ledger's revision."""
@@ -43,7 +45,11 @@ class Replay:
         return True
 
     async def _apply(self, edits: Sequence[Edit], revision: int) -> None:
-        self.pools, misfits = await asyncio.to_thread(self.pools.applied, edits, revision)
+        def apply() -> tuple[dict[str, Pools], tuple[Pools, list[str]]]:
+            others = {name: own.applied(edits, revision)[0] for name, own in self.others.items()}
+            return others, self.pools.applied(edits, revision)
+
+        self.others, (self.pools, misfits) = await asyncio.to_thread(apply)
         for problem in misfits:
             self._report(problem)
 

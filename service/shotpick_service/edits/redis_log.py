@@ -89,7 +89,7 @@ class RedisLog:
 
     async def read(self, after: int) -> Tail:
         if not self._checked:
-            with _reachable():
+            with reachable():
                 await self._check_durability()
         log, reload, base, length, stamp, stored = await self._run(_READ, after, PAGE)
         edits = await asyncio.to_thread(list, map(Edit.decode, stored)) if stored else []
@@ -111,7 +111,7 @@ class RedisLog:
         return await asyncio.to_thread(Edit.decode, stored) if stored else None
 
     async def put_chunk(self, name: str, number: int, stored: str) -> None:
-        with _reachable():
+        with reachable():
             steps = self._redis.pipeline()
             steps.rpush(self._prefix + name, stored)
             steps.expire(self._prefix + name, _STAGING_SECONDS)
@@ -123,7 +123,7 @@ class RedisLog:
 
     async def scrub(self) -> None:
         """Cached responses hold examples too."""
-        with _reachable():
+        with reachable():
             async for key in self._redis.scan_iter("shotpick:cache:*", 1000):
                 await self._redis.unlink(key)
             with suppress(ResponseError):  # It is under way, or a managed server forbids it.
@@ -131,11 +131,11 @@ class RedisLog:
 
     async def _run(self, script: str, *arguments: str | int, key: str | None = None) -> Any:
         keys = [*self._keys, *filter(None, [key])]
-        with _reachable():
+        with reachable():
             return await self._redis.eval(_COMMON + script, len(keys), *keys, *arguments)
 
     async def announce_reload(self, call: str) -> None:
-        with _reachable():
+        with reachable():
             await self._redis.set(self._prefix + "reload", call)
 
     async def close(self) -> None:
@@ -154,7 +154,7 @@ class RedisLog:
 
 
 @contextmanager
-def _reachable() -> Iterator[None]:
+def reachable() -> Iterator[None]:
     try:
         yield
     except FAILURES as error:

@@ -28,6 +28,9 @@ class Metrics:
             "selector",
             "kind",
         )
+        self.records = self._counter("records", "Of selections.", "selector", "result")
+        self._feedback = self._counter("feedback", "Scores received.", "selector", "version")
+        self._scores = self._counter("feedback_score", "Their sum.", "selector", "version")
         self._selections = self._counter("selections", "Selections.", "selector", "stop_reason")
         self._truncated = self._counter(
             "truncated_queries", "Queries longer than the encoder's window.", "selector"
@@ -58,6 +61,9 @@ class Metrics:
         for name in selectors:
             self.reloads.labels(name, "failed")
             self._truncated.labels(name)
+            self.records.labels(name, "dropped")
+            self._feedback.labels(name, "knn")
+            self._scores.labels(name, "knn")
             for kind in ("wiped", "rolled_back", "bundle"):
                 self.mismatches.labels(name, kind)
 
@@ -69,6 +75,10 @@ class Metrics:
             self._distance.labels(name).observe(selection.pool_distance)
         if selection.truncated:
             self._truncated.labels(name).inc()
+
+    def scored(self, selector: str, version: str, score: float) -> None:
+        self._feedback.labels(selector, version).inc()
+        self._scores.labels(selector, version).inc(score)
 
     def answered(self, route: str, status: int, seconds: float) -> None:
         self.requests.labels(route, status).inc()

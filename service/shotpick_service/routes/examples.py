@@ -1,20 +1,24 @@
 """Reading, editing and exporting a live pool."""
 
 import asyncio
+import json
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, HTTPException, Path, Query, Request
 from fastapi.responses import StreamingResponse
 
-from shotpick import DataError, Example
+from shotpick import DataError, Example, RequestError
 from shotpick.pool import Pool
 from shotpick.pool.pool import describe_conflicts
+from shotpick.runtime.arrays import Ints
 from shotpick.schema.images import decode
 from shotpick.schema.origin import Origin
+from shotpick.schema.request import make_request
+from shotpick.schema.values import as_text
 from shotpick_service.edits import Edit
 from shotpick_service.service import Service
 from shotpick_service.web.access import admins, namespace_of, readers, writers
@@ -24,6 +28,7 @@ from shotpick_service.web.schemas import (
     MAX_EXAMPLES,
     Edited,
     ExamplePage,
+    Metadata,
     Namespaces,
     Revision,
     Upsert,
@@ -33,7 +38,8 @@ InNamespace = Annotated[
     str | None,
     Query(pattern=NAMESPACE, description="Its own examples, in place of the shared pool."),
 ]
-_JSON_LINES = "application/x-ndjson"
+_MOST_SEARCHED = 200_000
+JSON_LINES = "application/x-ndjson"
 
 
 def router(service: Service) -> APIRouter:
@@ -83,17 +89,25 @@ def router(service: Service) -> APIRouter:
         offset: Annotated[int, Query(ge=0, le=10**12)] = 0,
         limit: Annotated[int, Query(ge=1, le=MAX_EXAMPLES)] = 100,
         namespace: InNamespace = None,
+        search: Annotated[str, Query(max_length=500, description="Words, in any order.")] = "",
+        filter: Annotated[str, Query(max_length=5000, description="JSON, as in /select.")] = "",
     ) -> ExamplePage:
         """A page of the pool. Edits can shift pages; the export is one consistent state."""
         now = service.find(name).now
         pool = now.pools.pool(namespace_of(http, namespace))
-        rows = np.flatnonzero(pool.alive)[offset : offset + limit]
+        rows = _found(pool, search, filter)
         return ExamplePage(
-            examples=[pool.example(row) for row in rows.tolist()],
-            total=len(pool),
-            next_offset=offset + limit if offset + limit < len(pool) else None,
+            examples=[pool.example(row) for row in rows[offset : offset + limit].tolist()],
+            total=len(rows),
+            next_offset=offset + limit if offset + limit < len(rows) else None,
             pool_revision=now.ledger.revision,
         )
+
+    @routes.get("/metadata", dependencies=reading)
+    async def list_metadata(http: Request, name: str, namespace: InNamespace = None) -> Metadata:
+        """The keys that a filter can use, each with some of its values."""
+        pool = service.find(name).now.view(namespace_of(http, namespace)).pool
+        return Metadata(metadata=await asyncio.to_thread(pool.metadata_values))
 
     @routes.get("/examples/{id:path}", dependencies=reading)
     async def get_example(
@@ -120,7 +134,7 @@ def router(service: Service) -> APIRouter:
         "/export",
         dependencies=reading,
         response_class=StreamingResponse,
-        responses={200: {"content": {_JSON_LINES: {}}}},
+        responses={200: {"content": {JSON_LINES: {}}}},
     )
     async def export_pool(
         http: Request, name: str, namespace: InNamespace = None
@@ -141,7 +155,7 @@ def router(service: Service) -> APIRouter:
             while chunk := list(islice(examples, MAX_EXAMPLES)):
                 yield "".join(example.model_dump_json() + "\n" for example in chunk)
 
-        return StreamingResponse(lines(), media_type=_JSON_LINES)
+        return StreamingResponse(lines(), media_type=JSON_LINES)
 
     @routes.get("/namespaces", dependencies=admins(service.settings))
     async def list_namespaces(name: str) -> Namespaces:
@@ -150,15 +164,34 @@ def router(service: Service) -> APIRouter:
         return Namespaces(namespaces={space: len(own[space]) for space in sorted(own)})
 
     @routes.delete("/namespaces/{namespace}", dependencies=writing, responses=documented(503))
-    async def delete_namespace(http: Request, name: str, namespace: str) -> Revision:
-        """Remove a namespace with all its examples."""
+    async def delete_namespace(
+        http: Request, name: str, namespace: Annotated[str, Path(pattern=NAMESPACE)]
+    ) -> Revision:
+        """Remove a namespace with all its examples and outcomes."""
         live, _ = service.find(name), namespace_of(http, namespace)
         await live.catch_up()
+        await service.purge_outcomes(name, namespace)
         if namespace not in live.now.pools.own:
             raise HTTPException(404, f"{name} has no namespace {namespace!r}")
         return Revision(pool_revision=await live.edit(Edit(namespace=namespace, drop=True)))
 
     return routes
+
+
+def _found(pool: Pool, search: str, filter: str) -> Ints:
+    try:
+        wanted = make_request("any", {"filter": json.loads(filter or "{}")}).filter or {}
+    except (ValueError, RecursionError, RequestError):
+        raise invalid(["filter"], 'must be a JSON object, such as {"lang": "de"}') from None
+    rows, words = np.flatnonzero(pool.matching(wanted)), search.casefold().split()
+    if words and len(rows) > _MOST_SEARCHED:
+        raise invalid(["search"], f"reads up to {_MOST_SEARCHED:,} examples; add a filter")
+
+    def has_them(example: Example) -> bool:
+        text = " ".join(map(as_text, (example.id, example.input, example.output))).casefold()
+        return all(word in text for word in words)
+
+    return rows[[has_them(pool.example(row)) for row in rows.tolist()]] if words else rows
 
 
 def _existing(pool: Pool, name: str, example_id: str) -> Example:

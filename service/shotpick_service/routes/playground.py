@@ -1,7 +1,7 @@
-"""The playground: three static files, which call `/select` as any client does."""
+"""The console: static files, which call the routes as any client does."""
 
+from collections.abc import Awaitable, Callable
 from importlib.resources import files
-from typing import Literal
 
 from fastapi import APIRouter, Response
 
@@ -18,15 +18,15 @@ _HEADERS = {
 
 def router() -> APIRouter:
     routes = APIRouter(include_in_schema=False)
-    folder = files("shotpick_service") / "playground"
-    contents = {kind: (folder / f"playground.{kind}").read_bytes() for kind in _TYPES}
-
-    @routes.get("/playground.{kind}")
-    async def asset(kind: Literal["html", "css", "js"]) -> Response:
-        return Response(contents[kind], headers=_HEADERS, media_type=_TYPES[kind])
-
-    @routes.get("/")
-    async def page() -> Response:
-        return await asset("html")
-
+    for file in (files("shotpick_service") / "playground").iterdir():
+        if kind := _TYPES.get(file.name.rpartition(".")[2]):
+            for path in [f"/{file.name}", *(["/"] if kind == "text/html" else [])]:
+                routes.get(path)(_sending(file.read_bytes(), kind))
     return routes
+
+
+def _sending(content: bytes, kind: str) -> Callable[[], Awaitable[Response]]:
+    async def send() -> Response:
+        return Response(content, headers=_HEADERS, media_type=kind)
+
+    return send

@@ -65,14 +65,17 @@ def _guard(settings: ServerSettings, *, write: bool, whole: bool = False) -> lis
             header = dict(http.scope["headers"]).get(b"authorization", b"")
             http.scope["grant"] = authorize(settings, header, write=write)
         if whole and http.scope["grant"].namespace:
-            raise HTTPException(403, "this needs the admin key, and not a namespace's")
+            raise HTTPException(
+                403, "this concerns the whole selector, and the key only one namespace"
+            )
 
     return [Depends(check)]
 
 
-def readers(settings: ServerSettings) -> list[params.Depends]:
-    """Guards selection and every route that shows examples. The admin key reads too."""
-    return _guard(settings, write=False) if settings.api_key or settings.admin_key else []
+def readers(settings: ServerSettings, *, whole: bool = False) -> list[params.Depends]:
+    """Guards selection and what shows examples. With `whole`, a namespace's key will not do."""
+    keyed = settings.api_key or settings.admin_key
+    return _guard(settings, write=False, whole=whole) if keyed else []
 
 
 def writers(settings: ServerSettings) -> list[params.Depends]:

@@ -65,9 +65,10 @@ class Limited:
     async def _with_body(self, scope: Scope, receive: Receive, send: Send, held: ExitStack) -> None:
         headers, selecting = dict(scope["headers"]), scope["path"].rstrip("/").endswith(_SELECTING)
         selecting &= "/selectors/" not in scope["path"]
-        if selecting or "/selectors/" in scope["path"]:
+        writing = "/selectors/" in scope["path"]
+        if selecting or writing or scope["path"].rstrip("/").endswith("/feedback"):
             key = headers.get(b"authorization", b"")
-            scope["grant"] = authorize(self._settings, key, write=not selecting)
+            scope["grant"] = authorize(self._settings, key, write=writing)
         if (
             body := await self._read(receive, int(headers.get(b"content-length", 0)), held)
         ) is None:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from shotpick import Example, Request, Selection, Selector
 from shotpick.schema.examples import is_none
 from shotpick.schema.values import Text, few_fields
+from shotpick_service.rollouts.traffic import Version
 from shotpick_service.web.keys import NAMESPACE
 
 MAX_BATCH = 256
@@ -39,6 +40,11 @@ class SelectRequest(Request):
         ge=0,
         description="An edit's pool_revision. Waits briefly for it, and then answers 503.",
     )
+    unit: Text | None = Field(
+        default=None, max_length=512, description="A user's id, which stays on one version."
+    )
+    version: Version | None = Field(default=None, description="Answer with this version, or knn.")
+    record: bool = Field(default=True, description="false keeps it out of the outcomes.")
 
 
 class BatchRequest(BaseModel):
@@ -70,6 +76,7 @@ class SelectorInfo(BaseModel):
     separator: str
     tools: list[dict[str, Any]] = []
     training: dict[str, Any] | None
+    settings: dict[str, Any] = Field(default={}, description="What retraining repeats.")
 
     @classmethod
     def of(cls, selector: Selector) -> "SelectorInfo":
@@ -89,6 +96,7 @@ class SelectorInfo(BaseModel):
             tools=list(manifest.template.tools),
             separator=manifest.template.separator,
             training=manifest.training,
+            settings=manifest.settings,
         )
 
 
@@ -125,6 +133,10 @@ class ExamplePage(BaseModel):
     total: int
     next_offset: int | None
     pool_revision: int
+
+
+class Metadata(BaseModel):
+    metadata: dict[str, list[Any]]
 
 
 class Namespaces(BaseModel):

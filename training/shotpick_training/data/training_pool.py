@@ -35,13 +35,14 @@ class TrainingPool:
 
     def select(self, policy: Policy, queries: Tensor) -> Tensor:
         """The sequences that serving would give, with each query excluded from its own."""
-        asked = [self.rows.examples[row] for row in queries.tolist()]
-        requests = [Request.about(example) for example in asked]
-        vectors = self.queries[queries].cpu().numpy()
-        states = run_loop(policy, self._pool, vectors, requests, self.shots)
-        picks = [[row for row, _ in state.picks] for state in states]
+        picks = [[row for row, _ in scored] for scored in self.scored_picks(policy, queries)]
         padded = [rows + [-1] * (self.shots - len(rows)) for rows in picks]
         return torch.tensor(padded, device=self.rows.device)
+
+    def scored_picks(self, policy: Policy, queries: Tensor) -> list[list[tuple[int, float]]]:
+        requests = [Request.about(self.rows.examples[row]) for row in queries.tolist()]
+        vectors = self.queries[queries].cpu().numpy()
+        return [state.picks for state in run_loop(policy, self._pool, vectors, requests, self.shots)]
 
     def trials(self, queries: Tensor, sequences: Tensor) -> list[Trial]:
         examples = self.rows.examples

@@ -80,6 +80,7 @@ class Report(BaseModel):
     notes: list[str]
     against: str = "knn"
     """The method that the verdict, `won` and `lost` compare the policy with."""
+    both_wrong: list[Contest] = []
 
     @property
     def rival(self) -> str:

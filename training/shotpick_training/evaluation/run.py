@@ -168,6 +168,7 @@ def evaluate(
         lost=tally.contests(test, runs, rival, "policy", task.metric) if has_policy else [],
         notes=[*_notes(selector, test, runs, settings), *skipped],
         against=rival,
+        both_wrong=tally.both_wrong(test, runs, rival, task.metric) if has_policy else [],
     )
 
 

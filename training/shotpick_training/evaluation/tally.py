@@ -82,15 +82,30 @@ def contests(
     sign = -1 if metric.lower_is_better else 1
     margins = [sign * (a - b) for a, b in zip(runs[better].scores, runs[worse].scores, strict=True)]
     rows = sorted((i for i, margin in enumerate(margins) if margin > 0), key=lambda i: -margins[i])
+    return _listed(test, runs, rows, better, worse)
+
+
+def both_wrong(
+    test: Sequence[Example], runs: Mapping[str, Run], rival: str, metric: Metric
+) -> list[Contest]:
+    """The queries on which the policy and its rival tied, short of the best score."""
+    best = 0 if metric.lower_is_better else 1
+    pairs = enumerate(zip(runs["policy"].scores, runs[rival].scores, strict=True))
+    return _listed(test, runs, [i for i, (a, b) in pairs if a == b != best], "policy", rival)
+
+
+def _listed(
+    test: Sequence[Example], runs: Mapping[str, Run], rows: list[int], *names: str
+) -> list[Contest]:
     return [
         Contest(
             id=test[i].id,
             input=_asked(test[i]) if test[i].image else test[i].input,
             output=test[i].output,
-            answers={name: runs[name].outcomes[i].answer for name in (better, worse)},
+            answers={name: runs[name].outcomes[i].answer for name in names},
             shown={
                 name: [f"{_asked(e)} → {as_text(e.output)}" for e in runs[name].shown[i]]
-                for name in (better, worse)
+                for name in names
             },
         )
         for i in rows

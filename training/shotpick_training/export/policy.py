@@ -1,6 +1,8 @@
 """Exporting a policy to ONNX, and checking that it still picks the same sequences."""
 
 import copy
+import math
+from statistics import fmean
 
 import safetensors.torch
 import torch
@@ -18,7 +20,7 @@ from shotpick_training.methods.module import PolicyModule, TorchPolicy
 WEIGHTS = "policy.safetensors"
 
 _CHECKED_QUERIES = 200
-_ALLOWED_MISMATCH = 0.02  # Rounding can swap two examples that are all but tied.
+_ALLOWED_MISMATCH, _ROUNDING = 0.02, 1e-5
 
 
 class _Method(nn.Module):
@@ -67,15 +69,20 @@ def check_export(
     """The share of queries for which ONNX Runtime and torch choose the same sequence."""
     rows, exported = training_pool.rows, OnnxPolicy(policy.spec, files, "cpu")
     queries = torch.cat([rows.validation, rows.practice, rows.pool])[:_CHECKED_QUERIES]
-    served = TrainingPool(rows, training_pool.vectors, exported, training_pool.shots).select(
-        exported, queries
-    )
-    same = float(
-        (served == training_pool.select(TorchPolicy(policy), queries)).all(1).float().mean()
-    )
+    pool = TrainingPool(rows, training_pool.vectors, exported, training_pool.shots)
+    served = pool.scored_picks(exported, queries)
+    same = fmean(map(_alike, served, training_pool.scored_picks(TorchPolicy(policy), queries)))
     if same < 1 - _ALLOWED_MISMATCH:
         raise TrainingError(
             f"the ONNX export picks what torch picks for only {same:.0%} of {len(queries)} "
             "queries, so no bundle was written"
         )
     return same
+
+
+def _alike(a: list[tuple[int, float]], b: list[tuple[int, float]]) -> bool:
+    """Equal, or parting where rounding chose between two examples that are all but tied."""
+    for (row, score), (other, other_score) in zip(a, b, strict=False):
+        if row != other:
+            return math.isclose(score, other_score, rel_tol=_ROUNDING, abs_tol=_ROUNDING)
+    return len(a) == len(b)

@@ -1,8 +1,10 @@
 """What a training method is given, and what it hands back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from shotpick import Example
 from shotpick.encoders import EncoderFiles
 from shotpick.progress import Progress
 from shotpick.runtime.device import Device
@@ -13,6 +15,14 @@ from shotpick_training.methods.module import PolicyModule
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.settings import TrainSettings
 from shotpick_training.summary import Findings
+
+
+class Logged(NamedTuple):
+    """A served selection whose query's right answer is known, and how the LLM then scored."""
+
+    query: Example
+    shown: Sequence[Example]
+    score: float
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,8 @@ class Run:
     device: Device
     """For ONNX graphs. Torch's is `rows.device`."""
     progress: Progress
+    logged: Sequence[Logged] = ()
+    """Rewards from production, to learn from where there is no scorer."""
 
     def required_scorer(self) -> Scorer:
         if self.scorer is None:

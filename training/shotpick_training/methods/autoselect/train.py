@@ -1,7 +1,7 @@
 """Training the default policy: the warm start, feedback, and their validation against kNN."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,8 +19,9 @@ from shotpick_training.export import WEIGHTS
 from shotpick_training.methods.autoselect.composing.learning import MixtureFeedback
 from shotpick_training.methods.autoselect.composing.warm_start import warm_drill
 from shotpick_training.methods.autoselect.feedback.recipe import Feedback, Learned
+from shotpick_training.methods.autoselect.logged import LoggedRewards
 from shotpick_training.methods.autoselect.preparation import Vectors, prepare, prepare_vectors
-from shotpick_training.methods.base import Fitted, TrainingMethod
+from shotpick_training.methods.base import Fitted, Logged, TrainingMethod
 from shotpick_training.methods.module import PolicyModule, TorchPolicy
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.validation import compare
@@ -36,7 +37,7 @@ class _Start(NamedTuple):
     prepared: Vectors
     training_pool: TrainingPool
     warm: PolicyModule
-    learn: Callable[[Scorer], Learned]
+    learn: Callable[[Scorer | LoggedRewards], Learned]
 
 
 def _composes(rows: Rows, kind: str, settings: TrainSettings) -> bool:
@@ -56,7 +57,13 @@ def _aiming(
     torch.manual_seed(settings.seed)  # The same from here on, resumed or not.
     warm = prepared.policy
     pool = TrainingPool(rows, prepared.vectors, TorchPolicy(warm), settings.max_shots)
-    return _Start(prepared, pool, warm, lambda s: Feedback(pool, s, settings, progress).learn(warm))
+
+    def learn(source: Scorer | LoggedRewards) -> Learned:
+        if isinstance(source, LoggedRewards):
+            return Feedback(pool, None, settings, progress).learn_from_log(warm, source)
+        return Feedback(pool, source, settings, progress).learn(warm)
+
+    return _Start(prepared, pool, warm, learn)
 
 
 def _composing(
@@ -73,9 +80,12 @@ def _composing(
     else:
         warm.mixture = feedback.simulate(warm.mixture, "Mixing for a usual LLM")
 
-    def learn(scorer: Scorer) -> Learned:
+    def learn(source: Scorer | LoggedRewards) -> Learned:
         policy = copy.deepcopy(warm)
-        policy.mixture, how, correlation = feedback.learn(warm.mixture, scorer)
+        if isinstance(source, LoggedRewards):
+            policy.mixture, how, correlation = feedback.learn_from_log(warm.mixture, source)
+        else:
+            policy.mixture, how, correlation = feedback.learn(warm.mixture, source)
         return Learned(policy, how, correlation)
 
     return _Start(prepared, drill.pool, warm, learn)
@@ -88,9 +98,18 @@ def train_default(
     settings: TrainSettings,
     device: Device,
     progress: Progress,
+    logged: Sequence[Logged] = (),
 ) -> Fitted:
     begin = _composing if _composes(rows, kind, settings) else _aiming
     prepared, training_pool, warm, learn = begin(rows, kind, settings, device, progress)
+    if scorer is None and (log := LoggedRewards.of(logged, rows, settings.max_shots)):
+        learned = learn(log)
+        findings = Findings(
+            "feedback" if learned.how else "warm start",
+            feedback=learned.how or None,
+            reward_model_correlation=round(learned.correlation, 3),
+        )
+        return Fitted(prepared.encoder, training_pool, learned.policy, findings)
     if scorer is None:
         return Fitted(prepared.encoder, training_pool, warm, Findings("warm start"))
 
@@ -127,7 +146,7 @@ def train_default(
 
 METHOD = TrainingMethod(
     lambda run: train_default(
-        run.rows, run.kind, run.scorer, run.settings, run.device, run.progress
+        run.rows, run.kind, run.scorer, run.settings, run.device, run.progress, run.logged
     ),
     frozenset({"--init-from", "--tune-encoder", "--encoder fast", "--picks"}),
 )

@@ -14,9 +14,10 @@ from shotpick_training.methods.autoselect.composing.drill import Drill
 from shotpick_training.methods.autoselect.composing.policy import Mixture
 from shotpick_training.methods.autoselect.composing.reward_model import UnitRewards
 from shotpick_training.methods.autoselect.feedback.stopping import stopping_loss
+from shotpick_training.methods.autoselect.logged import LoggedRewards
 from shotpick_training.methods.losses import log_ratio
 from shotpick_training.methods.trajectories import Collection, Reward, Shortlists, collect, prefixes
-from shotpick_training.scoring.scorer import Scorer
+from shotpick_training.scoring.scorer import Outcome, Scorer
 from shotpick_training.settings import TrainSettings
 
 _ROUNDS, _SIMULATED_QUERIES, _TRIED, _SIMULATION_NOISE = 3, 400, 20, 2.0
@@ -117,8 +118,23 @@ class MixtureFeedback:
         mixture = self._real_episodes(self.simulate(warm, "Reward model, first round"), scorer)
         correlation = self.model.fit()
         mixture = self.simulate(mixture, "Reward model, second round")
-        self._fit_stopping(mixture)
+        self._fit_stopping(mixture, self.model)
         return mixture, "log-ratio, two rounds", correlation
+
+    def learn_from_log(self, warm: Mixture, log: LoggedRewards) -> tuple[Mixture, str, float]:
+        """From the logged selections that this policy could have made too."""
+        drill = self._drill
+        known, queries = (log.queries[:, None] == drill.rows).max(1)
+        listed, places = (log.sequences[..., None] == drill.shortlists[queries][:, None]).max(2)
+        usable = known & (listed | (log.sequences < 0)).all(1)
+        if usable.any():
+            outcomes = [Outcome(reward, reward, 0, None) for reward in log.rewards[usable].tolist()]
+            self.model.observe(queries[usable], places.masked_fill(~listed, -1)[usable], outcomes)
+        if (correlation := self.model.fit()) < self._settings.trust:
+            return warm, "", correlation
+        mixture = self.simulate(warm, "Reward model, on logged rewards")
+        self._fit_stopping(mixture, log.within_reach(self.model))
+        return mixture, "reward model on logged rewards", correlation
 
     def _real_episodes(self, start: Mixture, scorer: Scorer) -> Mixture:
         learner, meter = MixtureLearner(start, self._drill, self._settings), scorer.meter
@@ -159,11 +175,11 @@ class MixtureFeedback:
         rows = self._drill.pool_rows(queries, sequences)
         return self._settings.token_cost * self._drill.pool.length(rows)
 
-    def _fit_stopping(self, mixture: Mixture) -> None:
+    def _fit_stopping(self, mixture: Mixture, reward: Reward) -> None:
         shots, queries = self._drill.pool.shots, self._queries(_CHECK_QUERIES)
         path = self._drill.roll(mixture, queries, noise=0)
         asked = queries.repeat_interleave(shots), prefixes(path.picks).flatten(0, 1)
-        rewards = (self.model(*asked) - self._charge(*asked)).view(-1, shots)
+        rewards = (reward(*asked) - self._charge(*asked)).view(-1, shots)
         with torch.no_grad():
             mixture.stop[1:] = 0
         optimizer = torch.optim.Adam([mixture.stop], _STOP_RATE)

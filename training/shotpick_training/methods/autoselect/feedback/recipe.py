@@ -15,6 +15,7 @@ from shotpick_training.methods.autoselect.feedback.explore import explore
 from shotpick_training.methods.autoselect.feedback.learner import Learner
 from shotpick_training.methods.autoselect.feedback.reward_model import RewardModel
 from shotpick_training.methods.autoselect.feedback.stopping import fit_stopping
+from shotpick_training.methods.autoselect.logged import LoggedRewards
 from shotpick_training.methods.autoselect.policy import AutoSelectPolicy
 from shotpick_training.methods.losses import LOSSES
 from shotpick_training.methods.module import PolicyModule, TorchPolicy
@@ -41,16 +42,12 @@ class Feedback:
     def __init__(
         self,
         training_pool: TrainingPool,
-        scorer: Scorer,
+        scorer: Scorer | None,
         settings: TrainSettings,
         progress: Progress,
     ) -> None:
-        self._training_pool, self._scorer, self._settings, self._progress = (
-            training_pool,
-            scorer,
-            settings,
-            progress,
-        )
+        self._training_pool, self._given_scorer = training_pool, scorer
+        self._settings, self._progress = settings, progress
         self._seen: list[tuple[Tensor, Tensor, Tensor]] = []
         self._real = self._charged(self._ask_llm)
         self._stream = self._query_stream()
@@ -79,6 +76,22 @@ class Feedback:
         policies[f"{loss}, two rounds"] = self._simulated_episodes(policies[loss], loss, model)
         how = self._best(policies, model)
         return Learned(policies[how], how, correlation)
+
+    def learn_from_log(self, warm: AutoSelectPolicy, log: LoggedRewards) -> Learned:
+        """The same recipe without its real episodes. It needs no scorer."""
+        fitted = RewardModel(self._training_pool, *log)
+        if (correlation := fitted.held_back_correlation()) < self._settings.trust:
+            return Learned(warm, "", correlation)
+        model = self._charged(log.within_reach(fitted))
+        policies = {"stop gate": copy.deepcopy(warm)}
+        policies["log-ratio"] = self._simulated_episodes(warm, "log-ratio", model)
+        how = self._best(policies, model)
+        return Learned(policies[how], f"{how} on logged rewards", correlation)
+
+    @property
+    def _scorer(self) -> Scorer:
+        assert self._given_scorer
+        return self._given_scorer
 
     def _explore(self, policy: AutoSelectPolicy) -> list[Collection]:
         settings, meter = self._settings, self._scorer.meter

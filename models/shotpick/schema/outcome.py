@@ -1,0 +1,60 @@
+"""A recorded selection with its feedback: a line of `GET .../outcomes/export`."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from shotpick.errors import DataError
+from shotpick.schema.examples import Example
+from shotpick.schema.values import Checked, Text, few_fields
+
+FORMAT = 1
+GOOD = 0.8
+"""From this score on, an answer counts as right."""
+
+
+class Feedback(BaseModel):
+    """How well the LLM answered with one selection."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    selection_id: Text = Field(max_length=1024)
+    score: float = Field(ge=0, le=1, description="1 is right, and 0 is wrong.")
+    answer: Annotated[Any, Checked] = Field(default=None, description="What the LLM said.")
+    correction: Annotated[Any, Checked] = Field(default=None, description="What it should have.")
+
+    _few_fields = model_validator(mode="before")(few_fields)
+
+
+class Outcome(BaseModel):
+    """Without a `question`, the selection's record had been dropped."""
+
+    format: int = FORMAT
+    selection_id: str
+    version: str
+    time: float
+    """Of the selection, in seconds since 1970."""
+    question: dict[str, Any] | None = None
+    """The fields of an example, but for its output."""
+    shown: list[str] = []
+    """Ids, in prompt order, without the pinned examples."""
+    score: float
+    answer: Any = None
+    correction: Any = None
+    dismissed: bool = False
+    """A reviewer turned down the example that it proposed."""
+
+    @model_validator(mode="after")
+    def _readable(self) -> "Outcome":
+        if self.format > FORMAT:
+            raise DataError(f"an outcome has format {self.format}; upgrade Shotpick")
+        return self
+
+    def taught(self) -> Example | None:
+        """The question with its right answer, where that is known."""
+        right = self.correction
+        if right is None and self.score >= GOOD:
+            right = self.answer
+        if self.dismissed or not self.question or right is None:
+            return None
+        return Example(**self.question, output=right)

@@ -1,0 +1,49 @@
+// What every screen builds with. Users' text only ever enters the page as text nodes.
+export const $ = (id) => document.getElementById(id);
+export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+export const imageUrl = (base64) => `data:image/png;base64,${base64}`; // Browsers find the true type.
+export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+
+export function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+export const quiet = (...children) => element("p", { className: "quiet" }, ...children);
+export const warning = (words) => element("p", { className: "warning" }, words);
+export const button = (title, onclick) => element("button", { type: "button", onclick }, title);
+export const buttons = (...children) => element("p", { className: "row" }, ...children);
+
+const named = (fields, between) => Object.entries(fields).map(([name, value]) => `${name}: ${text(value)}`).join(between);
+
+export function card(example, note, ...below) {
+  const { id, input, output, image, choices, metadata, history } = example;
+  return element("li", {},
+    note,
+    ...(history ?? []).filter((turn) => turn.content).map((turn) => quiet(`${turn.role}: ${text(turn.content)}`)),
+    image ? element("img", { src: imageUrl(image), alt: `Example ${id}` }) : "",
+    element("p", { dir: "auto" }, typeof input === "string" ? input : named(input, "\n")),
+    choices ? quiet(`Choices: ${choices.join(" | ")}`) : "",
+    element("p", { className: "output", dir: "auto" }, text(output)),
+    quiet(named(metadata, " · ")),
+    ...below);
+}
+
+export function parseObject(typed, what) {
+  try {
+    const found = JSON.parse(typed.trim() || "{}");
+    if (found?.constructor === Object) return found;
+  } catch { /* It is explained below. */ }
+  throw new Error(`${what} must be a JSON object, such as {"key": "value"}.`);
+}
+
+export function readImage(file) {
+  if (!file) throw new Error("This selector needs an image.");
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result.split(",")[1]);
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
+}

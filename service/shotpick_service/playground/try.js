@@ -1,0 +1,164 @@
+// Trying a query or a conversation, beside nearest neighbours.
+import { $, button, card, count, element, imageUrl, parseObject, quiet, readImage } from "./page.js";
+import { offer, offerFilters, refreshSelectors } from "./selectors.js";
+import { attempt, call, key, namespace, route, state } from "./server.js";
+
+const REASONS = {
+  eos: "the policy stopped",
+  max_shots: "max shots reached",
+  max_demo_tokens: "nothing else fits the token budget",
+  max_distance: "nothing else is near enough",
+  pool_exhausted: "no eligible example is left",
+};
+const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
+const boxes = () => [...$("query").querySelectorAll("textarea")];
+const turns = () => [...$("turns").querySelectorAll("textarea")].map((box) => ({ role: box.name, content: box.value }));
+const copied = { prompt: "", curl: "" };
+let shape;
+
+/** Fit the form to the selector. What was typed stays, also over a visit to another page. */
+function showForm() {
+  const { fields, images, max_shots } = state.selector;
+  $("image-label").hidden = !images;
+  $("max_shots").placeholder = max_shots;
+  $("add-turn").hidden = $("turns").hidden = images || fields.length > 0;
+  if (shape === (shape = JSON.stringify(fields))) return;
+  const typed = JSON.parse(sessionStorage.query ?? "[]");
+  const box = (value = "") => element("textarea", { rows: 2, value, placeholder: "Enter selects; Shift+Enter adds a line" });
+  $("query").replaceChildren(...(fields.length ? fields : ["Query"]).map((title, i) => element("label", {}, title, box(typed[i]))));
+  if (document.activeElement === document.body) boxes()[0].focus();
+}
+
+function remember() {
+  sessionStorage.query = JSON.stringify(Object.assign(JSON.parse(sessionStorage.query ?? "[]"), boxes().map((box) => box.value)));
+  sessionStorage.turns = JSON.stringify(turns());
+}
+
+function addTurn({ role, content }) {
+  const box = element("textarea", { rows: 1, name: role, value: content, placeholder: "may stay empty" });
+  const remove = button("Remove", () => { row.remove(); remember(); boxes()[0].focus(); });
+  const row = element("div", { className: "row" }, element("label", { className: "wide" }, `Earlier turn: ${role}`, box), remove);
+  remove.className = "plain";
+  $("turns").append(row);
+}
+
+async function requestBody() {
+  const { name, fields, images } = state.selector;
+  const values = boxes().map((box) => box.value);
+  const earlier = $("turns").hidden ? [] : turns().filter((turn) => turn.content.trim());
+  const body = earlier.length
+    ? { messages: [...earlier, { role: "user", content: values[0] }] }
+    : { query: fields.length ? Object.fromEntries(fields.map((field, i) => [field, values[i]])) : values[0] };
+  if (images) body.image = await readImage($("image").files[0]);
+  if (!$("selector-label").hidden) body.selector = name;
+  if (namespace()) body.namespace = namespace();
+  if ($("version").value) body.version = $("version").value;
+  for (const id of ["max_shots", "max_demo_tokens"]) if ($(id).value) body[id] = Number($(id).value);
+  if ($("format").value !== "text" || earlier.length) body.format = $("format").value;
+  if ($("filter").value.trim()) body.filter = parseObject($("filter").value, "The filter");
+  return body;
+}
+
+function stepCard(step, number, selection) {
+  const chance = [`stop ${Math.round(100 * step.stop_probability)}%`,
+    element("meter", { value: step.stop_probability, ariaHidden: "true" })];
+  const place = selection.demonstrations.findIndex((shown) => shown.id === step.id);
+  if (place < 0) return element("li", { className: "end" }, quiet(`Step ${number} · `, ...chance), "No further example");
+  const note = `Step ${number} · shown as no. ${place + 1} · ${step.demo_tokens} tokens in all · `;
+  return card(selection.demonstrations[place], quiet(note, ...chance));
+}
+
+function showColumn(id, { demonstrations, demo_tokens, stop_reason, truncated }, cards) {
+  const pinned = demonstrations.filter((shown) => shown.pinned).map((shown) => card(shown, quiet("Pinned: it opens every prompt")));
+  $(id).querySelector("p").textContent =
+    `${count(demonstrations.length, "shot")}, ${demo_tokens} tokens; ${REASONS[stop_reason] ?? stop_reason}`
+    + (truncated ? ". Only the start of the query was embedded" : "");
+  $(id).querySelector("ol").replaceChildren(...pinned, ...cards);
+}
+
+function showResult(selection, body) {
+  const { prompt, system, messages, warnings, explanation: { steps, knn } } = selection;
+  showColumn("policy", selection, steps.map((step, i) => stepCard(step, i + 1, selection)));
+  showColumn("knn", knn, knn.demonstrations.filter((shown) => !shown.pinned).reverse().map(
+    (shown, i) => card(shown, quiet(`Neighbour ${i + 1} · similarity ${shown.score.toFixed(2)}`))));
+  const written = (replacer) => prompt ?? JSON.stringify(system === undefined ? messages : { system, messages }, replacer, 2);
+  const short = (name, value) => (body.image && ["url", "data"].includes(name) ? `${value.slice(0, 48)}…` : value);
+  $("prompt").textContent = written(short);
+  copied.prompt = written();
+  $("curl").textContent = copied.curl = curlLine(body);
+  $("warnings").textContent = (warnings ?? []).join("\n");
+  $("asked").hidden = !body.image;
+  if (body.image) $("asked").src = imageUrl(body.image);
+}
+
+function curlLine({ image, ...body }) {
+  const header = key() ? ' \\\n  -H "Authorization: Bearer $SHOTPICK_API_KEY"' : "";
+  const curl = `curl ${quoted(new URL("select", location).href)} \\\n`
+    + `  -H 'Content-Type: application/json'${header} \\\n  -d`;
+  const json = JSON.stringify(body);
+  if (!image) return `${curl} ${quoted(json)}`;
+  const opening = quoted(`${json.slice(0, -1)},"image":"`);
+  return `{ printf %s ${opening}; base64 < ${quoted($("image").files[0].name)}; echo '"}'; } |\n${curl} @-`;
+}
+
+async function offerChoices() {
+  const { versions } = await call(route("versions"));
+  offer($("version"), [["", "as served"], ...versions.map(({ version }) => [version, version])]);
+  await offerFilters();
+}
+
+export async function show() {
+  $("result").hidden = true;
+  showForm();
+  await offerChoices();
+}
+
+export function select() {
+  attempt(async () => {
+    try {
+      await refreshSelectors();
+      showForm();
+      await offerChoices();
+      const body = await requestBody();
+      showResult(await call("select", { method: "POST", body: { ...body, explain: true, record: false } }), body);
+      $("result").hidden = false;
+    } catch (error) {
+      if (error.name !== "AbortError") $("result").hidden = true;
+      throw error;
+    }
+  });
+}
+
+export const typed = () => boxes().some((box) => box.value.trim());
+
+$("form").addEventListener("input", remember);
+$("form").addEventListener("submit", (event) => { event.preventDefault(); select(); });
+$("query").addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  $("form").requestSubmit();
+});
+
+$("add-turn").addEventListener("click", () => {
+  const [box] = boxes();
+  addTurn({ role: "user", content: box.value });
+  addTurn({ role: "assistant", content: "" });
+  box.value = "";
+  box.focus();
+  remember();
+});
+JSON.parse(sessionStorage.turns ?? "[]").forEach(addTurn);
+
+for (const name of Object.keys(copied)) {
+  $(`copy-${name}`).addEventListener("click", async ({ target }) => {
+    try {
+      await navigator.clipboard.writeText(copied[name]);
+      target.textContent = "Copied";
+    } catch { // There is no clipboard on plain HTTP, except on localhost.
+      $(name).textContent = copied[name];
+      getSelection().selectAllChildren($(name));
+      target.textContent = "Press Ctrl+C";
+    }
+    setTimeout(() => (target.textContent = "Copy"), 2000);
+  });
+}

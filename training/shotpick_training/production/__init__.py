@@ -1,0 +1,1 @@
+"""Training from what a server recorded, with no LLM call."""
