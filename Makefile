@@ -85,5 +85,5 @@ install-gpu: .venv-gpu/installed  ## The GPU wheels, in .venv-gpu
 	touch $@
 
 test-gpu: install install-gpu  ## Needs an NVIDIA GPU
-	$(BIN)/shotpick train $(TICKETS) --out bundles/gpu-test --llm none
+	$(BIN)/shotpick train $(TICKETS) --out bundles/gpu-test --llm none --precision float32
 	SHOTPICK_TEST_BUNDLE=bundles/gpu-test .venv-gpu/bin/pytest -m gpu tests/gpu

@@ -84,6 +84,10 @@ class TrainSettings:
     pinned: int = 0
     database: Path | None = None
     encoder_prompt: str | None = None
+    precision: Literal["auto", "int8", "float32"] = "auto"
+    """`--precision`. `auto` is int8 when training on a CPU, if the picks hold."""
+    encoder_layers: int | None = None
+    """`--encoder-layers`: distil the tuned encoder into this many."""
 
     def __post_init__(self) -> None:
         expect(
@@ -104,6 +108,13 @@ class TrainSettings:
             raise TrainingError(f"--seed is {self.seed}; use 0 to {2**32 - 1}")
         if self.episodes is not None and self.episodes < 1:
             raise TrainingError(f"--episodes is {self.episodes}; use at least 1")
+        if self.precision not in ("auto", "int8", "float32"):
+            raise TrainingError(f"--precision is {self.precision!r}; use auto, int8 or float32")
+        tunes_layers = self.tune_encoder and not fast_source(self.encoder)
+        if self.encoder_layers is not None and not (tunes_layers and self.encoder_layers > 0):
+            raise TrainingError(
+                "--encoder-layers takes at least 1, and needs --tune-encoder without fast"
+            )
         from shotpick_training.methods.registry import find_method  # It imports this module.
 
         find_method(self)
@@ -121,6 +132,7 @@ class TrainSettings:
             "--tune-encoder": self.tune_encoder,
             "--encoder fast": fast_source(self.encoder),
             "--picks": self.picks != "auto",
+            "--precision int8": self.precision == "int8",
             "--episodes": self.episodes,
             "--pad-length": self.pad_length != TrainSettings.pad_length,
         }

@@ -1,7 +1,7 @@
 """`shotpick retrain`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -32,7 +32,8 @@ def retrain(
         client.describe()  # Refuse a wrong address before torch is loaded.
         import shotpick_training as training
 
-        changes = {} if tune_encoder is None else {"tune_encoder": tune_encoder}
+        changes: dict[str, Any] = {} if tune_encoder is None else {"tune_encoder": tune_encoder}
+        changes |= {"encoder_layers": None} if tune_encoder is False else {}
         result = training.retrain(
             client, out, force=force, progress=progress(), device=device, **changes
         )

@@ -84,6 +84,13 @@ def train(
     price: options.PriceText = None,
     dry_run: options.DryRun = False,
     database: options.Database = None,
+    precision: Annotated[
+        Literal["auto", "int8", "float32"],
+        Option(help="Of the encoder on CPUs. auto is int8 if the picks hold."),
+    ] = "auto",
+    encoder_layers: Annotated[
+        int | None, Option(min=1, help="With --tune-encoder: distil it into this many layers.")
+    ] = None,
 ) -> None:
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
@@ -122,7 +129,11 @@ def train(
         pinned=pinned,
         database=database,
         encoder_prompt=encoder_prompt,
+        precision=precision,
+        encoder_layers=encoder_layers,
     )
+    if dry_run:  # The encoder has no bearing on what the calls cost.
+        settings = replace(settings, tune_encoder=False, encoder_layers=None, precision="float32")
     llms = Llms(llm_concurrency, llm_timeout, device, cache_dir, dry_run)
     format = llm_format or fit_template(check.template, (), pool.hints).llm_format
     with llms.cache() as cache:
@@ -132,7 +143,7 @@ def train(
             llm=llms.open(llm, llm_url, format, llm_option, price),
             validation=unseen,
             template=check.template,
-            settings=replace(settings, cache_dir=cache, tune_encoder=tune_encoder and not dry_run),
+            settings=replace(settings, cache_dir=cache),
             progress=progress(),
         )
     if not dry_run:

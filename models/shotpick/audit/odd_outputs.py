@@ -20,7 +20,9 @@ _INPUT_BUCKETS, _OUTPUT_BUCKETS = 2048, 256
 _RIDGE = 1.0
 _ROWS_AT_ONCE = 2048
 _MOST_LABELS, _ROWS_PER_LABEL, _MOST_NUMBERED_LABELS = 1000, 3, 10
-_DEVIATIONS = 3  # A residual this many mean deviations above the usual one gives a suspicion of a half.
+_DEVIATIONS = (
+    3  # A residual this many mean deviations above the usual one gives a suspicion of a half.
+)
 
 
 def odd_outputs(

@@ -19,6 +19,7 @@ FORMAT = 2
 
 MANIFEST = "manifest.json"
 LLM_TOKENIZER = "llm_tokenizer.json"
+INT8 = "encoder_int8.onnx"
 EXAMPLES = "examples.jsonl"
 KEYS = "keys.npy"
 FACTS = "facts.npy"
@@ -56,6 +57,8 @@ class Manifest(BaseModel):
             "encoder": f"fast:{encoder.source}" if table else encoder.source,
             "encoder_prompt": encoder.prefix or None,
             "tune_encoder": encoder.tuned and not table,
+            "encoder_layers": encoder.layers,
+            "precision": "float32" if self.training and INT8 not in self.files else None,
             "picks": {"autoselect": "aim", "autoselect-compose": "compose"}.get(self.policy.method),
             **{name: (self.training or {}).get(name) for name in ("task", "seed", "token_cost")},
         }

@@ -44,7 +44,11 @@ class Bundle:
         return Model(
             template=manifest.template,
             encoder=EncoderFiles(
-                manifest.encoder, files.pop(weights), files.pop(preprocessor), data
+                manifest.encoder,
+                files.pop(weights),
+                files.pop(preprocessor),
+                data,
+                files.pop(names.INT8, b""),
             ),
             llm_tokenizer=files.pop(names.LLM_TOKENIZER, None),
             policy=manifest.policy if self._trained else None,

@@ -70,6 +70,8 @@ def write_bundle(
             zip(encoder.spec.file_names, (encoder.weights, encoder.preprocessor), strict=True)
         )
         files |= zip(encoder.spec.data_names, encoder.data, strict=True)
+        if encoder.int8:
+            files[names.INT8] = encoder.int8
         if model.llm_tokenizer:
             files[names.LLM_TOKENIZER] = model.llm_tokenizer
         for name, content in {**files, **model.policy_files}.items():

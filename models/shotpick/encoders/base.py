@@ -36,6 +36,8 @@ class EncoderSpec:
     """A longer text is read in up to this many windows, whose vectors are averaged."""
     external: tuple[str, ...] = ()
     """The files that the graph keeps its weights in, by the names it has for them."""
+    layers: int | None = None
+    """How many it has left, if it was distilled to fewer."""
 
     @property
     def file_names(self) -> tuple[str, str]:
@@ -57,6 +59,8 @@ class EncoderFiles:
     preprocessor: bytes
     data: tuple[bytes, ...] = ()
     """The content of each of `spec.external`."""
+    int8: bytes = b""
+    """A second graph with 8-bit weights, which CPUs run in place of `weights`."""
 
     def prompted(self, prefix: str | None) -> "EncoderFiles":
         return self if prefix is None else replace(self, spec=replace(self.spec, prefix=prefix))

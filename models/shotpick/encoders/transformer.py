@@ -26,8 +26,11 @@ _POOLINGS: dict[str, Callable[[Floats], Floats]] = {
 class TransformerEncoder(TextEncoder):
     def __init__(self, files: EncoderFiles, device: Device = "cpu") -> None:
         super().__init__(files)
+        int8 = files.int8 if device == "cpu" else b""
+        # Int8 takes one scale for all of a run, so a text must have its run to itself.
+        self._tokens_per_run = 1 if int8 else _TOKENS_PER_RUN
         self.session = open_graph(
-            files.weights,
+            int8 or files.weights,
             device,
             threads=cpu_count(),
             external=dict(zip(self.spec.external, files.data, strict=True)),
@@ -48,7 +51,7 @@ class TransformerEncoder(TextEncoder):
             by_length[len(ids)].append(row)
         vectors = np.empty((len(sequences), self.dimension), np.float32)
         for length, rows in by_length.items():
-            size = max(1, _TOKENS_PER_RUN // length)
+            size = max(1, self._tokens_per_run // length)
             for start in range(0, len(rows), size):
                 part = rows[start : start + size]
                 vectors[part] = self.pooled([sequences[row] for row in part])

@@ -42,7 +42,9 @@ class TrainingPool:
     def scored_picks(self, policy: Policy, queries: Tensor) -> list[list[tuple[int, float]]]:
         requests = [Request.about(self.rows.examples[row]) for row in queries.tolist()]
         vectors = self.queries[queries].cpu().numpy()
-        return [state.picks for state in run_loop(policy, self._pool, vectors, requests, self.shots)]
+        return [
+            state.picks for state in run_loop(policy, self._pool, vectors, requests, self.shots)
+        ]
 
     def trials(self, queries: Tensor, sequences: Tensor) -> list[Trial]:
         examples = self.rows.examples

@@ -70,6 +70,21 @@ class TorchEncoder(nn.Module):
         )
         self._has_dense = "Dense" in dict(after)
 
+    def keep_layers(self, count: int) -> None:
+        """Drop all but `count` layers, evenly spaced from the first to the last."""
+        total = self.model.config.num_hidden_layers
+        stacks = [
+            m for m in self.model.modules() if isinstance(m, nn.ModuleList) and len(m) == total
+        ]
+        if count >= total or not stacks:
+            raise EncoderError(
+                f"--encoder-layers is {count}, and the encoder has {total} to choose from"
+            )
+        kept = torch.linspace(0, total - 1, count).round().long().tolist()
+        for place in sorted({*range(total)} - {*kept}, reverse=True):
+            del stacks[0][place]
+        self.model.config.num_hidden_layers = count
+
     def forward(self, input_ids: Tensor) -> Tensor:
         """The graph that serving runs, on unpadded sequences. It pools only if layers follow."""
         hidden: Tensor = self.model(input_ids=input_ids).last_hidden_state

@@ -1,6 +1,7 @@
 """All of training that needs no LLM: embedding, the warm start, and tuning the encoder."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import safetensors.torch
@@ -15,7 +16,8 @@ from shotpick.progress import Progress
 from shotpick.runtime.device import Device
 from shotpick.schema.values import digest
 from shotpick_training.data.rows import Embedded, Rows, embed
-from shotpick_training.encoders.in_torch import fetch_or_export_encoder, stock_of
+from shotpick_training.encoders.in_torch import TorchEncoder, fetch_or_export_encoder, stock_of
+from shotpick_training.encoders.int8 import with_int8
 from shotpick_training.errors import TrainingError
 from shotpick_training.export import WEIGHTS
 from shotpick_training.methods.autoselect.checkpoint import Checkpoint, bytes_as_tensor
@@ -42,43 +44,81 @@ class Prepared(Vectors):
 def prepare(
     rows: Rows, kind: str, settings: TrainSettings, device: Device, progress: Progress
 ) -> Prepared:
-    stock, encoder, weights = _starting_point(settings, rows)
-    checkpoint = Checkpoint(settings.cache_dir, _key(rows, kind, settings, encoder, weights))
-    if settings.resume and (saved := checkpoint.load()):
-        progress.note("Resuming after the warm start")
-        return _fast_only(_restored(saved, stock, rows, settings))
+    stock, encoder, weights = _starting_point(settings, rows, progress)
+    if layers := settings.encoder_layers:  # Refuse a wrong number before anything is tuned.
+        TorchEncoder(stock.spec).keep_layers(layers)
 
-    vectors = stock_vectors = embed(rows, open_encoder(stock, device), progress)
-    teacher = Teacher(rows, stock_vectors.inputs)
+    def stage(name: str, make: Callable[[], Prepared], layers: int | None = None) -> Prepared:
+        key = _key(rows, kind, settings, encoder, weights, layers)
+        checkpoint = Checkpoint(settings.cache_dir, key)
+        if settings.resume and (saved := checkpoint.load()):
+            progress.note(f"Resuming after {name}")
+            return _restored(saved, stock, rows, settings, layers)
+        checkpoint.save(_tensors(prepared := make()))
+        return prepared
 
-    def warmed(vectors: Embedded) -> tuple[AutoSelectPolicy, float]:
-        policy = AutoSelectPolicy(vectors.inputs.shape[1], settings.max_shots).to(rows.device)
-        if weights:
-            policy.inherit(safetensors.torch.load(weights))
+    steps = _Steps(rows, kind, settings, device, progress, weights)
+    full = stage("the warm start", lambda: steps.first(stock, encoder))
+    return _fast_only(
+        stage("distilling", lambda: steps.distilled(full), layers) if layers else full
+    )
+
+
+@dataclass(frozen=True)
+class _Steps:
+    rows: Rows
+    kind: str
+    settings: TrainSettings
+    device: Device
+    progress: Progress
+    weights: bytes
+    """Of a policy to start from, if any."""
+
+    def first(self, stock: EncoderFiles, encoder: EncoderFiles) -> Prepared:
+        stock_vectors = self._embedded(stock)
+        if fast := fast_source(self.settings.encoder) is not None:
+            encoder = distil(stock, self.device, self.progress)
+        vectors = stock_vectors if encoder is stock else self._embedded(encoder)
+        start, agreement = self._warmed(Vectors(stock, stock_vectors, encoder, vectors))
+        if not (self.settings.tune_encoder or fast):
+            return start
+        tuned, tuned_agreement = self._tuned(start, encoder)
+        if tuned_agreement < agreement:
+            self.progress.note(
+                "Tuning did not help on practice rows; keeping the encoder as it was"
+            )
+        return tuned if tuned_agreement >= agreement else start
+
+    def distilled(self, full: Prepared) -> Prepared:
+        torch.manual_seed(self.settings.seed)  # The same from here on, resumed or not.
+        return self._tuned(full, full.stock, self.settings.encoder_layers)[0]
+
+    def _tuned(
+        self, start: Prepared, encoder: EncoderFiles, layers: int | None = None
+    ) -> tuple[Prepared, float]:
+        rows, settings, progress = self.rows, self.settings, self.progress
+        teacher = Teacher(rows, start.stock_vectors.inputs)
+        tuned = tune_encoder(
+            encoder, start.policy.aim, rows, start.vectors, teacher, settings, progress, layers
+        )
+        tuned = with_int8(tuned, rows, settings, progress)
+        return self._warmed(Vectors(start.stock, start.stock_vectors, tuned, self._embedded(tuned)))
+
+    def _warmed(self, given: Vectors) -> tuple[Prepared, float]:
+        rows, vectors = self.rows, given.vectors
+        policy = AutoSelectPolicy(vectors.inputs.shape[1], self.settings.max_shots).to(rows.device)
+        if self.weights:
+            policy.inherit(safetensors.torch.load(self.weights))
         else:
             policy.aim.start_as_knn(vectors.inputs[rows.pool], vectors.outputs[rows.pool])
-        policy.aim.scale_features(rows.features[rows.pool], numeric=kind == "number")
-        agreement = warm_start(policy.aim, rows, vectors, teacher, settings.warm_steps, progress)
-        progress.note(f"Warm start: output agreement {agreement:.3f} on practice rows")
-        return policy.eval(), agreement
+        policy.aim.scale_features(rows.features[rows.pool], numeric=self.kind == "number")
+        teacher, steps = Teacher(rows, given.stock_vectors.inputs), self.settings.warm_steps
+        agreement = warm_start(policy.aim, rows, vectors, teacher, steps, self.progress)
+        self.progress.note(f"Warm start: output agreement {agreement:.3f} on practice rows")
+        return Prepared(**vars(given), policy=policy.eval()), agreement
 
-    fast = fast_source(settings.encoder) is not None
-    if fast:
-        encoder = distil(stock, device, progress)
-    if encoder is not stock:
-        vectors = embed(rows, open_encoder(encoder, device), progress)
-    policy, agreement = warmed(vectors)
-    if settings.tune_encoder or fast:
-        tuned = tune_encoder(encoder, policy.aim, rows, vectors, teacher, settings, progress)
-        tuned_vectors = embed(rows, open_encoder(tuned, device), progress)
-        tuned_policy, tuned_agreement = warmed(tuned_vectors)
-        if tuned_agreement >= agreement:
-            encoder, vectors, policy = tuned, tuned_vectors, tuned_policy
-        else:
-            progress.note("Tuning did not help on practice rows; keeping the encoder as it was")
-    prepared = Prepared(stock, stock_vectors, encoder, vectors, policy)
-    checkpoint.save(_tensors(prepared))
-    return _fast_only(prepared)
+    def _embedded(self, files: EncoderFiles) -> Embedded:
+        return embed(self.rows, open_encoder(files, self.device), self.progress)
 
 
 def prepare_vectors(
@@ -87,7 +127,7 @@ def prepare_vectors(
     """For the composing policy, which has use for the aim only if that tunes the encoder."""
     if settings.tune_encoder or fast_source(settings.encoder):
         return prepare(rows, kind, settings, device, progress)
-    stock, encoder, _ = _starting_point(settings, rows)
+    stock, encoder, _ = _starting_point(settings, rows, progress)
 
     def embedded(files: EncoderFiles) -> Embedded:
         return embed(rows, open_encoder(files, device), progress, with_outputs=False)
@@ -98,14 +138,14 @@ def prepare_vectors(
 
 
 def _fast_only(prepared: Prepared) -> Prepared:
-    """A user who asks for a table must not get a transformer, even if kNN wins validation."""
-    if prepared.encoder.spec.kind != "table":
+    """A user who asks for a quick encoder must get it, even if kNN wins validation."""
+    if prepared.encoder.spec.kind != "table" and not prepared.encoder.spec.layers:
         return prepared
     return replace(prepared, stock=prepared.encoder, stock_vectors=prepared.vectors)
 
 
 def _starting_point(
-    settings: TrainSettings, rows: Rows
+    settings: TrainSettings, rows: Rows, progress: Progress
 ) -> tuple[EncoderFiles, EncoderFiles, bytes]:
     """The stock encoder, the encoder to start from, and any policy weights to start from."""
     images = rows.template.images
@@ -115,6 +155,8 @@ def _starting_point(
         name = fast_source(settings.encoder, images) or settings.encoder
         stock = fetch_or_export_encoder(name, images).prompted(settings.encoder_prompt)
         stock = fit_encoder(stock, rows.template, rows.examples)
+        if not fast_source(settings.encoder):
+            stock = with_int8(stock, rows, settings, progress)
         return stock, stock, b""
     model = Bundle(settings.init_from).model()
     if WEIGHTS not in model.policy_files:
@@ -130,7 +172,12 @@ def _starting_point(
 
 
 def _key(
-    rows: Rows, kind: str, settings: TrainSettings, encoder: EncoderFiles, weights: bytes
+    rows: Rows,
+    kind: str,
+    settings: TrainSettings,
+    encoder: EncoderFiles,
+    weights: bytes,
+    layers: int | None,
 ) -> str:
     data = [[rows.template.embedded_example(e), e.input, e.output] for e in rows.examples]
     recipe: list[object] = [
@@ -142,6 +189,8 @@ def _key(
     recipe += [settings.tune_epochs, *settings.tune_steps, rows.size]
     recipe += [True] if fast_source(settings.encoder) else []
     recipe += filter(None, [encoder.spec.prefix, encoder.spec.windows - 1])
+    recipe += [settings.precision] if settings.precision != "auto" else []
+    recipe += [f"{layers} layers"] if layers else []
     start = hashlib.sha256(encoder.weights + weights).hexdigest()
     return digest([data, kind, recipe, start]).hex()
 
@@ -153,11 +202,17 @@ def _tensors(prepared: Prepared) -> dict[str, Tensor]:
         tensors["tuned"] = torch.stack([prepared.vectors.inputs, prepared.vectors.outputs])
         name = "table" if prepared.encoder.spec.kind == "table" else "graph"
         tensors[name] = bytes_as_tensor(prepared.encoder.weights)
+        if prepared.encoder.int8:
+            tensors["int8"] = bytes_as_tensor(prepared.encoder.int8)
     return tensors
 
 
 def _restored(
-    saved: dict[str, Tensor], stock: EncoderFiles, rows: Rows, settings: TrainSettings
+    saved: dict[str, Tensor],
+    stock: EncoderFiles,
+    rows: Rows,
+    settings: TrainSettings,
+    layers: int | None,
 ) -> Prepared:
     encoder = stock
     vectors = stock_vectors = Embedded(*saved.pop("stock").to(rows.device))
@@ -166,10 +221,11 @@ def _restored(
         spec = (
             as_table(stock.spec)
             if "table" in saved
-            else replace(stock.spec, tuned=True, external=())
+            else replace(stock.spec, tuned=True, external=(), layers=layers)
         )
         weights = saved.pop("table" if "table" in saved else "graph").numpy().tobytes()
-        encoder = replace(stock, spec=spec, weights=weights, data=())
+        int8 = saved.pop("int8").numpy().tobytes() if "int8" in saved else b""
+        encoder = replace(stock, spec=spec, weights=weights, data=(), int8=int8)
     policy = AutoSelectPolicy(vectors.inputs.shape[1], settings.max_shots)
     policy.load_state_dict({name.removeprefix("policy."): value for name, value in saved.items()})
     return Prepared(stock, stock_vectors, encoder, vectors, policy.to(rows.device).eval())

@@ -148,5 +148,5 @@ METHOD = TrainingMethod(
     lambda run: train_default(
         run.rows, run.kind, run.scorer, run.settings, run.device, run.progress, run.logged
     ),
-    frozenset({"--init-from", "--tune-encoder", "--encoder fast", "--picks"}),
+    frozenset({"--init-from", "--tune-encoder", "--encoder fast", "--picks", "--precision int8"}),
 )

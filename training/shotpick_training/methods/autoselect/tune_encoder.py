@@ -21,6 +21,7 @@ from shotpick_training.settings import TrainSettings
 
 _BATCH, _TABLE_BATCH = 32, 64
 _TRANSFORMER_RATE, _VECTOR_RATE, _TOKEN_WEIGHT_RATE, _AIM_RATE = 1e-4, 2e-3, 2e-2, 1e-3
+_STUDENT_RATE, _LIKENESS_WEIGHT = 5e-4, 10.0
 _WARM_UP = 0.1  # The share of the steps over which the learning rates rise.
 
 
@@ -32,11 +33,14 @@ def tune_encoder(
     teacher: Teacher,
     settings: TrainSettings,
     progress: Progress,
+    layers: int | None = None,
 ) -> EncoderFiles:
     """The warm start's loss, with gradients through the query's encoding.
 
     Candidates come from a bank that holds each row's latest vector, so a step encodes only its
     queries. `aim` should be warm already: an untrained head would scramble the encoder.
+
+    With `layers`, it keeps only so many, and also learns to give `vectors`: the full model's.
     """
     runtime = TableEncoder(stock) if stock.spec.kind == "table" else TransformerEncoder(stock)
     texts = [rows.template.embedded_example(e) for e in rows.examples[: rows.size]]
@@ -51,9 +55,16 @@ def tune_encoder(
         steps = settings.tune_steps[1]
     else:
         encoder = TorchEncoder(stock.spec).to(rows.device)
+        if layers:
+            encoder.keep_layers(layers)
         encoder.model.get_input_embeddings().requires_grad_(False)
         rates, batch = (
-            [([p for p in encoder.parameters() if p.requires_grad], _TRANSFORMER_RATE)],
+            [
+                (
+                    [p for p in encoder.parameters() if p.requires_grad],
+                    _STUDENT_RATE if layers else _TRANSFORMER_RATE,
+                )
+            ],
             _BATCH,
         )
         fewest, most = settings.tune_steps
@@ -73,22 +84,32 @@ def tune_encoder(
     )
     bank = vectors.inputs.clone()
     lengths = torch.tensor([len(ids) for ids in tokens], device=rows.device)
-    with progress.stage("Tuning the encoder", steps) as advance:
+    with progress.stage(
+        "Distilling the encoder" if layers else "Tuning the encoder", steps
+    ) as advance:
         for queries in islice(_batches(lengths, batch), steps):
             with torch.autocast(rows.device.type, torch.bfloat16, halved):
                 fresh = encoder.embed([tokens[row] for row in queries.tolist()])
             among = teacher.candidates(queries)
             keys = aim.keys(bank[among], vectors.outputs[among], rows.features[among])
             loss = teacher.loss(queries, among, aim(fresh), keys)
+            if layers:
+                loss = (
+                    loss
+                    + _LIKENESS_WEIGHT * (fresh - vectors.inputs[queries]).square().sum(1).mean()
+                )
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
             optimizer.step()
             schedule.step()
-            bank[queries] = fresh.detach()
+            if not layers:
+                bank[queries] = fresh.detach()
             advance(1)
     return EncoderFiles(
-        replace(stock.spec, tuned=True, external=()), encoder.export(), stock.preprocessor
+        replace(stock.spec, tuned=True, external=(), layers=layers),
+        encoder.export(),
+        stock.preprocessor,
     )
 
 

@@ -74,6 +74,10 @@ class Drill:
         self, mixture: Mixture, queries: Tensor, *, noise: float = 1.0, picks: Tensor | None = None
     ) -> Rollouts:
         """Follow `picks`; or sample by Eq. 4, which without `noise` is what serving picks."""
+        distinct, places = queries.unique(return_inverse=True)
+        if picks is None and not noise and len(distinct) < len(queries):
+            once = self.roll(mixture, distinct, noise=0)
+            return Rollouts(*(part[places] for part in vars(once).values()))
         memory, blocked = self._memory[queries], self.blocked[queries]
         candidates, steps = self._described[self.shortlists[queries]], []
         everyone = torch.arange(len(queries), device=queries.device)

@@ -1,0 +1,74 @@
+"""An encoder's second graph, with 8-bit weights, which CPUs run in its place."""
+
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime.quantization import quantize_dynamic
+
+from shotpick.encoders import EncoderFiles, open_encoder
+from shotpick.progress import Progress
+from shotpick_training.data.rows import Rows
+from shotpick_training.errors import TrainingError
+from shotpick_training.settings import TrainSettings
+
+_SMALLEST_GRAPH = 8 << 20  # Bytes. A smaller one is quick as it is.
+_CHECKED_ROWS = 256
+_NEAR, _MUST_HOLD = 3, 0.97
+
+
+def with_int8(
+    files: EncoderFiles, rows: Rows, settings: TrainSettings, progress: Progress
+) -> EncoderFiles:
+    """With that graph, if `--precision` asks for it, or allows it and the picks hold."""
+    forced = settings.precision == "int8"
+    if files.spec.kind != "transformer" or files.data:
+        if forced:
+            raise TrainingError("--precision int8 is for a text transformer of under 2 GB")
+        return files
+    suits = rows.device.type == "cpu" and len(files.weights) >= _SMALLEST_GRAPH
+    if not (forced or (settings.precision == "auto" and suits)):
+        return files
+    quick = replace(files, int8=quantised(files.weights))
+    held = _picks_that_hold(files, quick, rows)
+    kept = forced or held >= _MUST_HOLD
+    progress.note(
+        f"Int8: {held:.1%} of a sample's picks hold" + ("" if kept else "; keeping float32")
+    )
+    return quick if kept else files
+
+
+def quantised(graph: bytes) -> bytes:
+    """Weights get only 7 bits, since CPUs without VNNI would overflow on 8."""
+    quiet = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # It advises on the root logger, and so sets that up.
+    handlers = logging.root.handlers[:]
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            quantize_dynamic(
+                onnx.load_from_string(graph),
+                out := Path(folder, "int8.onnx"),
+                op_types_to_quantize=["MatMul", "Gather"],
+                per_channel=True,
+                reduce_range=True,
+            )
+            return out.read_bytes()
+    finally:
+        logging.disable(quiet)
+        logging.root.handlers = handlers
+
+
+def _picks_that_hold(exact: EncoderFiles, quick: EncoderFiles, rows: Rows) -> float:
+    """How often a row's nearest neighbour is one of float32's nearest, or has the same output."""
+    inputs, outputs = (np.array(texts[:_CHECKED_ROWS], object) for texts in rows.texts)
+    ranked = []
+    for files in (exact, quick):
+        vectors = open_encoder(files).encode(inputs.tolist())
+        ranked.append(np.argsort(3 * np.eye(len(vectors)) - vectors @ vectors.T)[:, :_NEAR])
+    usual, picked = ranked[0], ranked[1][:, 0]
+    return float(
+        ((usual == picked[:, None]).any(1) | (outputs[usual[:, 0]] == outputs[picked])).mean()
+    )
