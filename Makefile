@@ -11,7 +11,7 @@ EVERYTHING := train,dask,langchain,dspy,llamaindex,dev
 .PHONY: help run install test test-quick lint install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
 .PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
-.PHONY: benchmark-structured benchmark-serving
+.PHONY: benchmark-structured benchmark-serving benchmark-production benchmark-encoders
 
 run: .venv/runnable  ## Train on the demo set, once, and serve it
 	$(BIN)/shotpick demo --port $(PORT)
@@ -64,11 +64,20 @@ benchmark-structured: install  ## Structured outputs, and by the LLM's size, in 
 benchmark-serving: install  ## Edits, namespaces and overload, in docs/speed.md
 	$(BIN)/python benchmarks/serving.py
 
+benchmark-production: install  ## The figures of docs/production.md
+	$(BIN)/python benchmarks/production.py $(WITH_DATA)
+
 benchmark-papers: install  ## The tables of docs/papers.md
 	$(BIN)/python benchmarks/papers.py $(WITH_DATA)
 
-benchmark-speed: install  ## Against LangChain; DEVICE=cuda needs the GPU wheels
+.venv/rivals: .venv/installed requirements/benchmarks.txt
 	$(BIN)/pip install --quiet $(PINS) --requirement requirements/benchmarks.txt
+	touch $@
+
+benchmark-encoders: .venv/rivals  ## Accuracy with each form of the encoder, in docs/speed.md
+	$(BIN)/python benchmarks/encoders.py $(WITH_DATA)
+
+benchmark-speed: .venv/rivals  ## Against LangChain; DEVICE=cuda needs the GPU wheels
 	$(BIN)/python benchmarks/speed.py $(WITH_DATA) --device $(DEVICE)
 
 benchmark-scale: install  ## Up to a million examples; needs 8 GB of disk

@@ -8,12 +8,9 @@ import argparse
 import json
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
-from quality_tables import ENCODER_TASKS, TASKS, plot, tables
-from shotpick.bundle import Bundle, write_bundle
-from shotpick.pool.segment import QUERY
+from quality_tables import TASKS, plot, tables
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGER = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -21,7 +18,6 @@ CONTROLS = "policy-shuffled,policy-fixed"
 
 # The first 200 test rows of these shaped the design, so figures come from the rows after them.
 SEEN = {"trec": 200, "sst5": 200, "banking77": 200}
-SPEED_BUDGETS = {"trec": 1000, "banking77": 400}
 
 
 class Benchmark:
@@ -58,18 +54,6 @@ class Benchmark:
         self.evaluate(task, "feedback", ",".join(methods))
         self.evaluate(task, "none", "policy")
 
-    def speed_bundles(self, task: str) -> dict[str, Path]:
-        """The policy on stock MiniLM, and on the table that is distilled from it."""
-        self.train(task, "stock", SMALL, "--budget", SPEED_BUDGETS[task])
-        self.train(task, "fast", SMALL, "--budget", SPEED_BUDGETS[task], "--encoder", "fast")
-        return {"default": self.out / task / "stock", "fast": self.out / task / "fast"}
-
-    def encoders(self) -> None:
-        for task in ENCODER_TASKS:
-            with_exact_search(self.speed_bundles(task)["default"], self.out / task / "exact")
-            for name in ("stock", "exact", "fast"):
-                self.evaluate(task, name, "policy")
-
     def larger_llm(self) -> None:
         self.train("trec", "feedback", SMALL, "--tune-encoder")
         self.evaluate("trec", "feedback", "policy", "--llm", LARGER, report="larger", rows=200)
@@ -87,15 +71,6 @@ class Benchmark:
             self.evaluate("sst2", name, "policy")
 
 
-def with_exact_search(source: Path, out: Path) -> None:
-    """The same policy and vectors, on a flat index."""
-    bundle = Bundle(source)
-    pool, manifest = bundle.pool(), bundle.manifest
-    known = dict(zip(pool.facts[QUERY].tolist(), pool.base.vectors, strict=True))
-    model = replace(bundle.model(), known=known)
-    write_bundle(out, model, pool, max_shots=4, training=manifest.training, index="flat")
-
-
 def shotpick(*arguments: object) -> None:
     words = [str(argument) for argument in arguments]
     print("shotpick", *words, flush=True)
@@ -103,7 +78,7 @@ def shotpick(*arguments: object) -> None:
 
 
 def main() -> None:
-    extras = ["encoders", "larger_llm", "equal_budget", "transfer"]
+    extras = ["larger_llm", "equal_budget", "transfer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder for each data set")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks/quality"))

@@ -11,7 +11,6 @@ from shotpick_training.evaluation.intervals import paired
 from shotpick_training.evaluation.report import MethodReport
 
 TASKS = ("trec", "sst5", "banking77", "epistemic_reasoning", "geoquery")
-ENCODER_TASKS = ("trec", "banking77")
 
 
 def load(out: Path, task: str, name: str) -> Report:
@@ -61,19 +60,6 @@ def feedback(out: Path) -> str:
     return markdown("What feedback adds", rows)
 
 
-def encoders(out: Path) -> str:
-    rows: list[list[object]] = [["accuracy", *ENCODER_TASKS, "mean"]]
-    for title, name, method in [
-        ("kNN on MiniLM", "stock", "knn"),
-        ("policy on MiniLM, exact search", "exact", "policy"),
-        ("policy on MiniLM, default index", "stock", "policy"),
-        ("policy on the fast encoder", "fast", "policy"),
-    ]:
-        scores = [load(out, task, name).methods[method].score for task in ENCODER_TASKS]
-        rows.append([title, *(f"{score:.3f}" for score in [*scores, fmean(scores)])])
-    return markdown("Encoders", rows)
-
-
 def against(title: str, base: MethodReport, methods: dict[str, MethodReport]) -> str:
     rows: list[list[object]] = [["", "accuracy", "points", "shots", "tokens", "calls"]]
     for name, m in methods.items():
@@ -86,7 +72,6 @@ def tables(out: Path) -> str:
     trec = load(out, "trec", "feedback").methods
     controls = {name: method for name, method in trec.items() if name.startswith("policy")}
     parts = [headline(out), feedback(out), against("Controls", trec["policy"], controls)]
-    parts.append(encoders(out))
     for title, name in [("Larger LLM", "larger"), ("Equal budget", "equal")]:
         methods = load(out, "trec", name).methods
         parts.append(against(title, methods["knn"], methods))

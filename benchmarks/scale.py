@@ -17,12 +17,14 @@ from pathlib import Path
 
 import numpy as np
 
+import results
 from measure import SHOTS, alternate, hardware, serving
 from quality import Benchmark
 from quality_tables import markdown
 from shotpick import Selector, read_examples
 from shotpick.bundle import Bundle, write_bundle
 from shotpick.pool import Pool
+from speed import speed_bundle
 
 KINDS = {10_000: ("ivf", "hnsw", "flat"), 100_000: ("ivf", "hnsw"), 1_000_000: ("ivf",)}
 FILTERS = {"no filter": None, "1 in 10": {"tenth": 3}, "1 in 1,000": {"thousandth": 7}}
@@ -85,7 +87,7 @@ def agreement(selector: Selector, folder: Path, queries: list[str]) -> list[str]
     return [f"{same[:, -1].mean():.1%}", f"{same.all(1).mean():.1%}"]
 
 
-def serving_table(out: Path, queries: list[str]) -> str:
+def serving_table(out: Path, queries: list[str]) -> list[list[str]]:
     folders = {
         f"{n:,}, {kind}": out / str(n) / kind for n, kinds in KINDS.items() for kind in kinds
     }
@@ -108,7 +110,7 @@ def serving_table(out: Path, queries: list[str]) -> str:
             cost = [f"{server.megabytes:,.0f}", f"{server.startup_seconds:.1f}"]
         latency = [f"{np.median(found[name]):.2f}" for found in times]
         rows.append([name, *latency, *agreement(selectors[name], folder, queries), *cost])
-    return markdown("Serving", rows)
+    return rows
 
 
 def main() -> None:
@@ -118,14 +120,16 @@ def main() -> None:
     parser.add_argument("--build", type=int, nargs="+", choices=KINDS, help="only build these")
     arguments = parser.parse_args()
     data, out = arguments.data / "banking77", arguments.out / "scale"
-    start = Benchmark(arguments.data, arguments.out / "quality").speed_bundles("banking77")["fast"]
+    start = speed_bundle(Benchmark(arguments.data, arguments.out / "quality"), "banking77", "fast")
     for size in arguments.build or KINDS:
         build(size, data / "pool.jsonl", start, out / str(size))
     if not arguments.build:
         costs = {size: json.loads((out / f"{size}/build.json").read_text()) for size in KINDS}
         rows = [[f"{n:,}", *(f"{value:,.0f}" for value in c.values())] for n, c in costs.items()]
-        print(hardware(), markdown("Building", [["examples", "CPU seconds", "peak MB"], *rows]))
-        print(serving_table(out, [e.input for e in read_examples(data / "validation.jsonl")]))
+        results.save("scale", "Building", [["examples", "CPU seconds", "peak MB"], *rows])
+        queries = [example.input for example in read_examples(data / "validation.jsonl")]
+        results.save("scale", "Serving", serving_table(out, queries))
+        print(hardware(), *(markdown(*table) for table in results.load("scale").items()), sep="\n")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from support.servers import Server, shotpick
 
 REPO = Path(__file__).parents[2]
 ADDRESS = "http://127.0.0.1:8000"
+KEY = "the admin key"
 
 
 def blocks(page, language):
@@ -31,7 +32,7 @@ def demo(tmp_path_factory):
     assert shotpick("index", TICKETS, "--out", folder / "bundles/demo").returncode == 0
     for name, part in (("tickets.xlsx", rows[:40]), ("test.xlsx", rows[-3:])):
         pd.DataFrame([{"text": e.input, "label": e.output} for e in part]).to_excel(folder / name)
-    with Server(folder / "bundles/demo") as server:
+    with Server(folder / "bundles/demo", "--record", "--admin-key", KEY) as server:
         yield folder, server.url
 
 
@@ -85,11 +86,18 @@ def test_the_agents_page_against_the_tools_demo(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/integrations.md"])
 def test_python_examples(demo, page, monkeypatch, capsys):
-    folder, url = demo
+    (folder, url), names = demo, {}
     monkeypatch.chdir(folder)
     for block in blocks(page, "python"):
-        exec(block.replace(ADDRESS, url), {})
+        exec(block.replace(ADDRESS, url), names)
         assert "print(" not in block or "billing" in capsys.readouterr().out
+
+
+def test_the_production_page(demo):
+    exec("".join(blocks("docs/production.md", "python")).replace(ADDRESS, demo[1]), names := {})
+    client = names["client"]
+    assert client.traffic()["weights"]["knn"] == pytest.approx(0.1)
+    assert client.select("parcel at customs").demonstrations[-1].input.endswith("at customs")
 
 
 def test_links_between_pages_lead_somewhere():

@@ -119,7 +119,9 @@ def test_search_filter_and_edit_the_pool(visit, served):
     press(page.locator("#examples"), "Remove")
     expect(page.locator("#found")).to_have_text("0 examples")
     press(page, "New example")
-    page.keyboard.type("dog onerror\tanimal")
+    page.keyboard.type("dog onerror")
+    page.keyboard.press("Tab")
+    page.keyboard.type("animal")
     press(page, "Save")
     expect(page.locator("#examples .output")).to_have_text("animal")
 

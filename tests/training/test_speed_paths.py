@@ -1,10 +1,15 @@
 """What makes serving quick must not change what is picked."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from shotpick import ExampleFile, Selector, build_index
-from shotpick_training import train
+from shotpick import ExampleFile, Selector, ShotpickError, build_index, read_examples
+from shotpick.bundle import Bundle
+from shotpick.encoders import DEFAULT_ENCODER, fetch_encoder, open_encoder
+from shotpick_cli.commands.demo import TICKETS
+from shotpick_training import TrainSettings, train
 from shotpick_training.export.folded import FoldedPolicy
 from shotpick_training.methods.autoselect.policy import AutoSelectPolicy
 from support.planted import PlantedLLM, quick_settings
@@ -51,3 +56,26 @@ def test_training_samples_a_large_pool_and_the_bundle_gets_all_of_it(encoder, tm
     assert list(selector.pool) == rows
     assert manifest.index.agreement >= 0.99
     assert PlantedLLM().accuracy(selector, topic_rows(100, seed=4)) > 0.9
+
+
+def test_fewer_layers_in_int8_answer_alike_in_any_batch_and_resume(tmp_path):
+    rows = read_examples(TICKETS)[:64]
+    options = {"tune_encoder": True, "encoder_layers": 1, "precision": "int8", "resume": True}
+    settings = quick_settings(DEFAULT_ENCODER, tmp_path, tune_steps=(4, 4), **options)
+    trained = train(rows, tmp_path / "b", llm=None, settings=settings)
+    selector, files = trained.selector, Bundle(trained.path).model().encoder
+    assert 3 * len(files.int8) < len(files.weights) < 0.65 * len(fetch_encoder().weights)
+    queries = [f"{row.input} Thanks." for row in rows]
+    assert selector.select_many(queries) == [selector.select(query) for query in queries]
+    exact = open_encoder(replace(files, int8=b"")).encode(queries)
+    cosines = (selector.model.encoder.encode(queries) * exact).sum(1)
+    assert 0.97 < cosines.min() < 0.99999
+    again = train(rows, tmp_path / "again", llm=None, settings=settings)
+    assert again.manifest.files == trained.manifest.files
+
+
+@pytest.mark.parametrize("layers", [{"tune_encoder": False}, {"encoder_layers": 6}])
+def test_a_number_of_layers_that_cannot_be_had_is_refused(tmp_path, layers):
+    options = {"tune_encoder": True, "encoder_layers": 2, "precision": "float32", **layers}
+    with pytest.raises(ShotpickError, match="--encoder-layers"):
+        train(topic_rows(20), tmp_path / "b", llm=None, settings=TrainSettings(**options))

@@ -7,7 +7,6 @@ from typing import Any
 
 import safetensors.torch
 import torch
-import transformers
 from torch import Tensor, nn
 
 from shotpick import EncoderError
@@ -17,10 +16,13 @@ from shotpick.encoders.sentence import modules_of
 from shotpick.encoders.table import table_bytes
 from shotpick.runtime.arrays import Floats
 from shotpick_training.export.onnx_graph import to_onnx
-from shotpick_training.llm.hf import quiet_transformers
 
 
 def _pretrained(name: str) -> Any:
+    import transformers  # It takes a second, and most runs need only the ONNX graph.
+
+    from shotpick_training.llm.hf import quiet_transformers
+
     quiet_transformers()
     try:
         return transformers.AutoModel.from_pretrained(
