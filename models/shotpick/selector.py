@@ -39,6 +39,7 @@ from shotpick.selecting.loop import run_loop
 from shotpick.selecting.policy import KnnPolicy
 from shotpick.selecting.query_state import QueryState
 from shotpick.selecting.topic import earlier_questions, topic_of
+from shotpick.selecting.unrolled import UnrolledLoop
 
 logger = logging.getLogger("shotpick")
 
@@ -265,7 +266,9 @@ class Selector:
         encoded = time.perf_counter()
         policy, shots = self.model.policy, self.manifest.max_shots
         featured = with_features(policy, queries, texts)
-        states = run_loop(policy, self.pool, featured, requests, shots, self._pinned)
+        states = run_loop(
+            policy, self.pool, featured, requests, shots, self._pinned, self._unrolled
+        )
         looped = time.perf_counter()
         selections = [self._render(*parts) for parts in zip(requests, states, cut, strict=True)]
         for i, request in enumerate(requests):
@@ -315,6 +318,10 @@ class Selector:
     @cached_property
     def _pinned(self) -> list[int]:
         return [int(row) for name in self.manifest.pinned for row in self.pool.rows_of([name])]
+
+    @cached_property
+    def _unrolled(self) -> UnrolledLoop | None:
+        return UnrolledLoop.of(self.model.policy, self.pool)
 
     def _nearest(self, request: Request, query: Floats) -> QueryState:
         knn, shots = self.as_knn, self.manifest.max_shots

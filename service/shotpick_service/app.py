@@ -35,6 +35,7 @@ def create_app(settings: ServerSettings) -> FastAPI:
     handle_errors(app)
     images = any(live.now.base.manifest.template.images for live in service.selectors.values())
     usual = (12 if images else 4) << 20
+    app.add_middleware(select.DirectSelect, service)
     app.add_middleware(Observed, service.metrics, settings.max_body_bytes or usual, settings)
     for module in (select, selectors, examples, outcomes, review, rollouts):
         app.include_router(module.router(service), dependencies=[Depends(known_parameters)])

@@ -1,5 +1,6 @@
 """Running the application under Uvicorn."""
 
+import gc
 import json
 import shlex
 import signal
@@ -12,6 +13,8 @@ from shotpick_service.app import create_app
 from shotpick_service.monitoring.logs import log_as_json
 from shotpick_service.settings import ServerSettings
 from shotpick_service.web.protocol import BoundedHeaders
+
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 def run(settings: ServerSettings, try_query: str | None = None) -> None:
@@ -39,6 +42,8 @@ def run(settings: ServerSettings, try_query: str | None = None) -> None:
         timeout_graceful_shutdown=settings.drain_seconds,
     )
     server = uvicorn.Server(config)
+    # Requests free their objects as they end, so the usual frequent collections find nothing.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # After draining, Uvicorn raises the signal again. A clean drain should exit with status 0.
     signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
     server.run([listener])

@@ -166,3 +166,15 @@ def test_inspect_shows_what_was_understood():
         part in shown for part in ("Input: text", "Output: label", "Task: ", "no label: line 2")
     )
     assert "Tools: set_lamp" in shotpick("inspect", CASES / "tool-call.jsonl").stdout
+
+
+def test_a_json_list_is_read_with_nothing_on_standard_error():
+    done = shotpick("inspect", CASES / "alpaca.json")
+    assert done.returncode == 0
+    assert "Traceback" not in done.stderr
+
+
+def test_an_output_left_blank_in_yaml_is_left_out_and_reported(tmp_path, caplog):
+    (tmp_path / "a.yaml").write_text("- input: hot\n  output: cold\n- input: up\n  output:\n")
+    assert pairs(tmp_path / "a.yaml") == [("hot", "cold")]
+    assert "line 3" in caplog.text

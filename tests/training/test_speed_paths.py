@@ -1,19 +1,25 @@
 """What makes serving quick must not change what is picked."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from shotpick import ExampleFile, Selector, ShotpickError, build_index, read_examples
-from shotpick.bundle import Bundle
+from shotpick import ExampleFile, Selector, ShotpickError, Template, build_index, read_examples
+from shotpick.bundle import Bundle, write_bundle
+from shotpick.bundle.model import Model
 from shotpick.encoders import DEFAULT_ENCODER, fetch_encoder, open_encoder
+from shotpick.pool import Pool
 from shotpick_cli.commands.demo import TICKETS
 from shotpick_training import TrainSettings, train
 from shotpick_training.export.folded import FoldedPolicy
+from shotpick_training.export.policy import export_policy
 from shotpick_training.methods.autoselect.policy import AutoSelectPolicy
 from support.planted import PlantedLLM, quick_settings
-from support.rows import topic_rows, write_rows
+from support.rows import ids, topic_rows, write_rows
 
 
 @pytest.mark.parametrize("shots", [1, 2, 5])
@@ -79,3 +85,50 @@ def test_a_number_of_layers_that_cannot_be_had_is_refused(tmp_path, layers):
     options = {"tune_encoder": True, "encoder_layers": 2, "precision": "float32", **layers}
     with pytest.raises(ShotpickError, match="--encoder-layers"):
         train(topic_rows(20), tmp_path / "b", llm=None, settings=TrainSettings(**options))
+
+
+@pytest.fixture(scope="module", params=["flat", "ivf"])
+def steered(request, encoder, tmp_path_factory):
+    """A random policy, whose target moves at every step, on a pool with twins and removals."""
+    torch.manual_seed(0)
+    policy = AutoSelectPolicy(64, 4).eval()
+    for tensor in policy.state_dict().values():
+        tensor.normal_(0, 0.15)
+    rows = topic_rows(600)
+    rows += [row.model_copy(update={"id": f"twin {row.id}"}) for row in rows[:40]]
+    template, folder = Template().fitted(rows[0]), tmp_path_factory.mktemp("steered") / "b"
+    model = Model(template, fetch_encoder(str(encoder)), policy.spec, export_policy(policy))
+    write_bundle(folder, model, rows, max_shots=4, index=request.param)
+    return Selector.load(folder).edited(remove=[row.id for row in rows[100:120]])
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    options=st.fixed_dictionaries(
+        {},
+        optional={
+            "min_shots": st.integers(0, 4),
+            "max_shots": st.integers(4, 6),
+            "max_demo_tokens": st.integers(0, 90),
+            "max_distance": st.floats(0.3, 1.5),
+        },
+    ),
+)
+def test_the_unrolled_loop_picks_what_the_plain_one_does(steered, seed, options):
+    queries = [row.input for row in topic_rows(8, seed=seed)]
+    for query, plain in zip(queries, steered.select_many(queries, **options), strict=True):
+        alone = steered.select(query, **options)
+        assert (ids(alone), alone.stop_reason) == (ids(plain), plain.stop_reason)
+        scores = [[d.score for d in found.demonstrations] for found in (alone, plain)]
+        assert scores[0] == pytest.approx(scores[1], abs=2e-4)
+
+
+def test_a_lone_query_seldom_needs_the_plain_loop_until_an_example_is_added(steered):
+    added = steered.edited(add=[{"input": "dog", "output": "animal"}])
+    with patch.object(Pool, "search", autospec=True, side_effect=Pool.search) as search:
+        for row in topic_rows(40, seed=3):
+            steered.select(row.input, min_shots=4)
+        assert search.call_count < 4 * 20
+        search.reset_mock()
+        added.select("dog", min_shots=4)
+        assert search.call_count == 4

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 import faiss
 import numpy as np
+from faiss.contrib.inspect_tools import get_invlist
 
 from shotpick.runtime.arrays import Floats, Ints
 from shotpick.runtime.device import Device, cpu_count
@@ -91,6 +92,16 @@ class Index:
         if self.spec.kind == "hnsw":
             return faiss.SearchParametersHNSW(efSearch=amount)
         return faiss.SearchParametersIVF(nprobe=amount)
+
+    def lists(self) -> tuple[Floats, list[Ints], int] | None:
+        """Its lists' centres, their rows, and how many it searches. A flat index is one list."""
+        index = self.faiss
+        if self.spec.kind == "flat":
+            return np.zeros((1, index.d), np.float32), [np.arange(self.size)], 1
+        if self.spec.kind != "ivf":
+            return None
+        rows = [get_invlist(index.invlists, number)[0] for number in range(index.nlist)]
+        return index.quantizer.reconstruct_n(), rows, min(self.spec.effort, index.nlist)
 
     def search(self, targets: Floats, k: int, *, wide: bool = False) -> tuple[Floats, Ints]:
         """Distances or inner products, and rows, best first. A row of -1 is no example."""

@@ -134,6 +134,17 @@ class Template:
 
     def question(self, value: Input, choices: Sequence[str] | None = None) -> str:
         """Everything up to where the output goes."""
+        if isinstance(value, str) and not choices:
+            return value.join(self._around_text)
+        return self._filled(value, choices)
+
+    @cached_property
+    def _around_text(self) -> list[str]:
+        """The pieces of a question that stand around an input of plain text."""
+        marker = "\ud800"  # No valid text holds half a surrogate pair.
+        return self._filled(marker, None).split(marker)
+
+    def _filled(self, value: Input, choices: Sequence[str] | None) -> str:
         listed = "\n".join(f"- {choice}" for choice in choices or ())
 
         def fill(match: re.Match[str]) -> str:

@@ -169,6 +169,8 @@ class ExampleFile:
     ) -> Example | None:
         is_table = self._rows.is_table
         fields, options = fields_of(row, columns, is_table=is_table)
+        if fields["output"] is None and self._rows.kind == "yaml":  # Left blank, like a cell.
+            fields["output"] = UNLABELLED
         if options and fields["output"] is not UNLABELLED:
             first = None if index_of(fields["output"]) is None else self._first_choice
             answer = chosen(options, fields["output"], first)

@@ -72,7 +72,7 @@ def with_label_names(row: dict[str, Any], names: Mapping[str, list[str]]) -> dic
 class MemoryRows:
     """Dicts, a pandas frame or a Hugging Face data set, read as a `RowFile` is."""
 
-    path, unit = Path("the examples"), "item"
+    path, unit, kind = Path("the examples"), "item", "memory"
 
     def __init__(self, source: Any, columns: Columns) -> None:
         self.columns, self.is_table = columns, hasattr(source, "to_dict")

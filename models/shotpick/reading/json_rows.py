@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TextIO
 
 import ijson
@@ -102,7 +103,9 @@ def _events(file: TextIO) -> Iterator[Event]:
     parser = ijson.get_backend("python").parse_coro(found, multiple_values=True, use_float=True)
     try:
         while text := file.readline(_BLOCK):
-            parser.send(text.encode(errors="backslashreplace"))
+            # The parser frees its buffer only when a piece ends between two values.
+            for piece in filter(None, text.partition('"')):
+                parser.send(piece.encode(errors="backslashreplace"))
             yield from ((line, path, event, value) for path, event, value in found)
             found.clear()
             line += text.endswith("\n")
@@ -110,4 +113,7 @@ def _events(file: TextIO) -> Iterator[Event]:
     except (ijson.JSONError, ValueError) as error:
         cause = "it holds NaN; write null" if "NaN" in text else str(error).split(" at ")[0]
         raise DataError(f"line {line}: is not valid JSON ({cause})") from None
+    finally:
+        with suppress(ijson.JSONError, ValueError):  # A parser that is left midway complains.
+            parser.close()
     yield from ((line, path, event, value) for path, event, value in found)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import cast
 
 import numpy as np
@@ -10,8 +11,9 @@ from shotpick.pool import Pool
 from shotpick.runtime.arrays import Floats, Ints
 from shotpick.schema.request import Request
 from shotpick.selecting.policy import Policy, PolicySpec, ScoringPolicy
-from shotpick.selecting.query_state import QueryState, ScoredQueryState
+from shotpick.selecting.query_state import QueryState, Scored, ScoredQueryState
 from shotpick.selecting.shortlist import SPARE
+from shotpick.selecting.unrolled import UnrolledLoop
 
 _FLOATS_PER_BATCH = 1 << 18  # A policy's state grows with its keys, and some keys are matrices.
 
@@ -23,9 +25,14 @@ def run_loop(
     requests: Sequence[Request],
     trained_shots: int,
     pinned: Sequence[int] = (),
+    unrolled: UnrolledLoop | None = None,
 ) -> list[QueryState]:
     """Select for a batch of embedded queries, which share each policy call and each search."""
     spec = policy.spec
+    if unrolled and len(requests) == 1 and unrolled.suits(requests[0]):
+        state = QueryState(requests[0], pool, spec, trained_shots, queries[0], pinned)
+        if unrolled.finish(state, queries[0]):
+            return [state]
     kind = ScoredQueryState if spec.targets else QueryState
     states = [
         kind(request, pool, spec, trained_shots, query, pinned)
@@ -47,8 +54,8 @@ def _run(policy: Policy, pool: Pool, queries: Floats, batch: list[QueryState]) -
             state.aim(target, stop)
         if searching := [i for i, state in enumerate(batch) if state.needs_search]:
             found = _search(pool, _rows(targets, searching), spec)
-            for i, rows in zip(searching, found, strict=True):
-                batch[i].offer(rows)
+            for i, (rows, scored) in zip(searching, found, strict=True):
+                batch[i].offer(rows, scored)
         for state, own in zip(batch, memory, strict=True):
             state.pick(partial(cast(ScoringPolicy, policy).score, own) if spec.targets else None)
         active = [i for i, state in enumerate(batch) if state.stop_reason is None]
@@ -59,11 +66,17 @@ def _run(policy: Policy, pool: Pool, queries: Floats, batch: list[QueryState]) -
         targets, stops, memory = policy.advance(_rows(memory, active), picked)
 
 
-def _search(pool: Pool, targets: Floats, spec: PolicySpec) -> Iterable[Ints]:
-    if not spec.targets:
-        return pool.search(targets, spec.candidates)
-    found = pool.nearest(targets.reshape(-1, spec.key_size), SPARE * spec.candidates)
-    return found.reshape(len(targets), spec.targets, -1)
+def _search(pool: Pool, targets: Floats, spec: PolicySpec) -> Iterable[tuple[Ints, Scored | None]]:
+    if spec.targets:
+        found = pool.nearest(targets.reshape(-1, spec.key_size), SPARE * spec.candidates)
+        return zip(found.reshape(len(targets), spec.targets, -1), repeat(None))
+    lines = pool.search(targets, spec.candidates)
+    full = all(len(rows) == spec.candidates for rows in lines)
+    if not (full and 1 < len(lines) <= _FLOATS_PER_BATCH // (spec.candidates * spec.key_size)):
+        return zip(lines, repeat(None))
+    # One NumPy call for all: each call makes a server's threads trade the interpreter's lock.
+    keys = pool.keys(np.concatenate(lines)).reshape(len(lines), spec.candidates, -1)
+    return zip(lines, zip(keys, pool.scores(keys, targets[:, None]), strict=True), strict=True)
 
 
 def _rows(array: Floats, chosen: list[int]) -> Floats:

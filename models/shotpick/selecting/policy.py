@@ -107,11 +107,15 @@ class OnnxPolicy:
 
     GRAPHS = ("policy_keys.onnx", "policy_start.onnx", "policy_advance.onnx")
     SCORE = "policy_score.onnx"
+    UNROLLED = "policy_unrolled.onnx"
 
     def __init__(self, spec: PolicySpec, graphs: Mapping[str, bytes], device: Device) -> None:
         self.spec = spec
         self.sessions = [open_graph(graphs[name], device) for name in self.GRAPHS]
         self._keys, self._start, self._advance = self.sessions
+        # A GPU would be sent the pool's keys with every call.
+        unrolled = graphs.get(self.UNROLLED) if device == "cpu" else None
+        self.unrolled = open_graph(unrolled, device) if unrolled else None
         self.vocabulary = None
         if spec.targets:
             self.vocabulary = Vocabulary.from_bytes(graphs[Vocabulary.FILE])

@@ -20,8 +20,11 @@ from shotpick.selecting.shortlist import shortlist
 _SCAN_ROWS = 16_384  # With more eligible rows than this, a wide search is tried before a scan.
 _WIDE = 1024
 _ROUNDING = 1e-5  # FAISS and exact scoring may order keys differently within this.
+_LOWEST = np.finfo(np.float32).min  # In place of a score that is no number.
 _NO_ROWS: Ints = np.empty(0, np.int64)
 
+Scored = tuple[Floats, Floats]
+"""Candidates' keys, and their exact scores for the target."""
 Scoring = Callable[[Floats], Floats]
 """A policy's scores for candidates, at this point of one query."""
 
@@ -56,6 +59,7 @@ class QueryState:
         self._seed = request.question_hash if spec.temperature else 0
         self._aimed = b""
         self._candidates = _NO_ROWS
+        self._scored: Scored | None = None
         self.needs_search = False
         self.picks: list[tuple[int, float]] = []
         self._stop_logits: list[float] = []
@@ -99,9 +103,9 @@ class QueryState:
         if wins and len(self.picks) >= self._min_shots:
             self.stop_reason = "eos"
 
-    def offer(self, rows: Ints) -> None:
+    def offer(self, rows: Ints, scored: Scored | None = None) -> None:
         """Take what the search found."""
-        self._candidates = rows
+        self._candidates, self._scored = rows, scored
 
     def pick(self, score: Scoring | None = None) -> None:
         """Take the best example, or stop if none is eligible."""
@@ -117,9 +121,19 @@ class QueryState:
             if not self._pick_among_candidates(exhaustive=True):
                 self.stop_reason = self._constraints.obstacle()
 
+    def take_if_eligible(self, row: int, key: Floats, score: float) -> bool:
+        """Pick a row that is known to be the nearest."""
+        if eligible := self._constraints.allows(row):
+            self._measure_distance(key)
+            self._take(row, key, score)
+        return eligible
+
     def _pick_among_candidates(self, *, exhaustive: bool) -> bool:
-        pool, keys = self._pool, self._pool.keys(self._candidates)
-        found = pool.scores(keys, self._target)
+        pool = self._pool
+        if not self._scored:
+            keys = pool.keys(self._candidates)
+            self._scored = keys, pool.scores(keys, self._target)
+        keys, found = self._scored
         if self._spec.temperature:
             return self._draw(keys, found)
         rows, scores = self._candidates.tolist(), found.tolist()
@@ -175,7 +189,7 @@ class ScoredQueryState(QueryState):
 
     _described: Floats
 
-    def offer(self, rows: Ints) -> None:
+    def offer(self, rows: Ints, scored: Scored | None = None) -> None:
         """`rows` has a line for each of the policy's targets."""
         targets, found = self._target.reshape(len(rows), -1), [line[line >= 0] for line in rows]
         rows = shortlist(self._pool, targets, found, self._constraints, self._spec.candidates)
@@ -190,7 +204,7 @@ class ScoredQueryState(QueryState):
         if not eligible.any():
             self.stop_reason = self._constraints.obstacle()
             return
-        scores = np.where(eligible, np.nan_to_num(score(self._described)), -np.inf)
+        scores = np.where(eligible, np.fmax(score(self._described), _LOWEST), -np.inf)
         tied = np.flatnonzero(scores >= scores.max() - _ROUNDING).tolist()
         i = tied[0] if len(tied) == 1 else min(tied, key=self._id_of_candidate)
         self._measure_distance(self._described[i])

@@ -73,6 +73,7 @@ class Limited:
             body := await self._read(receive, int(headers.get(b"content-length", 0)), held)
         ) is None:
             return
+        scope["body"] = body
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def again() -> Message:

@@ -15,6 +15,7 @@ from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.errors import TrainingError
 from shotpick_training.export.folded import FoldedPolicy
 from shotpick_training.export.onnx_graph import to_onnx
+from shotpick_training.export.unrolled import unrolled_graph
 from shotpick_training.methods.module import PolicyModule, TorchPolicy
 
 WEIGHTS = "policy.safetensors"
@@ -57,6 +58,8 @@ def export_policy(policy: PolicyModule) -> dict[str, bytes]:
         to_onnx(_Method(folded, "advance"), {"previous": memory, "picked": picked}, State._fields),
     ]
     files |= dict(zip(OnnxPolicy.GRAPHS, graphs, strict=True))
+    if policy.unrolled_shots:
+        files[OnnxPolicy.UNROLLED] = unrolled_graph(folded, policy.unrolled_shots)
     if weights := policy.inheritable():
         files[WEIGHTS] = safetensors.torch.save(weights)
     return files

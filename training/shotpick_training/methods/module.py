@@ -22,6 +22,9 @@ class PolicyModule(nn.Module, ABC):
     vocabulary: Vocabulary | None = None
     """With one, it is a `ScoringPolicy`, and has `score(memory, candidates)` too."""
 
+    unrolled_shots: int = 0
+    """Above zero, export unrolls so many steps. It needs picks that are the nearest keys by L2."""
+
     @abstractmethod
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor: ...
 

@@ -22,6 +22,7 @@ _WIDTH, _DEEP = 48, 256
 _SMALL = 0.2  # Scales the terms that should start out weak and learn slowly.
 _LENGTH_WEIGHT = 0.05
 _MIXES = 5  # The aim's two rows, the picks' two rows, and the wanted length.
+_MOST_UNROLLED = 8
 NEVER = -4.0
 
 
@@ -114,6 +115,7 @@ class AutoSelectPolicy(PolicyModule):
     def __init__(self, dimension: int, shots: int) -> None:
         super().__init__()
         self.dimension, self.shots = dimension, shots
+        self.unrolled_shots = min(shots, _MOST_UNROLLED)
         self.aim = Aim(dimension)
         self.begin = nn.Linear(2 * ROW, _WIDTH)
         self.cell = nn.GRUCell(2 * ROW + 2, _WIDTH)
