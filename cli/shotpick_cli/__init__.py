@@ -1,6 +1,7 @@
 """The `shotpick` command. Commands import what they need when they run, so that it starts fast."""
 
 import io
+import os
 import sys
 
 from shotpick_cli.moved import OLD_PATHS
@@ -10,6 +11,9 @@ __getattr__ = OLD_PATHS.install()
 
 def main() -> None:
     """Run the command line. An error that Shotpick raised on purpose shows no traceback."""
+    # OpenMP reads it as it loads. Its threads otherwise spin a hundred times as long while they
+    # wait, which on a busy machine takes the core that they are waiting for.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     from shotpick import ShotpickError
     from shotpick_cli.app import app
 

@@ -36,7 +36,7 @@ class _Unrolled(nn.Module):
         steps: list[tuple[Tensor, ...]] = []
         while True:
             near = linear(target, centres, centre_offsets).topk(probes)  # type: ignore[arg-type]
-            found = _WithoutPadding.apply(rows[near.indices[0, :-1]])
+            found = _WithoutPadding.apply(rows[near.indices[0, :-1]])  # type: ignore[no-untyped-call]
             scores = linear(target, keys[found], offsets[found])
             for earlier, *_ in steps:
                 scores = torch.where(found == earlier, FAR, scores)
