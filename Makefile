@@ -8,7 +8,7 @@ TICKETS := cli/shotpick_cli/demo_data/tickets.jsonl
 
 EVERYTHING := train,dask,langchain,dspy,llamaindex,dev
 
-.PHONY: help run install test test-quick lint install-gpu test-gpu
+.PHONY: help run install test pytest test-quick lint install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
 .PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
 .PHONY: benchmark-structured benchmark-serving benchmark-production benchmark-encoders
@@ -29,7 +29,10 @@ install: .venv/installed  ## Everything, at pinned versions, in .venv
 	$(BIN)/pip install --quiet $(PINS) --editable '.[$(EXTRAS)]'
 	touch $@ .venv/runnable
 
-test: lint  ## All that CI runs
+test: install  ## All that CI runs
+	$(MAKE) --jobs 2 lint pytest
+
+pytest: install  ## The tests alone
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-quick: install  ## The library and the released formats; offline after its first run

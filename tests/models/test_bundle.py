@@ -8,6 +8,7 @@ import pytest
 from shotpick import BundleError, DataError, Example, Selector
 from shotpick.bundle import publish
 from shotpick.bundle.manifest import content_version
+from shotpick.bundle.versions import kept_folder
 from support.rows import ids, topic_rows
 
 
@@ -85,7 +86,7 @@ def test_rebuilding_keeps_a_users_own_files(make_bundle, tmp_path, monkeypatch, 
     make_bundle(topic_rows(7), out=bundle)
     assert len(Selector.load(bundle).pool) == 7
     assert (bundle / "notes.txt").read_text() == "mine"
-    assert list(tmp_path.iterdir()) == [bundle]
+    assert {*tmp_path.iterdir()} == {bundle, kept_folder(bundle)}
 
 
 def test_a_folder_that_is_no_bundle_is_never_replaced(make_bundle, tmp_path):

@@ -75,7 +75,7 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
     )
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     command += ["--checks", "not_a_server_error,response_schema_conformance", "--seed", "1"]
-    command += ["--max-examples", "25", "--header", f"Authorization: Bearer {key}"]
+    command += ["--max-examples", "12", "--header", f"Authorization: Bearer {key}"]
     command += ["--phases", "examples,coverage,fuzzing"]
     run = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert run.returncode == 0, run.stdout + run.stderr

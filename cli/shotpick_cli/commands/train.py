@@ -132,8 +132,9 @@ def train(
         precision=precision,
         encoder_layers=encoder_layers,
     )
-    if dry_run:  # The encoder has no bearing on what the calls cost.
+    if dry_run:  # The encoder and the simulation have no bearing on what the calls cost.
         settings = replace(settings, tune_encoder=False, encoder_layers=None, precision="float32")
+        settings = replace(settings, simulated_episodes=1)
     llms = Llms(llm_concurrency, llm_timeout, device, cache_dir, dry_run)
     format = llm_format or fit_template(check.template, (), pool.hints).llm_format
     with llms.cache() as cache:

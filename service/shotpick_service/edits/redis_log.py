@@ -15,6 +15,7 @@ from shotpick_service.redis_client import FAILURES, connect
 logger = logging.getLogger("shotpick.service")
 _TIMEOUT = 2.0
 _DURABLE = {"appendonly": "yes", "appendfsync": "always"}
+_LATE_WRITE_SECONDS = 1.0
 _STAGING_SECONDS = 3600
 
 # Scripts are atomic, and unlike MULTI they can still read when Redis is out of memory.
@@ -122,7 +123,8 @@ class RedisLog:
         return bool(await self._run(_COMMIT, *about, key=self._prefix + snapshot.name))
 
     async def scrub(self) -> None:
-        """Cached responses hold examples too."""
+        """Cached responses hold examples too. Replicas write them behind their responses."""
+        await asyncio.sleep(_LATE_WRITE_SECONDS)
         with reachable():
             async for key in self._redis.scan_iter("shotpick:cache:*", 1000):
                 await self._redis.unlink(key)

@@ -39,7 +39,6 @@ export async function call(path, { method = "GET", body, seconds = SECONDS } = {
 
 function refusal(status, answer, reading) {
   if (status === 401) {
-    $("key").focus();
     if (!reading) return "This change needs a key that may write. Enter it above.";
     return key() ? "That API key is wrong." : "This server needs an API key.";
   }
@@ -64,6 +63,7 @@ export async function attempt(work) {
   } catch (error) {
     if (error.name === "AbortError") return;
     problem = error.message;
+    if (error.status === 401) $("key").focus();
   }
   $("error").textContent = problem;
   $("error").hidden = !problem;

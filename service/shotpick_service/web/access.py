@@ -66,7 +66,7 @@ def _guard(settings: ServerSettings, *, write: bool, whole: bool = False) -> lis
             http.scope["grant"] = authorize(settings, header, write=write)
         if whole and http.scope["grant"].namespace:
             raise HTTPException(
-                403, "this concerns the whole selector, and the key only one namespace"
+                403, "this concerns the whole selector; use the admin key, not a namespace's"
             )
 
     return [Depends(check)]
