@@ -10,7 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from quality_tables import TASKS, plot, tables
+import results
+from quality_tables import TASKS, load, plot, tables
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGER = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -58,10 +59,13 @@ class Benchmark:
         self.train("trec", "feedback", SMALL, "--tune-encoder")
         self.evaluate("trec", "feedback", "policy", "--llm", LARGER, report="larger", rows=200)
 
-    def equal_budget(self) -> None:
-        self.train("trec", "equal", SMALL, "--budget", 500)
+    def equal_budget(self, methods: str = "all") -> None:
+        self.train("trec", "equal", SMALL, "--budget", 500, "--precision", "float32")
         validation = ["--validation", self.data / "trec/validation.jsonl"]
-        self.evaluate("trec", "equal", "all", "--budget", 500, *validation, rows=100)
+        self.evaluate("trec", "equal", methods, "--budget", 500, *validation, rows=100)
+        for name, found in load(self.out, "trec", "equal").methods.items():
+            figures = {"accuracy": found.score, "calls": found.llm_calls, "shots": found.mean_shots}
+            results.save("equal_budget", name, figures)
 
     def transfer(self) -> None:
         self.train("sst5", "feedback", SMALL, "--tune-encoder")

@@ -43,7 +43,7 @@ def test_the_default_methods_are_cheap_and_scored_truly(run, trained_bundle):
     llm, selector = PlantedLLM(), Selector.load(trained_bundle)
     report = run(llm)
     methods = report.methods
-    assert set(methods) == set(CHEAP) - {"knn-tuned"}
+    assert set(methods) == set(CHEAP) - {"knn-tuned", "contriever"}
     assert methods["policy"].score == llm.accuracy(selector, TEST) > methods["random"].score
     assert methods["zero-shot"].score == methods["policy-majority"].mean_prompt_tokens == 0
     assert methods["policy"].llm_calls == selector.manifest.training["llm_calls"]
@@ -61,7 +61,7 @@ def test_every_method_keeps_to_an_equal_budget_that_is_announced_first(run, budg
                 announced.append((int(match[1].replace(",", "")), len(llm.prompts)))
 
     report = run(llm, methods=["all"], budget=budget, progress=Watching())
-    assert set(report.methods) == set(METHODS) - {"knn-tuned"}
+    assert set(report.methods) == set(METHODS) - {"knn-tuned", "contriever"}
     calls = [m.llm_calls for name, m in report.methods.items() if name not in CHEAP]
     assert (budget // 2 if budget == 100 else 0) <= min(calls) <= max(calls) <= budget
     assert announced[0][1] == 0 < len(llm.prompts) <= announced[0][0]
@@ -85,8 +85,8 @@ def test_no_method_shows_a_query_its_own_row(run):
 
 def test_what_cannot_run_is_refused_before_any_call(run):
     llm = PlantedLLM(fail_after=0)
-    with pytest.raises(TrainingError, match="'ceil' is unknown"):
-        run(llm, methods=["ceil"])
+    with pytest.raises(TrainingError, match="'oracle' is unknown"):
+        run(llm, methods=["oracle"])
     with pytest.raises(TrainingError, match="needs a label or choice task"):
         run(llm, methods=["mdl"], task="text")
     with pytest.raises(BudgetError, match="budget-tokens"):

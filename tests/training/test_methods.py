@@ -1,9 +1,11 @@
 """Each method of `shotpick eval` on a case whose answer is known."""
 
+import numpy as np
 import pytest
 
 from shotpick import Example, Selector
 from shotpick_training.evaluation.methods import METHODS
+from shotpick_training.evaluation.methods.ease import transport
 from shotpick_training.evaluation.setup import Setup
 from shotpick_training.scoring.scorer import Outcome
 from shotpick_training.scoring.task import infer_task
@@ -151,3 +153,52 @@ def test_the_controls(trained_bundle, knn_bundle):
         [Example(input="i", output=output) for output in outputs] for outputs in ("aab", "abab")
     ]
     assert [majority.answer(shown) for shown in votes] == ["a", "b"]
+
+
+STYLED = topic_rows(120, styles=("alpha", "omega", "delta"))
+STYLE = {row.id: row.input.split()[-1] for row in STYLED}
+
+
+@pytest.mark.parametrize("name", ["epr", "ceil"])
+def test_learned_retrievers_come_to_prefer_the_style_that_helps(run, name):
+    def llm(query, shown):
+        return outcome(score=sum(STYLE[one] == "omega" for one in shown) / len(shown))
+
+    query = Example(input="dog cat alpha", output="secret")
+    assert "omega" not in map(STYLE.get, run("knn", STYLED, 2, query=query))
+    assert [*map(STYLE.get, run(name, STYLED, 2, llm, query=query))] == ["omega"] * 2
+
+
+def test_ceil_passes_over_a_twin_of_its_first_pick(run):
+    rows = pool(a="dog dog cat", b="dog cat dog", c="dog cat red", d="plum", e="saw")
+    assert sorted(run("knn", rows, 2)) == ["a", "b"]
+    assert "c" in run("ceil", rows, 2, lambda *_: outcome(), 20)
+
+
+def test_actrl_takes_the_kind_of_candidate_that_paid_and_then_stops(run):
+    def llm(query, shown):
+        score = float(len(shown) == 1 and STYLE[shown[0]] == "omega")
+        return outcome(0.5 if STYLE.get(query.id) == "omega" else 0.99, score)
+
+    assert [*map(STYLE.get, run("actrl", STYLED, 3, llm, validation=VALIDATION))] == ["omega"]
+
+
+def test_ease_finds_a_sequence_that_few_random_draws_would(run):
+    def llm(query, shown):
+        return outcome(score=sum(STYLE[one] == "omega" for one in shown) / 4)
+
+    assert [*map(STYLE.get, run("ease", STYLED, 4, llm, 120, validation=VALIDATION))] == [
+        "omega"
+    ] * 4
+
+
+def test_transport_needs_every_row_covered():
+    rows = np.eye(2, dtype=np.float32).repeat(3, 0)
+    assert [transport(rows[picked], rows) for picked in ([0, 3], [0, 1])] == [0, 0.5]
+
+
+def test_contriever_ranks_by_the_inner_product_and_not_the_cosine(run, encoder, monkeypatch):
+    monkeypatch.setattr(METHODS["contriever"], "source", str(encoder))
+    rows = pool(a="cat dog", b="dog dog dog cat cat cat cat", c="plum")
+    assert run("knn", rows, 2) == ["b", "a"]
+    assert run("contriever", rows, 2) == ["a", "b"]

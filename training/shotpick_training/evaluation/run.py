@@ -230,7 +230,8 @@ def _method_names(wanted: Sequence[str], setup: Setup, config_llm: LLM) -> list[
         return None
 
     if not wanted or list(wanted) == ["all"]:
-        return [name for name in (METHODS if wanted else CHEAP) if not obstacle(name)]
+        offered = METHODS if wanted else CHEAP
+        return [name for name in offered if not (obstacle(name) or offered[name].only_by_name)]
     for name in wanted:
         if problem := obstacle(name):
             raise TrainingError(f"the method {name!r} {problem}")

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from shotpick import Example, Selector
 from shotpick.encoders import DEFAULT_ENCODER, Encoder, open_encoder
 from shotpick.pool import Pool, Segment
@@ -77,8 +79,13 @@ class Setup:
 
     def vectors(self, examples: Sequence[Example]) -> Floats:
         """The stock vectors of pool examples."""
-        pool = self.knn.pool
-        return pool.keys(pool.rows_of(example.id for example in examples))
+        rows = np.array([self._rows[example.id] for example in examples], np.int64)
+        return self.knn.pool.keys(rows)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        rows = np.flatnonzero(self.knn.pool.alive).tolist()
+        return {example.id: row for example, row in zip(self.pool, rows, strict=True)}
 
     def rng(self, *purpose: str) -> random.Random:
         return random.Random(repr([self.seed, *purpose]))

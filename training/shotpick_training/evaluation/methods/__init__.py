@@ -1,9 +1,12 @@
 """Every method, by the name it has in `--methods` and in reports."""
 
 from shotpick_training.evaluation.methods import (
+    actrl,
     coverage,
     datamodel,
+    ease,
     greedy,
+    learned_retrieval,
     ordering,
     policy,
     retrieval,
@@ -38,6 +41,11 @@ METHODS: dict[str, type[Method]] = {
     "topk+mdl": ordering.TopKMdl,
     "datamodel": datamodel.DataModel,
     "datamodel+topk+mdl": datamodel.DataModelTopKMdl,
+    "epr": learned_retrieval.Epr,
+    "ceil": learned_retrieval.Ceil,
+    "actrl": actrl.ActRl,
+    "ease": ease.Ease,
+    "contriever": retrieval.Contriever,
 }
 
 __all__ = ["CHEAP", "METHODS", "Method"]

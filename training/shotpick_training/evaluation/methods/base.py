@@ -20,6 +20,8 @@ class Method(ABC):
     """The tasks that it is defined for."""
     needs_probabilities: ClassVar[bool] = False
     needs_words: ClassVar[bool] = False
+    only_by_name: ClassVar[bool] = False
+    """`all` leaves it out, since it downloads a model of its own."""
 
     upfront_calls = 0
     calls_per_query = 0

@@ -2,14 +2,18 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 import bm25s
 import numpy as np
 import torch
 
 from shotpick import Example
+from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.limits import MAX_SHOTS
+from shotpick.runtime.arrays import Floats
 from shotpick.schema.values import as_number, as_text
+from shotpick_training.encoders.in_torch import fetch_or_export_encoder
 from shotpick_training.evaluation.methods.base import Method
 from shotpick_training.evaluation.setup import picks, usable
 from shotpick_training.scoring.metrics import WORD
@@ -78,6 +82,31 @@ class TunedKnn(Knn):
 
     def configure(self) -> None:
         self._knn = self.setup.knn_on_own_encoder
+
+
+class Contriever(Method):
+    """The largest inner products of its mean token vectors, which are not normalised. Best last."""
+
+    needs_words = True
+    only_by_name = True
+    source = "facebook/contriever"
+
+    def configure(self) -> None:
+        files = fetch_or_export_encoder(self.source)
+        mean = replace(files, spec=replace(files.spec, pooling="mean"))
+        self._encoder = TransformerEncoder(mean, self.setup.selector.device)
+        self._vectors = np.array([self._vector(example) for example in self.setup.pool])
+
+    def select(self, query: Example) -> list[Example]:
+        order = np.argsort(-self._vectors @ self._vector(query), kind="stable")
+        best = [self.setup.pool[row] for row in order[: self.setup.shots + _SPARE]]
+        return usable(query, best)[: self.setup.shots][::-1]
+
+    def _vector(self, example: Example) -> Floats:
+        text = self.setup.selector.manifest.template.embedded_example(example)
+        tokens = self._encoder.tokenize(text)[0]
+        mean: Floats = self._encoder.pooled([tokens])[0] / len(tokens)
+        return mean
 
 
 class ProbeKnn(Method):
