@@ -27,7 +27,8 @@ FORMS = {
     "float32": ["--precision", "float32"],
     "fast": ["--encoder", "fast"],
     "tuned": ["--tune-encoder"],
-    "fewer layers": ["--tune-encoder", "--encoder-layers", 2],
+    "3 layers": ["--tune-encoder", "--encoder-layers", 3],
+    "2 layers": ["--tune-encoder", "--encoder-layers", 2],
 }
 STATIC = "kNN on model2vec"
 
@@ -53,10 +54,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder for each data set")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks/quality"))
     parser.add_argument("--only", nargs="*", choices=TASKS, default=TASKS)
+    parser.add_argument("--forms", nargs="*", choices=forms, default=forms)
     arguments = parser.parse_args()
     benchmark = Benchmark(arguments.data, arguments.out)
     for task in arguments.only if arguments.data else ():
-        for form in forms:
+        for form in arguments.forms:
             results.save("encoders", f"{task} {form}", measure(benchmark, task, form))
     saved, rows = results.load("encoders"), [["accuracy", *TASKS, "mean"]]
     for form in forms:

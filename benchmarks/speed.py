@@ -5,6 +5,7 @@ tables from the saved results.
 """
 
 import argparse
+import shutil
 import sys
 from collections import defaultdict
 from contextlib import ExitStack
@@ -19,18 +20,27 @@ from measure import CONNECTIONS, SERVE, SHOTS, alternate, hardware, serving
 from quality import SMALL, Benchmark
 from quality_tables import markdown
 from shotpick import Request, Selector, read_examples
+from shotpick.bundle import read_manifest
 from static_rival import StaticKnn
 
-TASKS = {"banking77": ("default", "fewer layers", "fast"), "snips": ("default",)}
+TASKS = {"banking77": ("default", "3 layers", "2 layers", "fast"), "snips": ("default",)}
 RIVAL = "LangChain"
 ROUNDS, SECONDS = 4, 3
 
 
 def speed_bundle(benchmark: Benchmark, task: str, form: str) -> Path:
-    """Feedback makes an aiming policy search at every step. A composing one searches once."""
+    """Feedback makes an aiming policy search at every step. A composing one searches once.
+
+    A bundle in which kNN won validation would have no policy to time, so it gets more calls.
+    """
     name, llm = f"speed-{form.replace(' ', '-')}", "none" if task == "snips" else SMALL
-    benchmark.train(task, name, llm, "--budget", 200, *FORMS[form])
-    return benchmark.out / task / name
+    bundle = benchmark.out / task / name
+    for budget in (200, 400, 800):
+        benchmark.train(task, name, llm, "--budget", budget, *FORMS[form])
+        if read_manifest(bundle).policy.method != "knn":
+            return bundle
+        shutil.rmtree(bundle)
+    raise SystemExit(f"kNN won every validation on {task} with {form}")
 
 
 def in_process(rivals: dict, selectors: dict[str, Selector], queries: list[str]) -> dict:
