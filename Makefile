@@ -61,7 +61,7 @@ test-images: install  ## Replay each Dockerfile's commands; downloads the GPU wh
 benchmark-quality: install  ## The tables of docs/quality.md
 	$(BIN)/python benchmarks/quality.py $(WITH_DATA)
 
-benchmark-structured: install  ## Structured outputs, and by the LLM's size, in docs/quality.md
+benchmark-structured: install  ## Structured outputs, and gains by the LLM's size
 	$(BIN)/python benchmarks/structured.py $(WITH_DATA)
 
 benchmark-serving: install  ## Edits, namespaces and overload, in docs/speed.md

@@ -7,7 +7,7 @@ import argparse
 import json
 from pathlib import Path
 
-from quality import SMALL, shotpick
+from quality import RECIPE, SMALL, shotpick
 from quality_tables import load, markdown, points
 
 VISION = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -19,14 +19,14 @@ PLANS = {
         {"pool": 100, "validation": 100, "test": 400},
         {
             "autoselect-vit": ["--pad-length", 32, "--episodes", 400, "--budget", 15_000],
-            "autoselect": ["--budget", 300],
+            "autoselect": ["--budget", 300, *RECIPE],
         },
         ["knn", "random"],
     ),
     "solarcells": (
         VISION,
         {"pool": 200, "validation": 50, "test": 80},
-        {"lsd": ["--budget", 160], "autoselect": ["--budget", 100]},
+        {"lsd": ["--budget", 160], "autoselect": ["--budget", 100, *RECIPE]},
         ["knn", "random", "zero-shot", "constant"],
     ),
 }

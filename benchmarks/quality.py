@@ -15,6 +15,7 @@ from quality_tables import TASKS, load, plot, tables
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGER = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+RECIPE = ("--picks", "aim", "--prefer-short", "--precision", "float32")
 CONTROLS = "policy-shuffled,policy-fixed"
 
 # The first 200 test rows of these shaped the design, so figures come from the rows after them.
@@ -47,8 +48,8 @@ class Benchmark:
             shotpick("eval", *files, *chosen, "--llm", SMALL, *options)
 
     def task(self, task: str) -> None:
-        self.train(task, "feedback", SMALL, "--tune-encoder")
-        self.train(task, "none", "none", "--tune-encoder")
+        self.train(task, "feedback", SMALL, "--tune-encoder", *RECIPE)
+        self.train(task, "none", "none", "--tune-encoder", *RECIPE)
         methods = ["policy", "knn", "policy-majority", *([CONTROLS] if task == "trec" else [])]
         manifest = json.loads((self.out / task / "feedback/manifest.json").read_text())
         methods += ["knn-tuned"] if manifest["encoder"]["tuned"] else []
@@ -56,7 +57,7 @@ class Benchmark:
         self.evaluate(task, "none", "policy")
 
     def larger_llm(self) -> None:
-        self.train("trec", "feedback", SMALL, "--tune-encoder")
+        self.train("trec", "feedback", SMALL, "--tune-encoder", *RECIPE)
         self.evaluate("trec", "feedback", "policy", "--llm", LARGER, report="larger", rows=200)
 
     def equal_budget(self, methods: str = "all") -> None:
@@ -68,9 +69,9 @@ class Benchmark:
             results.save("equal_budget", name, figures)
 
     def transfer(self) -> None:
-        self.train("sst5", "feedback", SMALL, "--tune-encoder")
+        self.train("sst5", "feedback", SMALL, "--tune-encoder", *RECIPE)
         self.train("sst2", "inherited", "none", "--init-from", self.out / "sst5/feedback")
-        self.train("sst2", "none", "none")
+        self.train("sst2", "none", "none", *RECIPE)
         for name in ("inherited", "none"):
             self.evaluate("sst2", name, "policy")
 

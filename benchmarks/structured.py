@@ -1,4 +1,4 @@
-"""The tables of docs/quality.md on structured outputs, and by the LLM's size.
+"""The policy on structured outputs, and its gain by the LLM's size.
 
 It can be stopped and started again, like quality.py. Without --data, it prints the tables from the
 saved results.
@@ -117,7 +117,7 @@ def main() -> None:
     parts = [*TASKS, *(f"{task}:{size}" for task in ("geosql", "trec") for size in SIZES)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder for each data set")
-    parser.add_argument("--out", type=Path, default=Path(".benchmarks/quality"))
+    parser.add_argument("--out", type=Path, default=Path(".benchmarks/structured"))
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     arguments = parser.parse_args()
     benchmark = Structured(arguments.data, arguments.out)
