@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import safetensors.torch
 import torch
@@ -58,9 +59,9 @@ def prepare(
         return prepared
 
     steps = _Steps(rows, kind, settings, device, progress, weights)
-    full = stage("the warm start", lambda: steps.first(stock, encoder))
+    full = partial(stage, "the warm start", lambda: steps.first(stock, encoder))
     return _fast_only(
-        stage("distilling", lambda: steps.distilled(full), layers) if layers else full
+        stage("distilling", lambda: steps.distilled(full()), layers) if layers else full()
     )
 
 
