@@ -16,7 +16,6 @@ import numpy as np
 from shotpick.bundle import Bundle, Manifest, write_bundle
 from shotpick.bundle.build import build_index
 from shotpick.bundle.fitting import as_template, columns_for
-from shotpick.bundle.manifest import INT8
 from shotpick.bundle.model import LoadedModel, with_features
 from shotpick.encoders import DEFAULT_ENCODER, Encoder
 from shotpick.errors import BundleError, DataError, RequestError, expect
@@ -85,13 +84,12 @@ class Selector:
         where = resolve_device(device)
         pool = bundle.pool(where)
         name = name or Path(os.path.abspath(path)).name
-        spec, encoders = bundle.manifest.encoder, {} if encoders is None else encoders
-        sums = (
-            bundle.manifest.files.get(file) for file in (*spec.file_names, *spec.data_names, INT8)
-        )
-        model = bundle.model().open(where, encoders.get(same := (spec, where, *sums)))
+        manifest, encoders = bundle.manifest, {} if encoders is None else encoders
+        same = (manifest.encoder, where, *map(manifest.files.get, manifest.encoder_files))
+        shared = encoders.get(same)
+        model = bundle.model(with_encoder=shared is None).open(where, shared)
         encoders[same] = model.encoder
-        return cls(name, bundle.manifest, where, model, pool, bundle=bundle)
+        return cls(name, manifest, where, model, pool, bundle=bundle)
 
     @classmethod
     def from_examples(

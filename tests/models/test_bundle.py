@@ -21,9 +21,12 @@ def reseal(bundle, **changes):
     (bundle / "manifest.json").write_text(json.dumps(fields | {"version": content_version(fields)}))
 
 
+@pytest.mark.parametrize("encoder_is_open", [False, True])
 @pytest.mark.parametrize("damage", ["cut", "flip", "delete"])
-def test_any_damaged_file_is_refused_by_name(trained_bundle, tmp_path, damage):
-    bundle = shutil.copytree(trained_bundle, tmp_path / "copy")
+def test_any_damaged_file_is_refused_by_name(trained_bundle, tmp_path, damage, encoder_is_open):
+    bundle, encoders = shutil.copytree(trained_bundle, tmp_path / "copy"), {}
+    if encoder_is_open:
+        Selector.load(bundle, encoders=encoders)
     for path in sorted(bundle.iterdir()):
         whole = path.read_bytes()
         if damage == "delete":
@@ -33,7 +36,7 @@ def test_any_damaged_file_is_refused_by_name(trained_bundle, tmp_path, damage):
             rest = bytes([whole[half] ^ 1]) + whole[half + 1 :] if damage == "flip" else b""
             path.write_bytes(whole[:half] + rest)
         with pytest.raises(BundleError, match=path.name):
-            Selector.load(bundle)
+            Selector.load(bundle, encoders=encoders)
         path.write_bytes(whole)
 
 

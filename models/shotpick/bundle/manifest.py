@@ -48,6 +48,11 @@ class Manifest(BaseModel):
     files: dict[str, str]
 
     @property
+    def encoder_files(self) -> tuple[str, ...]:
+        """The names that the encoder's files may have."""
+        return (*self.encoder.file_names, *self.encoder.data_names, INT8)
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The options of `train` that would make such a bundle again."""
         encoder, table = self.encoder, self.encoder.kind == "table"

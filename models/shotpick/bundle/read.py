@@ -35,10 +35,15 @@ class Bundle:
         self.manifest = read_manifest(self.folder)
         self._trained = self.manifest.policy.method != "knn"
 
-    def model(self) -> Model:
+    def model(self, *, with_encoder: bool = True) -> Model:
+        """For an encoder that is open already, its files need only be checked, and stay empty."""
         manifest = self.manifest
+        unread = () if with_encoder else manifest.encoder_files
         needed = {*manifest.encoder.file_names, *(OnnxPolicy.GRAPHS if self._trained else ())}
-        files = {name: self.read(name) for name in {*needed, *manifest.files} - names.POOL_FILES}
+        files = {
+            name: self.read(name, keep=name not in unread)
+            for name in {*needed, *manifest.files} - names.POOL_FILES
+        }
         weights, preprocessor = manifest.encoder.file_names
         data = tuple(map(files.pop, manifest.encoder.data_names))
         return Model(
@@ -68,14 +73,16 @@ class Bundle:
         segment = Segment(examples, keys, facts, tags, vectors, sparse)
         return Pool(segment, policy.metric, device, index=self._index(device))
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, *, keep: bool = True) -> bytes:
         try:
-            content = (self.folder / name).read_bytes()
+            with (self.folder / name).open("rb") as file:
+                content = file.read() if keep else b""
+                checksum = hashlib.sha256(content) if keep else hashlib.file_digest(file, "sha256")
         except OSError as error:
             raise BundleError(
                 f"{self.folder / name} cannot be read ({error.strerror}); {_REMEDY}"
             ) from None
-        self._check_sum(name, hashlib.sha256(content).hexdigest())
+        self._check_sum(name, checksum.hexdigest())
         return content
 
     def _view(self, name: str) -> bytes | mmap.mmap:

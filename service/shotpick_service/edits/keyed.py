@@ -1,10 +1,10 @@
 """Examples' keys, stored beside them so that no replica has to embed them again."""
 
-import base64
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from pybase64 import b64decode, b64encode_as_string
 
 from shotpick import Example
 from shotpick.pool import Segment
@@ -20,7 +20,7 @@ def pack(rows: Segment, version: str) -> Keyed:
     for name, kind in _TYPES.items():
         if name != "vectors" or rows.vectors is not rows.keys:
             array = np.ascontiguousarray(getattr(rows, name), kind)
-            packed[name] = [array.shape, base64.b64encode(array.tobytes()).decode()]
+            packed[name] = [array.shape, b64encode_as_string(array.tobytes())]
     return packed
 
 
@@ -29,7 +29,9 @@ def unpack(packed: Keyed | None, examples: Sequence[Example], version: str) -> S
     if not packed or packed["version"] != version:
         return None
     found = {
-        name: np.frombuffer(base64.b64decode(packed[name][1]), kind).reshape(packed[name][0])
+        name: np.frombuffer(b64decode(packed[name][1], validate=True), kind).reshape(
+            packed[name][0]
+        )
         for name, kind in _TYPES.items()
         if name in packed
     }

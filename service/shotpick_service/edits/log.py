@@ -59,7 +59,7 @@ class Edit:
     revisions: Sequence[int] = ()
     """In a snapshot: when each of `remove`, and then of `add`, was last touched."""
     stamp: str = ""
-    """Set when it is read from a store."""
+    """Set when it is read from a store. A snapshot's chunks have none."""
 
     def encode(self) -> str:
         added = [example.model_dump() for example in self.add]
@@ -87,9 +87,8 @@ class Edit:
             extras = {
                 n: fields[n] for n in ("namespace", "drop", "keyed", "revisions") if n in fields
             }
-            return cls(
-                [*map(read, fields["add"])], fields["remove"], **extras, stamp=stamp_of(stored)
-            )
+            stamp = "" if "revisions" in fields else stamp_of(stored)
+            return cls([*map(read, fields["add"])], fields["remove"], **extras, stamp=stamp)
         except (ValueError, KeyError, TypeError):
             raise StoreError("a stored edit is damaged; restore the store from a backup") from None
 
