@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -47,7 +48,7 @@ class Columns:
 
     def input_of(self, row: dict[str, Any]) -> Any:
         """Take the input out of `row`."""
-        columns = self.input_columns(row)
+        columns = _input_columns(tuple(row), tuple(self.inputs), tuple(self.fields), self.text_only)
         if not columns:
             return _ABOUT_AN_IMAGE
         if None in columns:
@@ -106,6 +107,14 @@ class Columns:
     @property
     def _outputs(self) -> Sequence[str]:
         return [self.output] if isinstance(self.output, str) else self.output or ()
+
+
+@lru_cache(maxsize=64)
+def _input_columns(
+    names: tuple[str, ...], inputs: tuple[str, ...], fields: tuple[str, ...], text_only: bool
+) -> dict[str | None, str]:
+    """Remembered, since a file's rows mostly have the same columns."""
+    return Columns(inputs, fields=fields, text_only=text_only).input_columns(names)
 
 
 def _given(names: Collection[str], wanted: str, flag: str) -> str:
