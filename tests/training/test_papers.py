@@ -81,6 +81,47 @@ def test_lsd_starts_from_the_nearest_neighbour_and_never_stops(lsd, make_selecto
         assert selection.stop_reason == "max_shots"
 
 
+def test_lsd_can_begin_as_knn(encoder, make_selector, tmp_path):
+    """Rewards that never change teach nothing, so it stays where it began."""
+    llm = PlantedLLM(lambda shown, query: True)
+    settings = quick_settings(encoder, tmp_path, method="lsd", start="nearest", episodes=1)
+    assert train(POOL, tmp_path / "out", llm=llm, settings=settings).summary.export_agreement == 1
+    selector, knn = Selector.load(tmp_path / "out"), make_selector(POOL)
+    same = [{*ids(selector.select(r.input))} == {*ids(knn.select(r.input))} for r in UNSEEN[:40]]
+    assert sum(same) >= 36
+
+
+def test_lsd_that_began_as_knn_learns_to_ask_for_an_output(encoder, make_selector, tmp_path):
+    wanted = POOL[0].output
+    llm = PlantedLLM(lambda shown, query: any(output == wanted for _, output in shown))
+    options = {"method": "lsd", "start": "nearest", "max_shots": 2, "budget": 900}
+    train(POOL, tmp_path / "out", llm=llm, settings=quick_settings(encoder, tmp_path, **options))
+    before, after = (
+        sum(
+            any(shown.output == wanted for shown in selection.demonstrations)
+            for selection in selector.select_many([row.input for row in UNSEEN], max_shots=2)
+        )
+        for selector in (make_selector(POOL), Selector.load(tmp_path / "out"))
+    )
+    assert before < 50
+    assert after > 80
+
+
+def test_the_vit_can_begin_at_the_query_and_learn_from_one_query_at_a_time(gpt2, tmp_path):
+    calls, own = {}, {}
+    for start, reward in (("paper", "aggregate"), ("nearest", "query")):
+        options = {"method": "autoselect-vit", "pad_length": 32, "max_shots": 1, "episodes": 4}
+        settings = quick_settings(gpt2, tmp_path / start, start=start, reward=reward, **options)
+        summary = train(POOL, tmp_path / start / "out", llm=PlantedLLM(), settings=settings).summary
+        selector = Selector.load(tmp_path / start / "out")
+        own[start] = sum(ids(selector.select(row.input)) == [row.id] for row in POOL[:40])
+        calls[reward] = summary.llm_calls
+        assert len(summary.loss) == 4
+    assert own["paper"] < 5
+    assert own["nearest"] > 30
+    assert 0 < 4 * calls["query"] < calls["aggregate"]
+
+
 def test_lsd_on_ivfpq(encoder, tmp_path):
     settings = quick_settings(encoder, tmp_path, method="lsd", index="ivfpq", budget=40)
     index = train(POOL, tmp_path / "out", llm=PlantedLLM(), settings=settings).manifest.index
@@ -137,6 +178,9 @@ def test_reports_compare_the_vit_with_sentence_knn(vit, tmp_path):
         ({"method": "lsd", "max_shots": 1}, "--max-shots 2"),
         ({"method": "lsd", "tune_encoder": True}, "default method only"),
         ({"episodes": 3}, "--episodes"),
+        ({"start": "nearest"}, "--start"),
+        ({"method": "lsd", "reward": "query"}, "--reward"),
+        ({"method": "lsd", "start": "knn"}, "use paper or nearest"),
     ],
 )
 def test_refusals(gpt2, tmp_path, options, message):

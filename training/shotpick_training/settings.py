@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from shotpick import Example
 from shotpick.encoders import DEFAULT_ENCODER
@@ -88,6 +88,10 @@ class TrainSettings:
     """`--precision`. `auto` is int8 when training on a CPU, if the picks hold."""
     encoder_layers: int | None = None
     """`--encoder-layers`: distil the tuned encoder into this many."""
+    start: Literal["paper", "nearest"] = "paper"
+    """`--start`. With `nearest`, an untrained ViT or LSD picks nearest neighbours."""
+    reward: Literal["aggregate", "query"] = "aggregate"
+    """`--reward`, for the ViT: the mean over five queries (Appendix B), or one query's (Eq. 5)."""
 
     def __post_init__(self) -> None:
         expect(
@@ -108,8 +112,12 @@ class TrainSettings:
             raise TrainingError(f"--seed is {self.seed}; use 0 to {2**32 - 1}")
         if self.episodes is not None and self.episodes < 1:
             raise TrainingError(f"--episodes is {self.episodes}; use at least 1")
-        if self.precision not in ("auto", "int8", "float32"):
-            raise TrainingError(f"--precision is {self.precision!r}; use auto, int8 or float32")
+        for name in ("picks", "precision", "start", "reward"):
+            known = get_args(TrainSettings.__annotations__[name])
+            if (given := getattr(self, name)) not in known:
+                raise TrainingError(
+                    f"--{name} is {given!r}; use {', '.join(known[:-1])} or {known[-1]}"
+                )
         tunes_layers = self.tune_encoder and not fast_source(self.encoder)
         if self.encoder_layers is not None and not (tunes_layers and self.encoder_layers > 0):
             raise TrainingError(
@@ -135,6 +143,8 @@ class TrainSettings:
             "--precision int8": self.precision == "int8",
             "--episodes": self.episodes,
             "--pad-length": self.pad_length != TrainSettings.pad_length,
+            "--start": self.start != TrainSettings.start,
+            "--reward": self.reward != TrainSettings.reward,
         }
         return {option for option, value in used.items() if value}
 

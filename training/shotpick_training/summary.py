@@ -22,6 +22,8 @@ class Findings:
     reward_model_correlation: float | None = None
     episodes: int | None = None
     against_knn: PairedTest | None = None
+    loss: list[float] | None = None
+    """The ViT's, on fresh trajectories: the mean over each quarter of its episodes."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Summary:
     export_agreement: float | None = None
     against_knn: PairedTest | None = None
     token_cost: float | None = None
+    loss: list[float] | None = None
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Summary | None":

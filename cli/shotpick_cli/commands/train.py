@@ -91,6 +91,14 @@ def train(
     encoder_layers: Annotated[
         int | None, Option(min=1, help="With --tune-encoder: distil it into this many layers.")
     ] = None,
+    start: Annotated[
+        Literal["paper", "nearest"],
+        Option(help="autoselect-vit and lsd: nearest begins as nearest neighbours."),
+    ] = "paper",
+    reward: Annotated[
+        Literal["aggregate", "query"],
+        Option(help="autoselect-vit: the mean over five queries, or each query's own."),
+    ] = "aggregate",
 ) -> None:
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
@@ -131,6 +139,8 @@ def train(
         encoder_prompt=encoder_prompt,
         precision=precision,
         encoder_layers=encoder_layers,
+        start=start,
+        reward=reward,
     )
     if dry_run:  # The encoder and the simulation have no bearing on what the calls cost.
         settings = replace(settings, tune_encoder=False, encoder_layers=None, precision="float32")

@@ -18,6 +18,8 @@ class Algorithm1(ABC):
     ) -> None:
         self._optimizer, self._loss, self._settings = optimizer, loss, settings
         self._buffer: Collection | None = None
+        self.losses: list[float] = []
+        """Of each episode's fresh trajectories."""
 
     @abstractmethod
     def _generate(self, queries: Tensor, reward: Reward) -> Collection:
@@ -32,7 +34,7 @@ class Algorithm1(ABC):
         replayed = self._sample()  # line 9
         with torch.no_grad():  # line 2: pi_old is the policy as the episode began
             log_pi_old = self._log_pi(replayed) if replayed else None
-        self._train(fresh)  # line 8
+        self.losses.append(self._train(fresh))  # line 8
         if replayed:
             self._train(replayed, log_pi_old)  # line 10
         self.remember(fresh)  # line 11
@@ -53,7 +55,7 @@ class Algorithm1(ABC):
         order = torch.randperm(len(self._buffer), device=self._buffer.queries.device)
         return self._buffer[order[: self._settings.replay_batch]]
 
-    def _train(self, batch: Collection, log_pi_old: Tensor | None = None) -> None:
+    def _train(self, batch: Collection, log_pi_old: Tensor | None = None) -> float:
         log_pi = self._log_pi(batch)
         loss = self._loss(
             log_pi,
@@ -67,3 +69,4 @@ class Algorithm1(ABC):
         trained = [p for group in self._optimizer.param_groups for p in group["params"]]
         torch.nn.utils.clip_grad_norm_(trained, _MAX_GRADIENT_NORM)
         self._optimizer.step()
+        return loss.item()

@@ -20,20 +20,22 @@ class ContextPolicy(PolicyModule):
 
     @abstractmethod
     def decide(self, queries: Tensor, held: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
-        """Target and stop, from queries (B, D), keys (B, slots, D) and counts (B, 1)."""
+        """Target and stop, from queries (B, D), keys (B, slots, key size) and counts (B, 1)."""
 
     def start(self, queries: Tensor) -> StateTensors:
-        nothing = 0 * queries[:, None].repeat(1, self.slots, 1)
-        return self._step(queries, nothing, 0 * queries[:, :1])
+        return self._step(queries, self._no_keys(queries), 0 * queries[:, :1])
 
     def advance(self, previous: Tensor, picked: Tensor) -> StateTensors:
-        size = self.dimension
-        queries, flat, count = previous.split([size, self.slots * size, 1], 1)
+        size = self.spec.key_size
+        queries, flat, count = previous.split([self.dimension, self.slots * size, 1], 1)
         shifted = torch.cat([flat[:, size:], picked], 1)
         held = torch.where(count >= self.slots, shifted, flat).reshape(-1, self.slots, size)
         place = count.clamp(max=self.slots - 1)
         here = torch.arange(self.slots, device=place.device) == place
         return self._step(queries, torch.where(here[..., None], picked[:, None], held), place + 1)
+
+    def _no_keys(self, queries: Tensor) -> Tensor:
+        return 0 * queries[:, None].repeat(1, self.slots, self.spec.key_size // self.dimension)
 
     def _step(self, queries: Tensor, held: Tensor, count: Tensor) -> StateTensors:
         target, stop = self.decide(queries, held, count)

@@ -22,7 +22,7 @@ from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.encoders.in_torch import fetch_or_export_encoder
 from shotpick_training.errors import BudgetError, TrainingError
 from shotpick_training.methods.base import Fitted, TrainingMethod
-from shotpick_training.methods.lsd.policy import CANDIDATES, LsdPolicy
+from shotpick_training.methods.lsd.policy import CANDIDATES, LsdPolicy, NearestLsdPolicy
 from shotpick_training.methods.module import TorchPolicy
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.settings import TrainSettings
@@ -54,7 +54,11 @@ def train_lsd(
     )
     files = fit_encoder(files.prompted(settings.encoder_prompt), rows.template, rows.examples)
     vectors = embed(rows, open_encoder(files, device), progress)
-    policy = LsdPolicy(vectors.inputs.shape[1], shots).to(rows.device)
+    if settings.start == "nearest":
+        policy: LsdPolicy = NearestLsdPolicy(vectors.inputs[: rows.size], shots)
+    else:
+        policy = LsdPolicy(vectors.inputs.shape[1], shots)
+    policy.to(rows.device)
     training_pool = TrainingPool(rows, vectors, TorchPolicy(policy), shots)
     episodes = settings.episodes or max(1, (settings.budget - scorer.meter.used.calls) // shots)
     agent = Agent(policy, training_pool, episodes * (shots - 1), settings.seed)
@@ -115,8 +119,8 @@ class Agent:
     def anchored(self, queries: Tensor) -> Tensor:
         """The first state: each query's nearest neighbour."""
         nothing = torch.full((len(queries), self._training_pool.shots), -1, device=queries.device)
-        nearness = self._advantages(queries, nothing, self._training_pool.vectors.inputs[queries])
-        return _extended(nothing, nearness.argmax(1))
+        direction = self._policy.as_key(self._training_pool.vectors.inputs[queries])
+        return _extended(nothing, self._advantages(queries, nothing, direction).argmax(1))
 
     @torch.no_grad()
     def act(self, queries: Tensor, shown: Tensor) -> Tensor:
@@ -185,6 +189,6 @@ def _check(settings: TrainSettings) -> None:
 
 METHOD = TrainingMethod(
     lambda run: train_lsd(run.rows, run.required_scorer(), run.settings, run.device, run.progress),
-    frozenset({"--episodes"}),
+    frozenset({"--episodes", "--start"}),
     _check,
 )

@@ -13,6 +13,8 @@ NORM = 2.0
 """Of every matrix. Raw ones lie so far apart that Eq. 4 would only ever pick the shortest."""
 CANDIDATES = 128
 FINAL_GAMMA = 1.0
+PULL = 30.0
+"""The norm of the query in the output, for a start at which its nearest keys win the draw."""
 
 _BLOCKS, _HEADS, _HEAD_WIDTH, _MLP = 4, 6, 64, 512
 _WIDTH = _HEADS * _HEAD_WIDTH
@@ -38,8 +40,9 @@ class _Block(nn.Module):
 class VitPolicy(ContextPolicy):
     eos: Tensor
 
-    def __init__(self, length: int, width: int, shots: int) -> None:
+    def __init__(self, length: int, width: int, shots: int, pull: float = 0.0) -> None:
         super().__init__(length * width, shots)
+        self._pull = pull
         # The loop's score is 1 - d^2 / 2, so Eq. 4's exp(-gamma d^2) has this temperature.
         self.spec = PolicySpec(
             "autoselect-vit", (length, width), candidates=CANDIDATES, temperature=0.5 / FINAL_GAMMA
@@ -82,7 +85,7 @@ class VitPolicy(ContextPolicy):
         for block in self.blocks:
             x = block(x, matrix[:, None] >= matrix)
         z: Tensor = self.head(x).reshape(-1, count * down, across, PATCH, PATCH).transpose(2, 3)
-        return z.reshape(-1, count, self.dimension)
+        return z.reshape(-1, count, self.dimension) + self._pull * normalize(queries)[:, None]
 
     def decide(self, queries: Tensor, held: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
         last = torch.arange(1 + self.slots, device=count.device) == count

@@ -19,7 +19,14 @@ from shotpick_training.methods.base import Fitted, TrainingMethod
 from shotpick_training.methods.losses import eq11
 from shotpick_training.methods.module import TorchPolicy
 from shotpick_training.methods.trajectories import Collection, Reward, Shortlists, collect
-from shotpick_training.methods.vit.policy import CANDIDATES, FINAL_GAMMA, NORM, PATCH, VitPolicy
+from shotpick_training.methods.vit.policy import (
+    CANDIDATES,
+    FINAL_GAMMA,
+    NORM,
+    PATCH,
+    PULL,
+    VitPolicy,
+)
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.settings import TrainSettings
 from shotpick_training.summary import Findings
@@ -60,7 +67,8 @@ def train_vit(
     rows: Rows, pool_size: int, scorer: Scorer, settings: TrainSettings, progress: Progress
 ) -> Fitted:
     encoder = MatrixEncoder(files := _encoder(rows, pool_size, settings))
-    policy = VitPolicy(files.spec.max_tokens, encoder.table.shape[1], settings.max_shots)
+    pull = PULL if settings.start == "nearest" else 0.0
+    policy = VitPolicy(files.spec.max_tokens, encoder.table.shape[1], settings.max_shots, pull)
     policy.to(rows.device)
     training_pool = TrainingPool(
         rows, embed(rows, encoder, progress), TorchPolicy(policy), settings.max_shots
@@ -69,27 +77,30 @@ def train_vit(
     policy.eos.copy_(training_pool.keys.mean(0) + noise * torch.randn_like(policy.eos))
 
     def reward(aggregates: Tensor, sequences: Tensor) -> Tensor:
-        """B.2.3: the metric, averaged over the queries that were aggregated."""
+        """B.2.3: the metric, averaged over the aggregated queries. With one, that is Eq. 5."""
         repeated = sequences.repeat_interleave(aggregates.shape[1], 0)
         outcomes = scorer(training_pool.trials(aggregates.flatten(), repeated))
         values = [o.reward if scorer.task.metric.lower_is_better else o.score for o in outcomes]
         return torch.tensor(values, device=rows.device).view(aggregates.shape).mean(1)
 
     validation = torch.cat([rows.practice, rows.validation])
+    together = _AGGREGATE if settings.reward == "aggregate" else 1
     episodes = settings.episodes or min(
-        _EPISODES, max(1, settings.budget // (_AGGREGATE * settings.rollouts))
+        _EPISODES, max(1, settings.budget // (together * settings.rollouts))
     )
     learner, done = VitLearner(policy, training_pool, settings), 0
     with progress.stage("Episodes", episodes) as advance, suppress(BudgetError):
         while done < episodes:
             progressed = max(done / episodes, scorer.meter.used.calls / settings.budget)
             learner.gamma = _FIRST_GAMMA + (FINAL_GAMMA - _FIRST_GAMMA) * min(1, 2 * progressed)
-            learner.episode(validation[torch.randperm(len(validation))[:_AGGREGATE]][None], reward)
+            learner.episode(validation[torch.randperm(len(validation))[:together]][None], reward)
             done += 1
             advance(1)
     if not done:
         raise BudgetError("the budget does not cover one episode; raise it")
-    return Fitted(files, training_pool, policy.eval(), Findings(settings.method, episodes=done))
+    loss = [round(part.mean().item(), 3) for part in torch.tensor(learner.losses).chunk(4)]
+    findings = Findings(settings.method, episodes=done, loss=loss)
+    return Fitted(files, training_pool, policy.eval(), findings)
 
 
 def _raw_norm(rows: Rows, encoder: MatrixEncoder) -> float:
@@ -141,9 +152,8 @@ class VitLearner(Algorithm1):
         """
         training_pool, (count, rollouts, _) = self._training_pool, picks.shape
         aggregate = training_pool.vectors.inputs[queries].mean(1).repeat_interleave(rollouts, 0)
-        z = self._policy(aggregate, training_pool.keys[picks.flatten(0, 1)]).unflatten(
-            0, (count, rollouts)
-        )
+        z = self._policy(aggregate, training_pool.keys[picks.flatten(0, 1)])
+        z = z.unflatten(0, (count, rollouts))
         logits = self.gamma * (2 * z @ self._options.T - self._squares)
         examples, eos = logits[..., :-1], logits[..., -1:].clone()
         eos[:, :, 0] = _NEVER  # A prompt has at least one example.
@@ -160,5 +170,5 @@ METHOD = TrainingMethod(
     lambda run: train_vit(
         run.rows, run.pool_size, run.required_scorer(), run.settings, run.progress
     ),
-    frozenset({"--episodes", "--pad-length"}),
+    frozenset({"--episodes", "--pad-length", "--start", "--reward"}),
 )
