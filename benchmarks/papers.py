@@ -1,84 +1,161 @@
-"""Reproduces the tables of docs/papers.md: AutoSelect's protocol on TREC, and solar cells.
+"""The tables of docs/papers.md: the ViT on TREC, LSD on images, and AutoSelect's nine tasks.
 
-Like quality.py, it can be stopped and started again.
+It can be stopped and started again, like quality.py. Without --data, it prints the tables from the
+saved results.
 """
 
 import argparse
 import json
 from pathlib import Path
+from statistics import fmean
 
-from quality import RECIPE, SMALL, shotpick
-from quality_tables import load, markdown, points
+import distorted
+import results
+from papers_tables import TABLE_1, tables
+from quality import SMALL, shotpick
+from quality_tables import load
+from shotpick import Selector
 
 VISION = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
-
-# For each data set: its LLM, its rows, each bundle's options, and the baselines.
-PLANS = {
-    "trec": (
-        SMALL,
-        {"pool": 100, "validation": 100, "test": 400},
-        {
-            "autoselect-vit": ["--pad-length", 32, "--episodes", 400, "--budget", 15_000],
-            "autoselect": ["--budget", 300, *RECIPE],
-        },
-        ["knn", "random"],
-    ),
-    "solarcells": (
-        VISION,
-        {"pool": 200, "validation": 50, "test": 80},
-        {"lsd": ["--budget", 160], "autoselect": ["--budget", 100, *RECIPE]},
-        ["knn", "random", "zero-shot", "constant"],
-    ),
+NEAREST = ("--start", "nearest")
+VIT = ("--method", "autoselect-vit", "--pad-length", 32, "--budget", 15_000)
+VITS = {
+    "paper's settings": (*VIT, "--episodes", 400),
+    "nearest, per query": (*VIT, "--episodes", 400, *NEAREST, "--reward", "query"),
+    "nearest, 1 episode": (*VIT, "--episodes", 1, *NEAREST, "--reward", "query"),
 }
+LSDS = {
+    "paper's settings": ("--method", "lsd", "--budget", 160),
+    "nearest": ("--method", "lsd", "--budget", 160, *NEAREST),
+}
+IMAGES = {"pool": 200, "validation": 0, "test": 80}
 
 
-def subset(source: Path, out: Path, count: int) -> Path:
-    """The last rows of a file: the first test rows of TREC shaped the default policy."""
-    rows = [json.loads(line) for line in source.read_text().splitlines()[-count:]]
-    for row in rows:
-        if "image" in row:
-            row["image"] = str(source.parent.resolve() / row["image"])
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return out
+def read(path: Path) -> list[dict]:
+    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def run(data: Path, out: Path, task: str) -> str:
-    llm, sizes, methods, baselines = PLANS[task]
-    pool, validation, test = (
-        subset(data / task / f"{part}.jsonl", out / task / f"{part}.jsonl", count)
-        for part, count in sizes.items()
-    )
-    for method, options in methods.items():
-        bundle, report = out / task / method, out / task / f"report-{method}"
-        if not (bundle / "manifest.json").exists():
-            files = [pool, "--validation", validation, "--out", bundle]
-            shotpick("train", *files, "--llm", llm, "--method", method, "--resume", *options)
-        if not (report / "report.html").exists():
-            names = ",".join(["policy", *(baselines if method == "autoselect" else [])])
-            shotpick("eval", bundle, test, "--out", report, "--llm", llm, "--methods", names)
-    reports = {method: load(out, task, method).methods for method in methods}
-    found = {method: report["policy"] for method, report in reports.items()}
-    found |= {name: reports["autoselect"][name] for name in baselines}
-    header = ["score", "against kNN, x 100", "unparseable", "calls", "shots"]
-    rows: list[list[object]] = [["", *header, "query similarity", "pairwise", "label spread"]]
-    for name, m in found.items():
-        likeness = [m.query_similarity, m.pairwise_similarity, m.label_spread]
-        figures = [f"{m.score:.3f}", points(m, found["knn"]), m.unparseable, m.llm_calls]
-        shown = ["" if value is None else f"{value:.2f}" for value in likeness]
-        rows.append([name, *figures, f"{m.mean_shots:.1f}", *shown])
-    (out / f"{task}.md").write_text(table := markdown(task, rows))
-    return table
+def write(path: Path, rows: list[dict]) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+class Trial:
+    """One data set, cut to its last rows: the first test rows of TREC shaped the default policy."""
+
+    def __init__(self, name: str, data: Path, out: Path, llm: str, sizes: dict[str, int]) -> None:
+        self.name, self.folder, self.llm = name, out / name, llm
+        self.rows = {part: read(data / f"{part}.jsonl")[-n:] for part, n in sizes.items() if n}
+        for part, rows in self.rows.items():
+            for row in rows:
+                if "image" in row:
+                    row["image"] = str(data.resolve() / row["image"])
+            write(self.folder / f"{part}.jsonl", rows)
+
+    def train(self, name: str, *options: object) -> None:
+        if not (self.folder / name / "manifest.json").exists():
+            files = [self.folder / "pool.jsonl", "--out", self.folder / name]
+            if "validation" in self.rows:
+                files += ["--validation", self.folder / "validation.jsonl"]
+            shotpick("train", *files, "--llm", self.llm, "--resume", *options)
+
+    def evaluate(self, name: str, methods: list[str], test: str = "test") -> dict:
+        out = self.folder / f"report-{name}"
+        if not (out / "report.html").exists():
+            files = [self.folder / name, self.folder / f"{test}.jsonl", "--out", out]
+            shotpick("eval", *files, "--llm", self.llm, "--methods", ",".join(methods))
+        return {
+            method: {
+                "scores": [round(score, 3) if score % 1 else int(score) for score in found.scores],
+                "calls": found.llm_calls,
+                "shots": round(found.mean_shots, 2),
+                "unparseable": found.unparseable,
+            }
+            for method, found in load(self.folder.parent, self.name, name).methods.items()
+        }
+
+    def picks(self, name: str) -> dict:
+        """How the picks depend on the query."""
+        selector, test = Selector.load(self.folder / name), self.rows["test"]
+        shown = [
+            selector.select(
+                row["input"], image=Path(row["image"]) if "image" in row else None
+            ).demonstrations
+            for row in test
+        ]
+        alike = [
+            str(example.output) == row["output"]
+            for row, examples in zip(test, shown, strict=True)
+            for example in examples
+        ]
+        return {
+            # LSD's first pick is always the nearest neighbour, so it is left out.
+            "later_picks": len({example.id for examples in shown for example in examples[1:]}),
+            "same_output": round(fmean(alike), 3),
+            "loss": (selector.manifest.training or {}).get("loss"),
+        }
+
+    def policies(self, variants: dict[str, tuple], baselines: list[str]) -> None:
+        for variant, options in variants.items():
+            name = "".join(filter(str.isalnum, variant))
+            self.train(name, *options)
+            found = self.evaluate(name, ["policy", *baselines])
+            self.save(variant, found.pop("policy") | self.picks(name))
+            for baseline, figures in found.items():
+                self.save(baseline, figures)
+
+    def ideal(self) -> None:
+        """A control that cheats: the nearest examples among those with the query's own answer."""
+        scores, test = {}, self.rows["test"]
+        for answer in sorted({row["output"] for row in test}):
+            name = f"ideal-{answer}"
+            for part in ("pool", "test"):
+                rows = [row for row in self.rows[part] if row["output"] == answer]
+                write(self.folder / f"{name}-{part}.jsonl", rows)
+            if not (self.folder / name / "manifest.json").exists():
+                pool = self.folder / f"{name}-pool.jsonl"
+                shotpick("index", pool, "--out", self.folder / name, "--metric", "mae")
+            scores[answer] = iter(self.evaluate(name, ["knn"], f"{name}-test")["knn"]["scores"])
+        self.save("ideal picks", {"scores": [next(scores[row["output"]]) for row in test]})
+
+    def save(self, method: str, figures: object) -> None:
+        results.save("papers", f"{self.name}: {method}", figures)
+
+
+def run(data: Path, out: Path, part: str) -> None:
+    protocol = {"pool": 100, "validation": 100}
+    if part == "vit":
+        Trial(part, data / "trec", out, SMALL, protocol | {"test": 400}).policies(VITS, ["random"])
+    elif part == "solarcells":
+        Trial(part, data / part, out, VISION, IMAGES).policies(LSDS, ["random", "constant"])
+    elif part == "distorted":
+        distorted.generate(data / "solarcells/images", out / "generated", IMAGES)
+        trial = Trial(part, out / "generated", out, VISION, IMAGES)
+        trial.policies({"nearest": LSDS["nearest"]}, ["random", "constant"])
+        trial.ideal()
+    else:
+        trial = Trial(part, data / part, out, SMALL, protocol | {"test": 100})
+        trial.train("default", "--budget", 200)
+        for method, figures in trial.evaluate("default", ["policy", "random"]).items():
+            trial.save(method, figures)
+        test = trial.rows["test"]
+        outputs = [row["output"] for row in test]
+        # Guessing among a row's own choices; or else, always giving the commonest answer.
+        guess = fmean(1 / len(row["choices"]) for row in test) if "choices" in test[0] else None
+        trial.save("chance", round(guess or max(map(outputs.count, outputs)) / len(test), 3))
 
 
 def main() -> None:
+    parts = ["vit", "solarcells", "distorted", *TABLE_1]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="a folder for each data set")
+    parser.add_argument("--data", type=Path, help="a folder for each data set")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks/papers"))
-    parser.add_argument("--only", nargs="*", choices=PLANS, default=PLANS)
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     arguments = parser.parse_args()
-    for task in arguments.only:
-        print(run(arguments.data, arguments.out, task))
+    for part in arguments.only if arguments.data else ():
+        run(arguments.data, arguments.out, part)
+    print(tables())
 
 
 if __name__ == "__main__":
