@@ -15,6 +15,7 @@ from papers_tables import TABLE_1, tables
 from quality import SMALL, shotpick
 from quality_tables import load
 from shotpick import Selector
+from shotpick.bundle import read_manifest
 
 VISION = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
 NEAREST = ("--start", "nearest")
@@ -139,6 +140,7 @@ def run(data: Path, out: Path, part: str) -> None:
         trial.train("default", "--budget", 200)
         for method, figures in trial.evaluate("default", ["policy", "random"]).items():
             trial.save(method, figures)
+        trial.save("winner", read_manifest(trial.folder / "default").training["winner"])
         test = trial.rows["test"]
         outputs = [row["output"] for row in test]
         # Guessing among a row's own choices; or else, always giving the commonest answer.

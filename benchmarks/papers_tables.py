@@ -48,7 +48,7 @@ def methods(part: str, score: str, rival: str) -> str:
 
 def nine_tasks() -> str:
     found = {task: saved(task) for task in TABLE_1 if "chance" in saved(task)}
-    header = ["task", "rows", "chance", "random", "kNN", "policy", "points over kNN"]
+    header = ["task", "rows", "chance", "random", "kNN", "policy", "points over kNN", "exported"]
     rows = [[*header, "paper: random", "AutoSelect"]]
     for task, one in found.items():
         scores = [one[name]["scores"] for name in METHODS]
@@ -56,7 +56,8 @@ def nine_tasks() -> str:
         means = [f"{x:.2f}" for x in (one["chance"], *map(fmean, scores))]
         paper = [f"{x:.3f}" for x in TABLE_1[task]]
         name = task + " †" * at_chance
-        rows.append([name, len(scores[0]), *means, gap(scores[2], scores[1]), *paper])
+        lead = gap(scores[2], scores[1])
+        rows.append([name, len(scores[0]), *means, lead, one["winner"], *paper])
     if found:
         # Each task counts once, however many rows it has.
         total = sum(len(one["knn"]["scores"]) for one in found.values())
@@ -70,7 +71,7 @@ def nine_tasks() -> str:
         ]
         means = ["{:.3f} ({:.3f}, {:.3f})".format(fmean(w), *interval(w)) for w in weighted]
         paper = [f"{fmean(TABLE_1[task][i] for task in found):.3f}" for i in (0, 1)]
-        rows.append(["mean", total, "", *means, gap(weighted[2], weighted[1]), *paper])
+        rows.append(["mean", total, "", *means, gap(weighted[2], weighted[1]), "", *paper])
     return markdown("AutoSelect's Table 1", rows)
 
 
