@@ -21,9 +21,9 @@ VISION = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
 NEAREST = ("--start", "nearest")
 VIT = ("--method", "autoselect-vit", "--pad-length", 32, "--budget", 15_000)
 VITS = {
-    "paper's settings": (*VIT, "--episodes", 400),
     "nearest, per query": (*VIT, "--episodes", 400, *NEAREST, "--reward", "query"),
     "nearest, 1 episode": (*VIT, "--episodes", 1, *NEAREST, "--reward", "query"),
+    "paper's settings": (*VIT, "--episodes", 400),
 }
 LSDS = {
     "paper's settings": ("--method", "lsd", "--budget", 160),
