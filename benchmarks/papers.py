@@ -90,9 +90,10 @@ class Trial:
             for row, examples in zip(test, shown, strict=True)
             for example in examples
         ]
+        # LSD's first pick is always the nearest neighbour, so it is left out.
+        later = slice(-1) if selector.manifest.policy.order == "reversed" else slice(1, None)
         return {
-            # LSD's first pick is always the nearest neighbour, so it is left out.
-            "later_picks": len({example.id for examples in shown for example in examples[1:]}),
+            "later_picks": len({example.id for examples in shown for example in examples[later]}),
             "same_output": round(fmean(alike), 3),
             "loss": (selector.manifest.training or {}).get("loss"),
         }

@@ -82,13 +82,14 @@ def test_lsd_starts_from_the_nearest_neighbour_and_never_stops(lsd, make_selecto
 
 
 def test_lsd_can_begin_as_knn(encoder, make_selector, tmp_path):
-    """Rewards that never change teach nothing, so it stays where it began."""
+    """One episode moves it a little. The nearest example stands last, as it does for kNN."""
     llm = PlantedLLM(lambda shown, query: True)
     settings = quick_settings(encoder, tmp_path, method="lsd", start="nearest", episodes=1)
     assert train(POOL, tmp_path / "out", llm=llm, settings=settings).summary.export_agreement == 1
     selector, knn = Selector.load(tmp_path / "out"), make_selector(POOL)
-    same = [{*ids(selector.select(r.input))} == {*ids(knn.select(r.input))} for r in UNSEEN[:40]]
-    assert sum(same) >= 36
+    pairs = [(ids(selector.select(r.input)), ids(knn.select(r.input))) for r in UNSEEN[:40]]
+    assert sum({*ours} == {*theirs} for ours, theirs in pairs) >= 36
+    assert all(ours[-1] == theirs[-1] for ours, theirs in pairs)
 
 
 def test_lsd_that_began_as_knn_learns_to_ask_for_an_output(encoder, make_selector, tmp_path):

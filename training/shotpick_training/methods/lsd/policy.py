@@ -84,7 +84,7 @@ class NearestLsdPolicy(LsdPolicy):
     def __init__(self, inputs: Tensor, shots: int) -> None:
         """`inputs` are the pool's vectors."""
         super().__init__(dimension := inputs.shape[1], shots)
-        self.spec = replace(self.spec, key_shape=(2, dimension))
+        self.spec = replace(self.spec, key_shape=(2, dimension), order="reversed")
         self.advantage = zeroed(nn.Linear(dimension, 2 * dimension))
         # Pictures of one kind share nearly all of their vectors. The decoder reads what is left.
         self.register_buffer("centre", inputs.mean(0))
