@@ -21,6 +21,7 @@ from quality import SMALL, Benchmark
 from quality_tables import markdown
 from shotpick import Request, Selector, read_examples
 from shotpick.bundle import read_manifest
+from shotpick.schema.values import as_text
 from static_rival import StaticKnn
 
 TASKS = {"banking77": ("default", "3 layers", "2 layers", "fast"), "snips": ("default",)}
@@ -88,7 +89,7 @@ def measure(benchmark: Benchmark, task: str, device: str) -> None:
     bundles = {form: speed_bundle(benchmark, task, form) for form in TASKS[task]}
     pool = list(read_examples(benchmark.data / task / "pool.jsonl"))
     if not (saved := benchmark.out / task / "langchain").exists():
-        rows = [{"input": example.input, "output": example.output} for example in pool]
+        rows = [{"input": example.input, "output": as_text(example.output)} for example in pool]
         langchain_rival.build(rows, saved, device)
     queries = [row.input for row in read_examples(benchmark.data / task / "validation.jsonl")]
     langchain = langchain_rival.load(saved, device)
