@@ -26,7 +26,9 @@ install: .venv/installed  ## Everything, at pinned versions, in .venv
 .venv/runnable .venv/installed: pyproject.toml requirements/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shotpick needs Python 3.11 or later; set PYTHON=")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PINS) --editable '.[$(EXTRAS)]'
+	$(BIN)/pip install --quiet --no-compile $(PINS) --editable '.[$(EXTRAS)]'
+	@# pip would compile on one core, and the packages' own tests too. Some files are only templates.
+	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib models training service cli || true
 	touch $@ .venv/runnable
 
 test: install  ## All that CI runs

@@ -1,12 +1,9 @@
-import json
 import socket
 
 import pytest
 
-from shotpick import read_examples
-from shotpick_cli.commands.demo import TICKETS
 from support.rows import topic_rows, write_rows
-from support.servers import Server, shotpick
+from support.servers import shotpick
 
 
 def test_index_then_select_with_a_template_as_a_shell_passes_it(tmp_path, encoder):
@@ -17,20 +14,6 @@ def test_index_then_select_with_a_template_as_a_shell_passes_it(tmp_path, encode
         shotpick("select", tmp_path / "b", '{"q": "cat"}').stdout
         == "Q: dog\nA: [1]\n\nQ: cat\nA:\n"
     )
-
-
-def test_train_with_the_real_encoder_and_llm_then_serve(tmp_path):
-    rows = write_rows(tmp_path / "rows.jsonl", read_examples(TICKETS)[:60])
-    llm = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
-    done = shotpick("train", rows, "--out", tmp_path / "b", "--llm", llm, "--budget", 30)
-    assert done.returncode == 0, done.stderr
-    assert "Task: label, 8 labels" in done.stderr
-    assert all(word in done.stdout for word in ("Winner:", "knn", "shots", "LLM calls", "tokens"))
-    training = json.loads((tmp_path / "b/manifest.json").read_text())["training"]
-    assert 0 < training["llm_calls"] <= 30
-    with Server(tmp_path / "b", "--try-query", "it's down") as server:
-        assert server.select("Is the site down?").json()["demonstrations"]
-        assert f"curl {server.url}/select" in server.log
 
 
 @pytest.mark.parametrize(

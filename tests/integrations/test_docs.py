@@ -1,5 +1,6 @@
 """The examples in the README, and the integrations page, run as they are written."""
 
+import json
 import os
 import re
 import subprocess
@@ -51,13 +52,15 @@ def test_shell_examples(demo):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert all(
-        text in done.stdout
-        for text in ("Input: text", "too few rows to tell", '"demonstrations":[{')
-    )
+    assert "Task: label, 8 labels" in done.stderr
+    for text in ("Input: text", "Winner:", "LLM calls", "too few rows", '"demonstrations":[{'):
+        assert text in done.stdout
+    manifest = json.loads((folder / "bundles/support/manifest.json").read_text())
+    assert 0 < manifest["training"]["llm_calls"] <= 20
     assert (folder / "report/report.html").exists()
-    with Server(folder / "bundles/support") as server:
+    with Server(folder / "bundles/support", "--try-query", "it's down") as server:
         assert server.select("I was charged twice").json()["demonstrations"]
+        assert f"curl {server.url}/select" in server.log
 
 
 def test_getting_started_in_python(demo, monkeypatch, capsys):

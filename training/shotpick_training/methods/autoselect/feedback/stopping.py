@@ -24,9 +24,12 @@ def fit_stopping(
     shots = training_pool.shots
     if shots == 1:
         return
+    # A query that is drawn twice is fitted once, with twice as much at stake.
+    queries, counts = queries.unique(return_counts=True)
     path = greedy(policy, training_pool, queries)
     rewards = reward(queries.repeat_interleave(shots), prefixes(path.sequences).flatten(0, 1))
-    rewards = rewards.view(-1, shots)
+    rewards = rewards.view(-1, shots) * (counts / counts.float().mean())[:, None]
+    memories = path.memories[:, :-1].contiguous()
     with torch.no_grad():
         policy.step_stop.zero_()
     optimizer = torch.optim.AdamW(
@@ -41,7 +44,7 @@ def fit_stopping(
     )
     for _ in range(_STEPS):
         optimizer.zero_grad()
-        stopping_loss(policy.stop_logit(path.memories[:, :-1]), rewards).backward()
+        stopping_loss(policy.stop_logit(memories), rewards).backward()
         optimizer.step()
 
 
