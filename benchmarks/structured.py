@@ -1,4 +1,4 @@
-"""The policy on structured outputs, and its gain by the LLM's size.
+"""The default recipe on structured outputs and on labels, and its gain by the LLM's size.
 
 It can be stopped and started again, like quality.py. Without --data, it prints the tables from the
 saved results.
@@ -19,6 +19,7 @@ from shotpick_training.evaluation.intervals import paired
 from shotpick_training.scoring.paired import paired_test
 
 TASKS = ("geosql", "overnight_template", "smcalflow", "snips")
+LABELS = ("trec", "banking77")
 SIZES = {"135M": SMALL, "360M": LARGER, "1.7B": "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 BASELINES = ("knn", "bm25", "set-bsr")
 RELEASE = "9823181"
@@ -27,7 +28,7 @@ METRIC = ("--metric", "exact_match")
 
 class Structured(Benchmark):
     def task(self, task: str) -> None:
-        self.train(task, "feedback", LARGER, "--budget", 500, *METRIC)
+        self.train_feedback(task)
         self.train(task, "none", "none", *METRIC)
         self.train_released(task)
         found = self.scores(task, "released", ["policy", *BASELINES], LARGER, 120)
@@ -36,6 +37,10 @@ class Structured(Benchmark):
             found[name] = self.scores(task, name, ["policy"], LARGER, 120)["policy"]
         manifest = json.loads((self.out / task / "feedback/manifest.json").read_text())
         results.save("structured", task, found | {"winner": manifest["training"]["winner"]})
+
+    def train_feedback(self, task: str) -> None:
+        recipe = (SMALL, "--tune-encoder") if task in LABELS else (LARGER, "--budget", 500, *METRIC)
+        self.train(task, "feedback", *recipe)
 
     def train_released(self, task: str) -> None:
         """The warm start of the first release, with that release's own code."""
@@ -52,10 +57,13 @@ class Structured(Benchmark):
         command += ["--validation", data / "validation.jsonl", "--out", bundle, "--llm", "none"]
         subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, check=True)
 
+    def labels(self, task: str) -> None:
+        self.train_feedback(task)
+        results.save("labels", task, self.scores(task, "feedback", ["policy"], SMALL, 300))
+
     def size(self, task: str, size: str) -> None:
         """One bundle for each task, trained on one LLM, and answered by each."""
-        if task == "trec":
-            self.train(task, "feedback", SMALL, "--tune-encoder")
+        self.train_feedback(task)
         results.save(
             "sizes", f"{task} {size}", self.scores(task, "feedback", ["policy"], SIZES[size], 100)
         )
@@ -86,9 +94,20 @@ def gap(ours: list[int], theirs: list[int]) -> str:
     return f"{100 * difference:+.1f} ({100 * low:+.1f}, {100 * high:+.1f}){star}"
 
 
+def against_knn(saved: str) -> list[list[str]]:
+    rows = [["", "kNN", "policy", "points over kNN", "shots"]]
+    for name, found in results.load(saved).items():
+        knn, policy = right(found["knn"]), right(found["policy"])
+        figures = [f"{fmean(knn):.3f}", f"{fmean(policy):.3f}", gap(policy, knn)]
+        rows.append([name, *figures, f"{found['policy']['shots']:.1f}"])
+    return rows
+
+
 def tables() -> str:
     saved, names = results.load("structured"), [*BASELINES, "released", "none", "feedback"]
-    groups = {task: [found] for task, found in saved.items()} | {"mean": list(saved.values())}
+    groups = {task: [found] for task, found in saved.items()}
+    if len(saved) == len(TASKS):
+        groups["mean"] = list(saved.values())
     scores, gaps = (
         [["task", *names]],
         [["task", "best baseline", "released", "none", "shots", "tokens"]],
@@ -105,16 +124,13 @@ def tables() -> str:
             gap(marks["feedback"], other) for other in (best, marks["released"], marks["none"])
         )
         gaps.append([task, *against, f"{shots:.1f}", f"{tokens:.0%}"])
-    sizes = [["task and LLM", "kNN", "policy", "points over kNN"]]
-    for name, found in results.load("sizes").items():
-        knn, policy = right(found["knn"]), right(found["policy"])
-        sizes.append([name, f"{fmean(knn):.2f}", f"{fmean(policy):.2f}", gap(policy, knn)])
-    titled = {"Exact match": scores, "Feedback, in points over": gaps, "By size": sizes}
+    titled = {"Exact match": scores, "Feedback, in points over": gaps}
+    titled |= {"Labels": against_knn("labels"), "By size": against_knn("sizes")}
     return "\n".join(markdown(title, rows) for title, rows in titled.items())
 
 
 def main() -> None:
-    parts = [*TASKS, *(f"{task}:{size}" for task in ("geosql", "trec") for size in SIZES)]
+    parts = [*TASKS, *LABELS, *(f"{task}:{size}" for task in ("geosql", "trec") for size in SIZES)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder for each data set")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks/structured"))
@@ -122,7 +138,10 @@ def main() -> None:
     arguments = parser.parse_args()
     benchmark = Structured(arguments.data, arguments.out)
     for part in arguments.only if arguments.data else ():
-        benchmark.task(part) if part in TASKS else benchmark.size(*part.split(":"))
+        if ":" in part:
+            benchmark.size(*part.split(":"))
+        else:
+            benchmark.task(part) if part in TASKS else benchmark.labels(part)
     print(tables())
 
 
