@@ -6,6 +6,7 @@ saved results.
 
 import argparse
 import json
+import random
 from pathlib import Path
 from statistics import fmean
 
@@ -14,8 +15,14 @@ import results
 from papers_tables import TABLE_1, tables
 from quality import SMALL, shotpick
 from quality_tables import load
-from shotpick import Selector
+from shotpick import Selector, read_examples
 from shotpick.bundle import read_manifest
+from shotpick_training import EvalSettings
+from shotpick_training.llm import llm_for
+from shotpick_training.llm.cache import ReplyCache
+from shotpick_training.llm.meter import Meter
+from shotpick_training.scoring.scorer import Scorer
+from shotpick_training.scoring.task import infer_task
 
 VISION = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
 NEAREST = ("--start", "nearest")
@@ -108,18 +115,19 @@ class Trial:
                 self.save(baseline, figures)
 
     def ideal(self) -> None:
-        """A control that cheats: the nearest examples among those with the query's own answer."""
-        scores, test = {}, self.rows["test"]
-        for answer in sorted({row["output"] for row in test}):
-            name = f"ideal-{answer}"
-            for part in ("pool", "test"):
-                rows = [row for row in self.rows[part] if row["output"] == answer]
-                write(self.folder / f"{name}-{part}.jsonl", rows)
-            if not (self.folder / name / "manifest.json").exists():
-                pool = self.folder / f"{name}-pool.jsonl"
-                shotpick("index", pool, "--out", self.folder / name, "--metric", "mae")
-            scores[answer] = iter(self.evaluate(name, ["knn"], f"{name}-test")["knn"]["scores"])
-        self.save("ideal picks", {"scores": [next(scores[row["output"]]) for row in test]})
+        """A control that cheats: it shows only examples with the query's own answer."""
+        selector, rng = Selector.load(self.folder / "nearest"), random.Random(0)
+        pool, template = list(selector.pool), selector.manifest.template
+        task = infer_task(pool)
+        meter = Meter(
+            llm_for(self.llm, template), ReplyCache(EvalSettings().cache_dir), task.metric.name
+        )
+        trials = [
+            (query, rng.sample([e for e in pool if e.output == query.output], 4))
+            for query in read_examples(self.folder / "test.jsonl")
+        ]
+        outcomes = Scorer(task, template, meter)(trials)
+        self.save("ideal picks", {"scores": [round(outcome.score, 3) for outcome in outcomes]})
 
     def save(self, method: str, figures: object) -> None:
         results.save("papers", f"{self.name}: {method}", figures)
