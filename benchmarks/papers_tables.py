@@ -55,7 +55,7 @@ def nine_tasks() -> str:
         at_chance = all(interval(marks, binary=True)[0] <= one["chance"] for marks in scores)
         means = [f"{x:.2f}" for x in (one["chance"], *map(fmean, scores))]
         paper = [f"{x:.3f}" for x in TABLE_1[task]]
-        name = task + " †" * at_chance
+        name = task + ", at chance" * at_chance
         lead = gap(scores[2], scores[1])
         rows.append([name, len(scores[0]), *means, lead, one["winner"], *paper])
     if found:
