@@ -145,7 +145,8 @@ def run(data: Path, out: Path, part: str) -> None:
         trial.policies({"nearest": LSDS["nearest"]}, ["random", "constant"])
         trial.ideal()
     else:
-        trial = Trial(part, data / part, out, SMALL, protocol | {"test": 100})
+        rows = 50 if part == "timedial" else 100  # Its prompts are four times the others'.
+        trial = Trial(part, data / part, out, SMALL, protocol | {"test": rows})
         trial.train("default", "--budget", 200)
         for method, figures in trial.evaluate("default", ["policy", "random"]).items():
             trial.save(method, figures)
