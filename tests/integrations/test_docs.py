@@ -53,8 +53,10 @@ def test_shell_examples(demo):
     )
     assert done.returncode == 0, done.stderr
     assert "Task: label, 8 labels" in done.stderr
-    for text in ("Input: text", "Winner:", "LLM calls", "too few rows", '"demonstrations":[{'):
+    for text in ("Input: text", "too few rows to tell", '"demonstrations":[{'):
         assert text in done.stdout
+    trained = done.stdout.partition("Wrote bundles/support")[0]
+    assert all(word in trained for word in ("Winner:", "knn", "shots", "LLM calls", "tokens"))
     manifest = json.loads((folder / "bundles/support/manifest.json").read_text())
     assert 0 < manifest["training"]["llm_calls"] <= 20
     assert (folder / "report/report.html").exists()
