@@ -68,10 +68,10 @@ class Trial:
                 files += ["--validation", self.folder / "validation.jsonl"]
             shotpick("train", *files, "--llm", self.llm, "--resume", *options)
 
-    def evaluate(self, name: str, methods: list[str], test: str = "test") -> dict:
+    def evaluate(self, name: str, methods: list[str]) -> dict:
         out = self.folder / f"report-{name}"
         if not (out / "report.html").exists():
-            files = [self.folder / name, self.folder / f"{test}.jsonl", "--out", out]
+            files = [self.folder / name, self.folder / "test.jsonl", "--out", out]
             shotpick("eval", *files, "--llm", self.llm, "--methods", ",".join(methods))
         return {
             method: {
@@ -116,8 +116,8 @@ class Trial:
 
     def ideal(self) -> None:
         """A control that cheats: it shows only examples with the query's own answer."""
-        selector, rng = Selector.load(self.folder / "nearest"), random.Random(0)
-        pool, template = list(selector.pool), selector.manifest.template
+        template, rng = read_manifest(self.folder / "nearest").template, random.Random(0)
+        pool = list(read_examples(self.folder / "pool.jsonl"))
         task = infer_task(pool)
         meter = Meter(
             llm_for(self.llm, template), ReplyCache(EvalSettings().cache_dir), task.metric.name

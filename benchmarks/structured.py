@@ -13,10 +13,9 @@ from pathlib import Path
 from statistics import fmean
 
 import results
+from papers_tables import gap
 from quality import LARGER, SEEN, SMALL, Benchmark, shotpick
 from quality_tables import markdown
-from shotpick_training.evaluation.intervals import paired
-from shotpick_training.scoring.paired import paired_test
 
 TASKS = ("geosql", "overnight_template", "smcalflow", "snips")
 LABELS = ("trec", "banking77")
@@ -86,12 +85,6 @@ class Structured(Benchmark):
 
 def right(*runs: dict) -> list[int]:
     return [int(mark) for run in runs for mark in run["right"]]
-
-
-def gap(ours: list[int], theirs: list[int]) -> str:
-    difference, (low, high) = paired(ours, theirs)
-    star = "\\*" * paired_test(ours, theirs).significant
-    return f"{100 * difference:+.1f} ({100 * low:+.1f}, {100 * high:+.1f}){star}"
 
 
 def against_knn(saved: str) -> list[list[str]]:
