@@ -1,16 +1,20 @@
 """The composing policy, the metrics for structured outputs, and verdicts."""
 
 import itertools
+import json
 import random
 import sqlite3
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shotpick import Example, Selector, read_examples
-from shotpick.selecting.parts import COPIED, units
+from shotpick.selecting.parts import COPIED, MAX_WORDS, of_shape, units
 from shotpick_training import LLM, EvalSettings, Reply, Settings, TrainingError, evaluate, train
+from shotpick_training.methods.autoselect.composing.tagger import PADDING, Tagger, word_roles
+from shotpick_training.methods.autoselect.composing.vocabulary import learn_vocabulary
 from shotpick_training.scoring import sql
 from shotpick_training.scoring.metrics import find_metric
 from shotpick_training.scoring.paired import paired_test
@@ -82,7 +86,7 @@ def test_feedback_shows_every_part_and_stops_when_none_is_missing(composed):
     assert (composed.summary.winner, composed.summary.export_agreement) == ("feedback", 1)
     right, shots = covered(composed.selector)
     assert right > 0.95
-    assert shots < 2.6
+    assert shots < 2.9  # One example for each of the three parts would be 3.
 
 
 def test_a_bare_score_teaches_it_too(encoder, tmp_path):
@@ -137,6 +141,34 @@ def test_picks_keep_constraints_and_depend_on_neither_batch_nor_edits(edited, ro
 def test_copied_spans_are_masked_whole():
     found = units("play rock, paper now", 'play(title="Rock, Paper")', {"play"})
     assert [unit.text for unit in found] == ["play", "(", "title", '="', COPIED, '")']
+
+
+def test_parts_tell_the_order_of_an_object_s_keys():
+    one, other = (
+        [unit.text for unit in units("x", json.dumps(dict.fromkeys(keys, "x")), ())]
+        for keys in ("abcd", "acbd")
+    )
+    assert set(of_shape(one)) != set(of_shape(other))
+
+
+def test_a_copied_word_s_role_is_the_name_it_is_copied_under():
+    questions = ["to Oslo from New York", "Rome, please", "", "far " * 99 + "Oslo"]
+    answers = ['go(a="Oslo", b="New York")', 'go(b="Rome")', "go()", 'go(a="Oslo")']
+    roles = word_roles(learn_vocabulary(questions, answers), questions, answers).tolist()
+    assert [[role for role in line if role != PADDING] for line in roles] == [
+        [0, 2, 0, 1, 1],
+        [1, 0, 0],
+        [],
+        [0] * MAX_WORDS,
+    ]
+
+
+@given(st.lists(st.integers(1, 59), min_size=1, max_size=MAX_WORDS))
+def test_the_tagger_reads_a_query_alike_with_padding_and_without(words):
+    torch.manual_seed(0)
+    tagger, vector = Tagger(4, 10, 8).eval(), torch.randn(1, 4)
+    bare, padded = (tagger(vector, torch.tensor([words + [0] * n]))[0] for n in (0, 9))
+    assert torch.allclose(bare, padded, atol=1e-5)
 
 
 CALL = {"name": "f", "arguments": {"a": 1, "b": "x"}}

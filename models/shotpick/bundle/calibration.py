@@ -9,7 +9,7 @@ from shotpick.pool import Pool, Segment
 from shotpick.pool.index import Index, IndexKind, IndexSpec
 from shotpick.schema.request import Request
 from shotpick.selecting.loop import run_loop
-from shotpick.selecting.parts import MAX_PHRASES
+from shotpick.selecting.parts import QUERY_WIDTH
 from shotpick.selecting.policy import Policy
 
 _QUERIES = 256
@@ -26,7 +26,7 @@ def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots:
     rows = np.sort(np.random.default_rng(0).choice(size, min(size, _QUERIES), replace=False))
     requests = [Request.about(base.examples[row], min_shots=shots) for row in rows.tolist()]
 
-    queries = np.hstack([base.vectors[rows], base.features[rows, -MAX_PHRASES:]])
+    queries = np.hstack([base.vectors[rows], base.features[rows, -QUERY_WIDTH:]])
 
     def picks(pool: Pool) -> list[list[int]]:
         states = run_loop(policy, pool, queries, requests, shots)

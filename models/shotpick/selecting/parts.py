@@ -1,8 +1,8 @@
-"""Sparse features: the parts that an output is built from, and the phrases of an input.
+"""Sparse features: the parts that an output is built from, and the phrases and words of an input.
 
 An output's *units* are its words and runs of signs, with what is copied from the input masked: an
-LLM can copy a name itself, and needs to see where it goes. Its *shape* is all its units in order,
-and its *parts* are the runs of one to three of them.
+LLM can copy a name itself, and needs to see where it goes. Its *shape* is all its units in order.
+Its *parts* are the runs of one to three of them, with the signs and without.
 """
 
 import json
@@ -19,8 +19,13 @@ from shotpick.runtime.arrays import Floats
 
 MAX_PARTS, MAX_PHRASES = 96, 64
 """Kept for one example or query: the rarest, since those say the most."""
-WIDTH = 1 + MAX_PARTS + MAX_PHRASES
-"""An example's features: a hash of its shape, its parts, and its phrases. 0 is padding."""
+MAX_WORDS = 32
+"""An input's first pieces are kept in order too."""
+KINDS = 6
+"""A piece is stored as its phrase number times this, plus its `_kind`."""
+QUERY_WIDTH = MAX_PHRASES + MAX_WORDS
+WIDTH = 1 + MAX_PARTS + QUERY_WIDTH
+"""An example's features: a hash of its shape, its parts, phrases and words. 0 is padding."""
 UNKNOWN_WORDS = 1024
 """Words that training never saw share this many numbers, so that they still match each other."""
 COPIED = "\0"
@@ -69,6 +74,12 @@ def runs(items: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def of_shape(shape: Sequence[str]) -> list[str]:
+    """Its parts. Only a run without signs can show which key of a JSON object follows which."""
+    words = [unit for unit in shape if unit == COPIED or is_word(unit)]
+    return list(dict.fromkeys([*runs(words), *runs(shape)]))
+
+
 def phrases(question: str, common: Container[str]) -> list[str]:
     """Its words, and its runs with names and rare words replaced by their kind."""
     words = [piece for piece in pieces(question) if is_word(piece)]
@@ -102,15 +113,22 @@ class Vocabulary:
         return units(question, answer, self._kept)
 
     def of_queries(self, questions: Sequence[str]) -> Floats:
-        """Phrase numbers. They are floats so that they can stand beside an embedding."""
-        return _padded(map(self._phrase_numbers, questions), len(questions), MAX_PHRASES)
+        """Phrase numbers, then words. They are floats, to stand beside an embedding."""
+        words = np.zeros((len(questions), MAX_WORDS), np.float32)
+        for line, question in zip(words, questions, strict=True):
+            found = pieces(question)[:MAX_WORDS]
+            line[: len(found)] = [
+                KINDS * self._phrases.get(piece.casefold(), 0) + _kind(piece) for piece in found
+            ]
+        numbers = _padded(map(self._phrase_numbers, questions), len(questions), MAX_PHRASES)
+        return np.hstack([numbers, words])
 
     def of_examples(self, questions: Sequence[str], answers: Sequence[str]) -> Floats:
         shapes = [
             [u.text for u in self.units(*pair)] for pair in zip(questions, answers, strict=True)
         ]
         hashes = [[1 + zlib.crc32(" ".join(shape).encode()) % 2**23] for shape in shapes]
-        parts = ({self._parts.get(part, 0) for part in runs(shape)} for shape in shapes)
+        parts = ({self._parts.get(part, 0) for part in of_shape(shape)} for shape in shapes)
         count = len(shapes)
         return np.hstack(
             [
@@ -143,6 +161,12 @@ class Vocabulary:
     @cached_property
     def _phrases(self) -> dict[str, int]:
         return {phrase: number for number, phrase in enumerate(self.phrases, 1)}
+
+
+def _kind(piece: str) -> int:
+    """From 1: a sign, a number, in capitals, capitalised, or plain."""
+    signs = (not is_word(piece), piece[0].isdigit(), piece.isupper(), piece[0].isupper(), True)
+    return 1 + signs.index(True)
 
 
 def _padded(rows: Iterable[Iterable[int]], count: int, width: int) -> Floats:

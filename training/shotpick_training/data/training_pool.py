@@ -6,7 +6,7 @@ from torch import Tensor
 from shotpick import Request
 from shotpick.pool import Pool, Segment
 from shotpick.selecting.loop import run_loop
-from shotpick.selecting.parts import MAX_PHRASES
+from shotpick.selecting.parts import QUERY_WIDTH
 from shotpick.selecting.policy import Policy, vocabulary_of
 from shotpick_training.data.rows import Embedded, Rows
 from shotpick_training.scoring.scorer import Trial
@@ -24,7 +24,7 @@ class TrainingPool:
         self.features, self.queries = rows.features, vectors.inputs
         if vocabulary := vocabulary_of(policy):
             self.features = torch.from_numpy(vocabulary.of_examples(*rows.texts)).to(rows.device)
-            self.queries = torch.cat([vectors.inputs, self.features[:, -MAX_PHRASES:]], 1)
+            self.queries = torch.cat([vectors.inputs, self.features[:, -QUERY_WIDTH:]], 1)
         parts = (vectors.inputs, vectors.outputs, self.features)
         keys = policy.keys(*(part[: rows.size].cpu().numpy() for part in parts))
         self.keys = torch.from_numpy(keys).to(rows.device)

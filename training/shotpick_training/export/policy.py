@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shotpick.runtime.aliases import renamed
-from shotpick.selecting.parts import MAX_PHRASES, WIDTH, Vocabulary
+from shotpick.selecting.parts import QUERY_WIDTH, WIDTH, Vocabulary
 from shotpick.selecting.policy import OnnxPolicy, State
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.errors import TrainingError
@@ -41,7 +41,7 @@ def export_policy(policy: PolicyModule) -> dict[str, bytes]:
     queries, files = vectors, {}
     if policy.vocabulary:
         examples["features"] = torch.ones(2, WIDTH)
-        queries = torch.ones(2, policy.dimension + MAX_PHRASES)
+        queries = torch.ones(2, policy.dimension + QUERY_WIDTH)
     memory, picked = policy.start(queries)[2].detach(), policy.keys(*examples.values()).detach()
     if policy.vocabulary:
         picked = torch.cat([picked, examples["features"]], 1)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from shotpick.selecting.parts import MAX_PARTS, MAX_PHRASES, UNKNOWN_WORDS, Vocabulary
+from shotpick.selecting.parts import MAX_PARTS, MAX_PHRASES, MAX_WORDS, UNKNOWN_WORDS, Vocabulary
 from shotpick.selecting.policy import PolicySpec
 from shotpick_training.methods.autoselect.composing.predictor import (
     Predictor,
@@ -97,9 +97,9 @@ class ComposingPolicy(PolicyModule):
         return self.start_with(self.predictor, queries)
 
     def start_with(self, predictor: Predictor, queries: Tensor) -> StateTensors:
-        """`queries` are embeddings, each followed by its phrase numbers."""
-        vectors, phrases = queries.split([self.dimension, MAX_PHRASES], 1)
-        logits, votes = predictor(vectors - self.centre, phrases.long())
+        """`queries` are embeddings, each followed by its phrase numbers and words."""
+        vectors, phrases, words = queries.split([self.dimension, MAX_PHRASES, MAX_WORDS], 1)
+        logits, votes, _ = predictor(vectors - self.centre, phrases.long(), words.long())
         real = self.part_rarity > 0
         chances, votes, question = logits.sigmoid() * real, votes * real, self._question(vectors)
         needed = _shares(chances * self.part_rarity)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from shotpick.selecting.parts import MAX_PARTS
+from shotpick.selecting.parts import MAX_PARTS, MAX_WORDS
+from shotpick_training.methods.autoselect.composing.tagger import Tagger
 
 _HIDDEN = 256
 _BATCH, _EPOCHS, _STEPS = 64, 8, (250, 700)
@@ -19,7 +20,7 @@ _EMBEDDING_SCALE = 4.0
 
 def split_features(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Examples' shapes, parts and phrases."""
-    numbers = features.long()
+    numbers = features[..., :-MAX_WORDS].long()
     return numbers[..., 0], numbers[..., 1 : 1 + MAX_PARTS], numbers[..., 1 + MAX_PARTS :]
 
 
@@ -41,24 +42,29 @@ class Predictor(nn.Module):
         self.parts = parts
         self.phrases = nn.Parameter(torch.zeros(phrases, _HIDDEN))
         self.embedding = nn.Linear(dimension, _HIDDEN)
+        self.tagger = Tagger(dimension, phrases, _HIDDEN)
         self.head = nn.Linear(_HIDDEN, 2 * parts)
 
-    def forward(self, vectors: Tensor, phrases: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, vectors: Tensor, phrases: Tensor, words: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The parts' logits and votes, and the logits of each word's role."""
         present = (phrases > 0).float()
         weights = present / present.sum(1, keepdim=True).clamp_min(1).sqrt()
         if self.training:
             weights = functional.dropout(weights, _PHRASE_DROPOUT)
-            words = functional.embedding_bag(
+            bag = functional.embedding_bag(
                 phrases, self.phrases, per_sample_weights=weights, mode="sum"
             )
         else:  # The same, in operations that ONNX has.
-            words = (self.phrases[phrases] * weights[..., None]).sum(1)
+            bag = (self.phrases[phrases] * weights[..., None]).sum(1)
         dense = self.embedding(
             _EMBEDDING_SCALE * functional.dropout(vectors, _DROPOUT, self.training)
         )
-        hidden = functional.dropout((dense + 2 * words).relu(), _DROPOUT, self.training)
+        tagged, roles = self.tagger(vectors, words)
+        hidden = functional.dropout((dense + 2 * bag + tagged).relu(), _DROPOUT, self.training)
         logits, votes = self.head(hidden).split([self.parts] * 2, 1)
-        return logits, votes / 4
+        return logits, votes / 4, roles
 
 
 def training_steps(rows: int) -> int:
@@ -68,13 +74,16 @@ def training_steps(rows: int) -> int:
 def fit_predictor(
     vectors: Tensor,
     features: Tensor,
+    roles: Tensor,
     sizes: tuple[int, int],
     steps: int,
     advance: Callable[[int], None],
 ) -> Predictor:
-    """`sizes` are the numbers of phrases and of parts, padding included."""
+    """`roles` are from `word_roles`. `sizes` count the phrases and the parts, with padding."""
     device = vectors.device
     shapes, parts, phrases = split_features(features)
+    words = features[:, -MAX_WORDS:].long()
+    lengths = (words > 0).sum(1)
     predictor = Predictor(vectors.shape[1], *sizes).to(device)
     has = as_table(parts, sizes[1])
     shape_of = shapes.unique(return_inverse=True)[1]
@@ -89,13 +98,15 @@ def fit_predictor(
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, max(1, steps))
     for _ in range(steps):
         rows = torch.randint(len(vectors), (_BATCH,), device=device)
-        logits, votes = predictor(vectors[rows], phrases[rows])
+        longest = max(1, int(lengths[rows].max()))  # The padding after it would only cost time.
+        logits, votes, tags = predictor(vectors[rows], phrases[rows], words[rows, :longest])
+        mistagged = functional.cross_entropy(tags.mT, roles[rows, :longest], reduction="sum")
         rivals = torch.randperm(len(shape_parts), device=device)[:_MOST_SHAPES]
         compared, place = torch.cat([shape_of[rows], rivals]).unique(return_inverse=True)
         missed = functional.binary_cross_entropy_with_logits(logits, has[rows], reduction="sum")
         loss = functional.cross_entropy(votes @ shape_parts[compared].T, place[:_BATCH])
         optimizer.zero_grad()
-        (loss + _PARTS_WEIGHT * missed / _BATCH).backward()
+        (loss + (_PARTS_WEIGHT * missed + mistagged) / _BATCH).backward()
         optimizer.step()
         schedule.step()
         advance(1)

@@ -25,7 +25,7 @@ def learn_vocabulary(questions: Sequence[str], answers: Sequence[str]) -> Vocabu
         if count > _LEAST_ROWS and (word in kept or in_both[word] < _NAME_SHARE * count)
     }
     shapes = (parts.units(*pair, kept) for pair in zip(questions, answers, strict=True))
-    found = _rows_with(parts.runs([unit.text for unit in shape]) for shape in shapes)
+    found = _rows_with(parts.of_shape([unit.text for unit in shape]) for shape in shapes)
     phrases = _rows_with(parts.phrases(question, common) for question in questions)
     return Vocabulary(
         sorted(kept & in_inputs.keys()),

@@ -9,7 +9,12 @@ from shotpick_training.data.rows import Embedded, Rows
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.methods.autoselect.composing.drill import Drill
 from shotpick_training.methods.autoselect.composing.policy import ComposingPolicy
-from shotpick_training.methods.autoselect.composing.predictor import fit_predictor, training_steps
+from shotpick_training.methods.autoselect.composing.predictor import (
+    Predictor,
+    fit_predictor,
+    training_steps,
+)
+from shotpick_training.methods.autoselect.composing.tagger import word_roles
 from shotpick_training.methods.autoselect.composing.vocabulary import learn_vocabulary
 from shotpick_training.methods.module import TorchPolicy
 from shotpick_training.settings import TrainSettings
@@ -28,7 +33,9 @@ def warm_drill(
     without it. That cannot work if the encoder was `tuned` on them. Where answers have new shapes,
     a fifth holds whole shapes, so that the mixture is not fitted to the practice rows' few.
     """
-    vocabulary = learn_vocabulary(*(texts[: rows.size] for texts in rows.texts))
+    questions, answers = (texts[: rows.size] for texts in rows.texts)
+    vocabulary = learn_vocabulary(questions, answers)
+    roles = word_roles(vocabulary, questions, answers).to(rows.device)
     policy = ComposingPolicy(vectors.inputs.shape[1], vocabulary, settings.max_shots).to(
         rows.device
     )
@@ -42,17 +49,18 @@ def warm_drill(
     folds = min(_FOLDS, math.ceil(lacking * _FOLDS / rows.size))
     steps = training_steps(rows.size) * settings.warm_steps // TrainSettings.warm_steps
     with progress.stage("Warm start", steps * (1 + folds)) as advance:
-        known = rows.pool
-        policy.predictor = fit_predictor(
-            centred[known], features[known], policy.sizes, steps, advance
-        )
+
+        def fitted(known: torch.Tensor) -> Predictor:
+            data = centred[known], features[known], roles[known]
+            return fit_predictor(*data, policy.sizes, steps, advance)
+
+        policy.predictor = fitted(rows.pool)
         unseen = [(rows.practice, policy.predictor)]
         for fold in range(folds):
             held = (shapes[rows.pool] if novel else rows.pool) % _FOLDS == fold
             if held.all() or not held.any():
                 continue
-            known = rows.pool[~held]
-            reader = fit_predictor(centred[known], features[known], policy.sizes, steps, advance)
+            reader = fitted(rows.pool[~held])
             unseen.append((rows.pool[held][: _WANTED_QUERIES // (_FOLDS if novel else 1)], reader))
     pool = TrainingPool(rows, vectors, TorchPolicy(policy.eval()), settings.max_shots)
     return Drill(policy, pool, unseen, novel=bool(novel))
