@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 
@@ -19,6 +20,7 @@ from quality_tables import markdown
 
 TASKS = ("geosql", "overnight_template", "smcalflow", "snips")
 LABELS = ("trec", "banking77")
+SIZED = ("geosql", "trec")
 SIZES = {"135M": SMALL, "360M": LARGER, "1.7B": "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 BASELINES = ("knn", "bm25", "set-bsr")
 RELEASE = "9823181"
@@ -87,9 +89,10 @@ def right(*runs: dict) -> list[int]:
     return [int(mark) for run in runs for mark in run["right"]]
 
 
-def against_knn(saved: str) -> list[list[str]]:
-    rows = [["", "kNN", "policy", "points over kNN", "shots"]]
-    for name, found in results.load(saved).items():
+def against_knn(file: str, names: Iterable[str]) -> list[list[str]]:
+    saved, rows = results.load(file), [["", "kNN", "policy", "points over kNN", "shots"]]
+    for name in filter(saved.__contains__, names):
+        found = saved[name]
         knn, policy = right(found["knn"]), right(found["policy"])
         figures = [f"{fmean(knn):.3f}", f"{fmean(policy):.3f}", gap(policy, knn)]
         rows.append([name, *figures, f"{found['policy']['shots']:.1f}"])
@@ -118,12 +121,13 @@ def tables() -> str:
         )
         gaps.append([task, *against, f"{shots:.1f}", f"{tokens:.0%}"])
     titled = {"Exact match": scores, "Feedback, in points over": gaps}
-    titled |= {"Labels": against_knn("labels"), "By size": against_knn("sizes")}
+    sizes = (f"{task} {size}" for task in SIZED for size in SIZES)
+    titled |= {"Labels": against_knn("labels", LABELS), "By size": against_knn("sizes", sizes)}
     return "\n".join(markdown(title, rows) for title, rows in titled.items())
 
 
 def main() -> None:
-    parts = [*TASKS, *LABELS, *(f"{task}:{size}" for task in ("geosql", "trec") for size in SIZES)]
+    parts = [*TASKS, *LABELS, *(f"{task}:{size}" for task in SIZED for size in SIZES)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder for each data set")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks/structured"))
