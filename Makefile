@@ -60,7 +60,7 @@ test-images: install  ## Replay each Dockerfile's commands; downloads the GPU wh
 	for file in docker/Dockerfile*; do \
 		$(BIN)/python tests/deploy/replay_image.py $$file bundles/image-test || exit; done
 
-benchmark-quality: install  ## The tables of docs/quality.md
+benchmark-quality: install  ## Short prompts and the equal budget, in docs/quality.md
 	$(BIN)/python benchmarks/quality.py $(WITH_DATA)
 
 benchmark-structured: install  ## Structured outputs, and gains by the LLM's size

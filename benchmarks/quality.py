@@ -1,4 +1,4 @@
-"""Reproduces the tables and the plot of docs/quality.md, through the `shotpick` command.
+"""Short prompts and the equal budget in docs/quality.md, through the `shotpick` command.
 
 Finished bundles and reports in --out are kept and LLM calls are cached, so it can be stopped and
 started again. Remove --out after changing the code.
