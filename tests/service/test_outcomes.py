@@ -144,7 +144,8 @@ def test_nothing_crosses_between_namespaces_and_a_purge_erases(start, tmp_path):
 
 def test_a_dropped_record_is_counted_and_its_feedback_is_not_lost(start, monkeypatch):
     client, http = start(record_limit=2)
-    oldest, *_, newest = (s.selection_id for s in client.select_many(["dog", "cat", "pear"]))
+    # One at a time: a batch's selections are recorded in the order that they finish.
+    oldest, _, newest = (client.select(query).selection_id for query in ("dog", "cat", "pear"))
     monkeypatch.setattr("shotpick_service.outcomes.recorder._MOST_WAITING_BYTES", 0)
     squeezed = client.select("plum").selection_id
     client.outcomes()
