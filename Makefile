@@ -8,6 +8,10 @@ TICKETS := cli/shotpick_cli/demo_data/tickets.jsonl
 
 EVERYTHING := train,dask,langchain,dspy,llamaindex,dev
 
+# Few of the installed modules are ever imported, so pip compiles none and Python keeps the
+# bytecode of those that are. Some images forbid that, and then every process would compile anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help run install test pytest test-quick lint install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
 .PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
@@ -27,15 +31,13 @@ install: .venv/installed  ## Everything, at pinned versions, in .venv
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shotpick needs Python 3.11 or later; set PYTHON=")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile $(PINS) --editable '.[$(EXTRAS)]'
-	@# pip would compile on one core, and the packages' own tests too. Some files are only templates.
-	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib models training service cli || true
 	touch $@ .venv/runnable
 
 test: install  ## All that CI runs
 	$(MAKE) --jobs 2 lint pytest
 
 pytest: install  ## The tests alone
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-quick: install  ## The library and the released formats; offline after its first run
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/models tests/released

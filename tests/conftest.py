@@ -16,6 +16,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slow folders go first, so that parallel workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("integrations", "training"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["SHOTPICK_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))

@@ -13,6 +13,7 @@ import pytest
 from shotpick import read_examples
 from shotpick_cli.commands.demo import TICKETS
 from support.providers import Provider
+from support.quick_cli import QUICK_COMMAND
 from support.servers import Server, shotpick
 
 REPO = Path(__file__).parents[2]
@@ -78,7 +79,9 @@ def test_getting_started_in_python(demo, monkeypatch, capsys):
 def test_the_agents_page_against_the_tools_demo(tmp_path, monkeypatch, capsys):
     call = {"name": "set_lights", "arguments": {}}
     with (
-        Server("--task", "tools", "--out", tmp_path / "b", subcommand="demo") as server,
+        Server(
+            "--task", "tools", "--out", tmp_path / "b", subcommand="demo", command=QUICK_COMMAND
+        ) as server,
         Provider(answer=lambda body: call) as mock,
     ):
         for provider, url in (("OPENAI", mock.url), ("ANTHROPIC", mock.url.removesuffix("/v1"))):

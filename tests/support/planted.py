@@ -4,9 +4,10 @@ import math
 import re
 
 from shotpick_training import LLM, Reply, TrainSettings
+from support.quick_cli import FEW_STEPS
 from support.rows import TOPICS
 
-QUICK = {"warm_steps": 75, "simulated_episodes": 10, "device": "cpu"}
+QUICK = {**FEW_STEPS, "device": "cpu"}
 
 
 def quick_settings(encoder, cache, **changes):

@@ -15,9 +15,9 @@ ADMIN = {"Authorization": f"Bearer {ADMIN_KEY}"}
 WRITABLE = {"SHOTPICK_ADMIN_KEY": ADMIN_KEY}
 
 
-def shotpick(*arguments, **kwargs):
+def shotpick(*arguments, command=COMMAND, **kwargs):
     return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **kwargs
+        [*command, *map(str, arguments)], capture_output=True, text=True, timeout=600, **kwargs
     )
 
 

@@ -27,7 +27,7 @@ def contrary(shown, query):
 
 def test_feedback_beats_the_warm_start_where_label_agreement_misleads(trained):
     llm, unseen = PlantedLLM(contrary), topic_rows(100, seed=9)
-    selector, summary = trained(llm)
+    selector, summary = trained(llm, simulated_episodes=20)
     assert summary.winner == "feedback"
     assert llm.accuracy(selector, unseen) > 0.85
     assert llm.accuracy(trained(None)[0], unseen) < 0.15

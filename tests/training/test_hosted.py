@@ -29,6 +29,7 @@ from shotpick_training.scoring.task import infer_task
 from support.mock_llm import MockLLM
 from support.planted import quick_settings
 from support.providers import Provider, right_topic
+from support.quick_cli import QUICK_COMMAND
 from support.rows import topic_rows, write_rows
 from support.servers import shotpick
 
@@ -239,11 +240,11 @@ def test_a_dry_run_sends_nothing_and_is_near_what_is_then_spent(
             "--llm-option",
             "reasoning_effort=low",
         ]
-        dry = shotpick(command, *given, "--dry-run")
+        dry = shotpick(command, *given, "--dry-run", command=QUICK_COMMAND)
         assert (dry.returncode, mock.requests, sorted(tmp_path.iterdir())) == (0, [], [rows]), (
             dry.stderr
         )
-        assert shotpick(command, *given).returncode == 0
+        assert shotpick(command, *given, command=QUICK_COMMAND).returncode == 0
     found = re.search(
         r"about (\d+) calls, ([\d,]+) input tokens and (\d+) output tokens; \$([\d.]+)\.",
         dry.stdout,

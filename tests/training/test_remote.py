@@ -14,6 +14,7 @@ from shotpick_training.llm.meter import Meter
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.task import infer_task
 from support.mock_llm import MockLLM
+from support.quick_cli import QUICK_COMMAND
 from support.rows import topic_rows, write_rows
 from support.servers import shotpick
 
@@ -170,6 +171,7 @@ def test_json_extraction_trains_from_generated_text_alone(tmp_path, encoder, met
         done = shotpick(
             *["train", "rows.jsonl", "--out", "b", "--encoder", encoder, "--budget", 200, *metric],
             *["--llm", "openai:m", "--llm-url", mock.url, "--cache-dir", "cache"],
+            command=QUICK_COMMAND,
             cwd=tmp_path,
             env=os.environ,
         )
