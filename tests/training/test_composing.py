@@ -77,7 +77,7 @@ def covered(selector):
 @pytest.fixture(scope="module")
 def composed(encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("composed")
-    settings = quick_settings(encoder, folder, budget=250, warm_steps=300)
+    settings = quick_settings(encoder, folder, budget=250, warm_steps=300, simulated_episodes=120)
     return train(POOL, folder / "b", llm=Assembler(steps=True), settings=settings)
 
 

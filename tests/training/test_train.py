@@ -32,9 +32,15 @@ def test_the_token_budget_is_a_hard_cap(run):
     assert 1500 < summary.llm_tokens <= 4000
 
 
+@pytest.fixture(scope="module")
+def unbroken(encoder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    settings = quick_settings(encoder, folder / "cache", budget=150)
+    return train(topic_rows(120), folder / "out", llm=PlantedLLM(), settings=settings)
+
+
 @pytest.mark.parametrize("resume", [False, True])
-def test_a_killed_run_resumes_without_paying_twice(run, resume):
-    unbroken = run(PlantedLLM(), cache="other")
+def test_a_killed_run_resumes_without_paying_twice(run, unbroken, resume):
     killed, again = PlantedLLM(fail_after=70), PlantedLLM()
     with pytest.raises(KeyboardInterrupt):
         run(killed)

@@ -1,6 +1,7 @@
 """Learning the mixture: on a reward model, and by Algorithms 1 and 2 on real rewards."""
 
 import copy
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,7 +21,8 @@ from shotpick_training.methods.trajectories import Collection, Reward, Shortlist
 from shotpick_training.scoring.scorer import Outcome, Scorer
 from shotpick_training.settings import TrainSettings
 
-_ROUNDS, _SIMULATED_QUERIES, _TRIED, _SIMULATION_NOISE = 3, 400, 20, 2.0
+_EPISODES_PER_ROUND = 40  # What a round over all steps counts as, in `simulated_episodes`.
+_SIMULATED_QUERIES, _TRIED, _SIMULATION_NOISE = 400, 20, 2.0
 _STEPS, _RATE = 40, 0.25
 _PULL = 3e-4  # Towards the first weights, so that a few queries cannot lead them far.
 _PREFIX_WEIGHT = 0.2
@@ -66,8 +68,9 @@ class MixtureFeedback:
     def simulate(self, start: Mixture, name: str) -> Mixture:
         """Learn the picks on the reward model as it stands, one step's weights at a time."""
         mixture, shots = copy.deepcopy(start), self._drill.pool.shots
-        with self._progress.stage(name, _ROUNDS * shots) as advance:
-            for step in [*range(shots)] * _ROUNDS:
+        rounds = math.ceil(self._settings.simulated_episodes / _EPISODES_PER_ROUND)
+        with self._progress.stage(name, rounds * shots) as advance:
+            for step in [*range(shots)] * rounds:
                 self._improve(mixture, step)
                 advance(1)
         return mixture
