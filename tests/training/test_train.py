@@ -8,11 +8,13 @@ from shotpick_training import trainer as trainer_module
 from support.planted import PlantedLLM, quick_settings
 from support.rows import topic_rows
 
+SMALL = {"budget": 150, "simulated_episodes": 2}  # No test here is about how well it learns.
+
 
 @pytest.fixture
 def run(encoder, tmp_path):
-    def run(llm, rows=None, cache="cache", validation=None, out="out", **changes):
-        settings = quick_settings(encoder, tmp_path / cache, **{"budget": 150, **changes})
+    def run(llm, rows=None, validation=None, out="out", **changes):
+        settings = quick_settings(encoder, tmp_path / "cache", **SMALL | changes)
         rows = rows or topic_rows(120)
         return train(rows, tmp_path / out, llm=llm, validation=validation, settings=settings)
 
@@ -35,7 +37,7 @@ def test_the_token_budget_is_a_hard_cap(run):
 @pytest.fixture(scope="module")
 def unbroken(encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    settings = quick_settings(encoder, folder / "cache", budget=150)
+    settings = quick_settings(encoder, folder / "cache", **SMALL)
     return train(topic_rows(120), folder / "out", llm=PlantedLLM(), settings=settings)
 
 

@@ -12,6 +12,7 @@ from shotpick_training import Call, LLMError, open_llm, train
 from shotpick_training.llm.hf_vision import VisionLLM
 from support.mock_llm import MockLLM
 from support.pictures import QUESTION, picture_rows
+from support.quick_cli import QUICK_COMMAND
 from support.rows import write_rows
 from support.servers import shotpick
 
@@ -76,7 +77,9 @@ def test_training_and_a_report_against_a_server(siglip, tmp_path, provider, meth
     ) as mock:
         llm = ["--llm", f"{provider}:m", "--llm-url", mock.url]
         options = ["--method", method, "--encoder", siglip, "--budget", 40]
-        done = shotpick("train", pool, "--out", tmp_path / "out", *options, *llm)
+        done = shotpick(
+            "train", pool, "--out", tmp_path / "out", *options, *llm, command=QUICK_COMMAND
+        )
         assert done.returncode == 0, done.stderr
         done = shotpick("eval", tmp_path / "out", test, "--out", tmp_path, *llm)
         assert done.returncode == 0, done.stderr
