@@ -1,5 +1,7 @@
 import itertools
+import logging
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -64,6 +66,31 @@ def make_bundle(tmp_path, encoder):
 @pytest.fixture
 def make_selector(make_bundle):
     return lambda rows, **options: Selector.load(make_bundle(rows, **options))
+
+
+@pytest.fixture
+def cli(monkeypatch):
+    """Runs a command that must succeed, with the short recipe, and gives what it printed.
+
+    It runs in this process, since a new one spends ten seconds on importing the training code.
+    """
+    from typer.testing import CliRunner
+
+    import shotpick_training as training
+    from shotpick_cli.app import app
+    from support.quick_cli import FEW_STEPS
+
+    def run(*arguments):
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    monkeypatch.setattr(training, "TrainSettings", partial(training.TrainSettings, **FEW_STEPS))
+    logger = logging.getLogger("shotpick")
+    handlers, level = logger.handlers, logger.level
+    yield run
+    logger.handlers = handlers
+    logger.setLevel(level)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,6 @@ from shotpick_training.evaluation.methods import CHEAP, METHODS
 from support.mock_llm import MockLLM
 from support.planted import PlantedLLM, parse
 from support.rows import topic_rows, write_rows
-from support.servers import shotpick
 
 TEST = topic_rows(20, seed=7)
 
@@ -93,17 +92,14 @@ def test_what_cannot_run_is_refused_before_any_call(run):
         run(llm, budget_tokens=10)
 
 
-def test_the_command_writes_a_table_and_self_contained_reports(make_bundle, tmp_path):
+def test_the_command_writes_a_table_and_self_contained_reports(cli, make_bundle, tmp_path):
     attack = "<script>alert(1)</script> {{ 7*7 }}"
     bundle = make_bundle([Example(input=f"{attack} {r.input}", output=r.output) for r in TEST])
-    write_rows(tmp_path / "test.jsonl", topic_rows(9, seed=8))
+    rows = write_rows(tmp_path / "test.jsonl", topic_rows(9, seed=8))
     with MockLLM() as mock:
         llm = ["--llm", "openai:m", "--llm-url", mock.url]
-        done = shotpick(
-            "eval", bundle, "test.jsonl", "--out", "r", "--limit", 5, *llm, cwd=tmp_path
-        )
-    assert done.returncode == 0, done.stderr
-    assert re.search(r"bm25 +0\.\d{3} +0\.\d{3} to", done.stdout)
+        table = cli("eval", bundle, rows, "--out", tmp_path / "r", "--limit", 5, *llm)
+    assert re.search(r"bm25 +0\.\d{3} +0\.\d{3} to", table)
     report = json.loads((tmp_path / "r/report.json").read_text())
     assert {"score", "ci95", "llm_calls", "mean_prompt_tokens"} <= report["methods"][
         "policy"

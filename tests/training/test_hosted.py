@@ -29,9 +29,7 @@ from shotpick_training.scoring.task import infer_task
 from support.mock_llm import MockLLM
 from support.planted import quick_settings
 from support.providers import Provider, right_topic
-from support.quick_cli import QUICK_COMMAND
 from support.rows import topic_rows, write_rows
-from support.servers import shotpick
 
 POOL, TEST = topic_rows(40), topic_rows(12, seed=3)
 
@@ -220,7 +218,7 @@ def test_prices_are_known_offline_and_a_cap_needs_one(encoder, tmp_path):
 
 @pytest.mark.parametrize("command", ["train", "eval"])
 def test_a_dry_run_sends_nothing_and_is_near_what_is_then_spent(
-    encoder, knn_bundle, tmp_path, command
+    cli, encoder, knn_bundle, tmp_path, command
 ):
     rows = write_rows(
         tmp_path / "rows.jsonl", topic_rows(100 if command == "train" else 10, seed=5)
@@ -240,14 +238,12 @@ def test_a_dry_run_sends_nothing_and_is_near_what_is_then_spent(
             "--llm-option",
             "reasoning_effort=low",
         ]
-        dry = shotpick(command, *given, "--dry-run", command=QUICK_COMMAND)
-        assert (dry.returncode, mock.requests, sorted(tmp_path.iterdir())) == (0, [], [rows]), (
-            dry.stderr
-        )
-        assert shotpick(command, *given, command=QUICK_COMMAND).returncode == 0
+        dry = cli(command, *given, "--dry-run")
+        assert (mock.requests, sorted(tmp_path.iterdir())) == ([], [rows])
+        cli(command, *given)
     found = re.search(
         r"about (\d+) calls, ([\d,]+) input tokens and (\d+) output tokens; \$([\d.]+)\.",
-        dry.stdout,
+        dry,
     )
     calls, read, written, usd = (float(part.replace(",", "")) for part in found.groups())
     assert read + written == pytest.approx(sum(map(sum, mock.spent)), rel=0.25)

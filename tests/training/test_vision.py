@@ -12,9 +12,7 @@ from shotpick_training import Call, LLMError, open_llm, train
 from shotpick_training.llm.hf_vision import VisionLLM
 from support.mock_llm import MockLLM
 from support.pictures import QUESTION, picture_rows
-from support.quick_cli import QUICK_COMMAND
 from support.rows import write_rows
-from support.servers import shotpick
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 SHOWN, ASKED = picture_rows(2)
@@ -66,7 +64,7 @@ def test_a_text_model_is_refused_before_any_work(tmp_path):
     ("provider", "method", "part"),
     [("openai", "lsd", "image_url"), ("anthropic", "autoselect", "image")],
 )
-def test_training_and_a_report_against_a_server(siglip, tmp_path, provider, method, part):
+def test_training_and_a_report_against_a_server(cli, siglip, tmp_path, provider, method, part):
     rows = [Example(**{**dict(e), "output": i % 3 / 2}) for i, e in enumerate(picture_rows(36))]
     pool, test = (
         write_rows(tmp_path / "a.jsonl", rows[6:]),
@@ -77,12 +75,8 @@ def test_training_and_a_report_against_a_server(siglip, tmp_path, provider, meth
     ) as mock:
         llm = ["--llm", f"{provider}:m", "--llm-url", mock.url]
         options = ["--method", method, "--encoder", siglip, "--budget", 40]
-        done = shotpick(
-            "train", pool, "--out", tmp_path / "out", *options, *llm, command=QUICK_COMMAND
-        )
-        assert done.returncode == 0, done.stderr
-        done = shotpick("eval", tmp_path / "out", test, "--out", tmp_path, *llm)
-        assert done.returncode == 0, done.stderr
+        cli("train", pool, "--out", tmp_path / "out", *options, *llm)
+        cli("eval", tmp_path / "out", test, "--out", tmp_path, *llm)
     assert [p["type"] for p in mock.requests[-1][1]["messages"][-1]["content"]] == [part, "text"]
     methods = json.loads((tmp_path / "report.json").read_text())["methods"]
     assert "bm25" not in methods
