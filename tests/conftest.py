@@ -20,7 +20,8 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The slow folders go first, so that parallel workers finish together."""
-    items.sort(key=lambda item: item.path.parent.name not in ("integrations", "training"))
+    places = {"integrations": 0, "training": 1, "service": 2}
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
 
 
 @pytest.fixture(scope="session", autouse=True)
