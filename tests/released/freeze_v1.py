@@ -1,7 +1,7 @@
 """Makes the fixtures in `v1/`, with the code of the release that they stand for:
 
     git archive 9823181 | tar -x -C OLD
-    PYTHONPATH=OLD/models:OLD/training:OLD/service:OLD/cli:OLD/tests python freeze.py v1
+    PYTHONPATH=OLD/models:OLD/training:OLD/service:OLD/cli:OLD/tests python freeze_v1.py v1
 
 It imports by that release's names. Never run it with later code: the fixtures would prove nothing.
 """
