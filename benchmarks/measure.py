@@ -64,6 +64,11 @@ class Served:
     def megabytes(self) -> float:
         return self.process.memory_info().rss / 1e6
 
+    @property
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
     def load(self, queries: Sequence[str], seconds: float, path: str = "/select") -> np.ndarray:
         """Milliseconds for each request, with every connection kept busy."""
         bodies = [json.dumps({"query": query, **SHOTS}).encode() for query in queries]

@@ -19,7 +19,7 @@ from quality import SEEN, SMALL, shotpick
 from quality_tables import markdown
 from shotpick import Client, Example, Selector, read_examples
 from shotpick.audit import audit
-from shotpick_service.outcomes.store import Tally
+from shotpick_service.outcomes.selection_id import SOURCES
 from shotpick_service.rollouts.guard import worse
 from shotpick_training import open_llm
 from shotpick_training.llm.cache import ReplyCache
@@ -92,15 +92,16 @@ def loop(data: Path, out: Path) -> None:
 def stops(
     rng: np.random.Generator, old: float, new: float, share: float, outcomes: int
 ) -> str | None:
-    """The version that the guard stops, looking after every outcome."""
-    tallies = {"old": Tally(), "new": Tally()}
-    for tried, luck in zip(
-        (rng.random(outcomes) < share).tolist(), rng.random(outcomes).tolist(), strict=True
-    ):
-        name, score = ("new", luck < new) if tried else ("old", luck < old)
-        _, count, total, _ = tallies[name]
-        tallies[name] = Tally(0, count + 1, total + score, total + score)
-        if found := worse(tallies, 2):
+    """Simulate a split, and return the version that the guard stops. It looks at every tenth."""
+    scores, tried = np.zeros((2, SOURCES + 1, 3)), (rng.random(outcomes) < share).astype(int)
+    right, sources = (
+        rng.random(outcomes) < np.where(tried, new, old),
+        rng.integers(SOURCES, size=outcomes),
+    )
+    rows = np.stack([np.ones(outcomes), right, right], 1)
+    for part in np.split(np.arange(outcomes), outcomes // 10):
+        np.add.at(scores, (tried[part], sources[part]), rows[part])
+        if found := worse({"old": scores[0], "new": scores[1]}, 2):
             return found[0]
     return None
 
@@ -121,8 +122,11 @@ def flipped(data: Path, out: Path) -> None:
         labels, wrong = sorted({row.output for row in rows}), rng.sample(rows, len(rows) // 20)
         for row in wrong:
             row.output = rng.choice([label for label in labels if label != row.output])
-        top = {f.example.id for f in audit(Selector.from_examples(rows))[: len(rows) // 10]}
-        figures[task] = round(fmean(row.id in top for row in wrong), 3)
+        top = {finding.example.id for finding in audit(Selector.from_examples(rows))}
+        figures[task] = [
+            round(fmean(row.id in top for row in wrong), 3),
+            round(len(top & {row.id for row in wrong}) / len(top), 3),
+        ]
     results.save("production", "flipped", figures)
 
 

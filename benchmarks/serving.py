@@ -5,6 +5,8 @@ It uses the demo tickets, so it needs no data. Run it on an idle machine.
 
 import argparse
 import asyncio
+import base64
+import io
 import json
 import random
 import shutil
@@ -19,14 +21,16 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
+from PIL import Image
 
 import results
 from measure import Served, alternate, serving
 from quality_tables import markdown
 from shotpick import Example, Selector, build_index, read_examples
 from shotpick_cli.commands.demo import TICKETS
-from shotpick_service.edits import Edit
 from shotpick_service.edits.keyed import pack
+from shotpick_service.edits.log import Edit
 from shotpick_service.edits.sqlite_log import SqliteLog
 from shotpick_training import train
 
@@ -34,6 +38,7 @@ SERVE = [sys.executable, "-m", "shotpick_cli", "serve", "--admin-key", "key", "-
 ROWS = read_examples(TICKETS)
 QUERIES = [f"{row.input} Thanks." for row in ROWS]
 MIB = 1 << 20
+AT = "/selectors/large"
 
 
 def client(server: Served, key: str = "key") -> httpx.Client:
@@ -168,6 +173,21 @@ def overload_cases(server: Served) -> dict:
         ]
         return [*map(status, held[::-1])]
 
+    def wide() -> list:
+        rows = [{"input": f"dog {n}", "output": "\U0001f415" * 250_000} for n in range(64)]
+        for row in rows:
+            post(f"{AT}/examples?namespace=wide", {"examples": [row]})
+        return [post("/select", heavy | {"namespace": "wide", "max_shots": n}) for n in (12, 64)]
+
+    def picture() -> dict:
+        Image.new("RGBA", (7070, 7070), (9, 9, 9, 99)).save(content := io.BytesIO(), "PNG")
+        url = f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+        parts = [{"type": "text", "text": "dog"}, {"type": "image_url", "image_url": {"url": url}}]
+        return {"messages": [{"role": "user", "content": parts}], "format": "anthropic"}
+
+    def audited() -> list:
+        return [http.get("/selectors/answers/audit").status_code]
+
     def left() -> list:
         body = json.dumps(batch).encode()
         for _ in range(50):
@@ -193,6 +213,30 @@ def overload_cases(server: Served) -> dict:
             [("/select/batch", batch), *[("/select", {"query": "dog"})] * 40] * 5, 6
         ),
         "50 batches whose clients leave": left,
+        "an earlier user turn of 4 MB": lambda: [
+            post(
+                "/select",
+                {"messages": [{"role": "user", "content": t} for t in ("a b " * 10**6, "dog")]},
+            )
+        ],
+        "a conversation of 290,000 values": lambda: [
+            post(
+                "/select", {"messages": [{"role": "user", "content": "dog", "x": [[]] * 145}] * 980}
+            )
+        ],
+        "an upsert of 15 examples of 250,000 characters": lambda: [
+            post(
+                f"{AT}/examples?namespace=a",
+                {
+                    "examples": [
+                        {"input": f"{n} " + "a b " * 62_000, "output": 1} for n in range(15)
+                    ]
+                },
+            )
+        ],
+        "64 shots of 250,000 four-byte characters, with `explain`": wide,
+        "an image of 50 million pixels, to scale down": lambda: [post("/select", picture())],
+        "an audit of 20,000 answers to one question": audited,
     }
 
 
@@ -200,26 +244,32 @@ def overload(bundle: Path, out: Path) -> dict:
     if not (large := out / "large").exists():
         rows = [{"input": row.input, "output": f"{row.input} ".ljust(8000, "x")} for row in ROWS]
         build_index(rows, large)
+    if not (answers := out / "answers").exists():
+        build_index(
+            [{"input": "one question", "output": f"a{n % 1000} b", "id": n} for n in range(20_000)],
+            answers,
+        )
     found = {}
-    with serving(*SERVE, large, "--api-key", "read", "--state-dir", out / "empty") as server:
-        probe = client(server)
-        for name, case in overload_cases(server).items():
+    for name in overload_cases(Served(0, 0, psutil.Process())):
+        shutil.rmtree(state := out / "overloaded", ignore_errors=True)
+        bundle = answers if "audit" in name else large
+        with serving(
+            *SERVE, bundle, "--api-key", "read", "--record", "--state-dir", state
+        ) as server:
+            probe, case = client(server), overload_cases(server)[name]
             over, samples = threading.Event(), []
 
-            def watch(over: threading.Event = over, samples: list = samples) -> None:
+            def watch(over=over, samples=samples, probe=probe) -> None:
                 while not over.wait(0.01):
                     waited = probe.get("/healthz").elapsed.total_seconds()
-                    samples.append((server.megabytes, 1000 * waited))
+                    samples.append(1000 * waited)
 
             (watcher := threading.Thread(target=watch)).start()
             statuses = Counter(map(str, case()))
             time.sleep(0.3)
             over.set()
             watcher.join()
-            found[name] = [
-                dict(statuses),
-                *(round(max(column)) for column in zip(*samples, strict=True)),
-            ]
+            found[name] = [dict(statuses), round(server.peak_megabytes), round(max(samples))]
     return found
 
 

@@ -9,6 +9,7 @@ RUN python3 -m venv /opt/shotpick \
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/shotpick /opt/shotpick
 RUN install -d -o 10001 -g 10001 /state
+VOLUME /state
 ENV PATH=/opt/shotpick/bin:$PATH SHOTPICK_HOST=0.0.0.0 SHOTPICK_STATE_DIR=/state \
     SHOTPICK_BUNDLES=/bundles/default
 USER 10001:10001

@@ -11,7 +11,7 @@ services:
       SHOTPICK_API_KEY:
     # The parent folder, since training replaces a bundle's own folder whole.
     # /tmp holds the working copy of a large bundle.
-    volumes: ["../bundles:/bundles:ro", /tmp]
+    volumes: ["../bundles:/bundles:ro", "state:/state", /tmp]
     read_only: true
     cap_drop: [ALL]
     stop_grace_period: 30s
@@ -43,5 +43,6 @@ services:
       - ./monitoring/grafana-dashboards.yml:/etc/grafana/provisioning/dashboards/shotpick.yml:ro
       - ./monitoring/dashboard.json:/etc/grafana/dashboards/shotpick.json:ro
 volumes:
+  state:
   redis:
   prometheus:

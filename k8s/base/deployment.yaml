@@ -42,6 +42,9 @@ spec:
               valueFrom: {secretKeyRef: {name: shotpick, key: redis-password}}
             - name: SHOTPICK_REDIS_URL
               value: redis://redis:6379/0
+            # Shared by all pods, so that versions in use outlast later builds.
+            - name: SHOTPICK_STATE_DIR
+              value: /bundles/.shotpick-state
             - name: SHOTPICK_ADMIN_KEY
               valueFrom: {secretKeyRef: {name: shotpick, key: admin-key, optional: true}}
             - name: SHOTPICK_API_KEY
@@ -57,8 +60,8 @@ spec:
           lifecycle: {preStop: {exec: {command: [sleep, "5"]}}}
           securityContext: *restricted
           volumeMounts:
-            - {name: bundles, mountPath: /bundles, readOnly: true}
+            - {name: bundles, mountPath: /bundles}  # A purge rewrites them.
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - {name: bundles, persistentVolumeClaim: {claimName: bundles, readOnly: true}}
+        - {name: bundles, persistentVolumeClaim: {claimName: bundles}}
         - {name: tmp, emptyDir: {}}

@@ -20,8 +20,8 @@ from shotpick.bundle.model import LoadedModel, with_features
 from shotpick.encoders import DEFAULT_ENCODER, Encoder
 from shotpick.errors import BundleError, DataError, RequestError, expect
 from shotpick.pool import Pool, Segment
-from shotpick.pool.pool import describe_conflicts
-from shotpick.pool.segment import QUERY
+from shotpick.pool.approximate import ROWS_PER_LIST
+from shotpick.pool.replacing import describe_other_answers, other_answers, rivals_of
 from shotpick.prompts.formats import formatted
 from shotpick.prompts.messages import image_of
 from shotpick.prompts.template import Template
@@ -39,6 +39,7 @@ from shotpick.selecting.policy import KnnPolicy
 from shotpick.selecting.query_state import QueryState
 from shotpick.selecting.topic import earlier_questions, topic_of
 from shotpick.selecting.unrolled import UnrolledLoop
+from shotpick.selecting.warnings import request_warnings
 
 logger = logging.getLogger("shotpick")
 
@@ -148,26 +149,37 @@ class Selector:
         weakref.finalize(selector.bundle, folder.cleanup)
         return selector
 
-    def save(self, path: str | os.PathLike[str]) -> Manifest:
-        """Write a bundle with the pool as it now is, for `load` or `shotpick serve`."""
+    def save(self, path: str | os.PathLike[str], *, redacting: bool = False) -> Manifest:
+        """Write a bundle with the pool as it now is, for `load` or `shotpick serve`.
+
+        Args:
+            path: The folder to write.
+            redacting: Overwrite the version that was loaded from `path`. It keeps its name, and
+                no copy of its old examples is kept.
+        """
         expect("path", path, str | os.PathLike)
         if self.bundle is None:
             raise BundleError("this selector was not loaded from a bundle, so it cannot be saved")
-        rows, manifest = np.flatnonzero(self.pool.alive), self.manifest
-        known = dict(
-            zip(self.pool.facts[QUERY, rows].tolist(), self.pool.vectors(rows), strict=True)
-        )
-        model = replace(self.bundle.model(), template=self.model.template, known=known)
+        manifest = self.manifest
+        model = replace(self.bundle.model(), template=self.model.template, known=self._embedded)
         return write_bundle(
             Path(path),
             model,
             self.pool,
             max_shots=manifest.max_shots,
             training=manifest.training,
+            origin=manifest.origin,
+            index=manifest.index.kind if len(self.pool) >= ROWS_PER_LIST else "flat",
             device=self.device,
             pinned=manifest.pinned,
             may_be_empty=True,
+            redacts=manifest.version if redacting else None,
         )
+
+    def _embedded(self, example: Example) -> Floats | None:
+        """Look up the vector of an example that is in the pool."""
+        rows = self.pool.rows_of([example.id])
+        return self.pool.vectors(rows)[0] if len(rows) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled selector carries its whole bundle."""
@@ -216,24 +228,28 @@ class Selector:
             add: Examples or dicts. One with a known id replaces the old.
             remove: An id, or several.
             revision: Its `pool_revision`. Default: one more than this one's.
-            replace_answers: Remove other answers to the added questions. They are otherwise
-                kept, with a warning.
+            replace_answers: Remove other answers to the added questions, within the scope of
+                the added examples' metadata. Any that stay are named in a warning.
         """
         added = as_examples(
             [add] if isinstance(add, Example) else add, columns_for(self.model.template)
         )
         examples, removed = list({example.id: example for example in added}.values()), _ids(remove)
         if replace_answers:
-            removed += self.pool.conflicts(examples, removed)
-        # A server gives the revision, and has reported conflicts to whoever sent the edit.
-        elif revision is None and (conflicts := self.pool.conflicts(examples, removed)):
+            rivals = rivals_of(self.pool, examples, removed)
+            examples, removed = [*rivals.narrowed, *examples], [*removed, *rivals.ids]
+            if rivals.kept:
+                logger.warning("%s, whose metadata differs", describe_other_answers(rivals.kept))
+        elif others := other_answers(self.pool, examples, removed):
             logger.warning(
-                "%s; pass replace_answers=True to replace", describe_conflicts(conflicts)
+                "%s; pass replace_answers=True to replace", describe_other_answers(others)
             )
         return self.with_rows(self.model.segment(examples) if examples else None, removed, revision)
 
-    def with_rows(self, add: Segment | None, remove: Iterable[str], revision: int | None) -> Self:
-        """`edited`, for examples that have their keys."""
+    def with_rows(
+        self, add: Segment | None, remove: Iterable[str], revision: int | None = None
+    ) -> Self:
+        """Do as `edited` does, for examples that have their keys already."""
         model, manifest = self.model, self.manifest
         if add and model.template.fields is None:  # The first example of an empty selector.
             model = replace(model, template=model.template.fitted(add.examples[0]))
@@ -251,11 +267,18 @@ class Selector:
             raise RequestError(field, problem[1])
 
     def run(
-        self, requests: Sequence[Request], seconds: dict[str, float] | None = None
+        self,
+        requests: Sequence[Request],
+        seconds: dict[str, float] | None = None,
+        claims: Sequence[Callable[[int], None]] = (),
     ) -> list[Selection]:
         """Answer one batch of requests, each with its own options.
 
-        `seconds`, if given, receives the time that each stage took.
+        Args:
+            requests: Validated requests.
+            seconds: Receives the time that each stage took.
+            claims: One for each request. Before its answer is built, it is called with the least
+                number of bytes that the answer will take, and may refuse by raising.
         """
         began = time.perf_counter()
         for request in requests:
@@ -268,11 +291,18 @@ class Selector:
             policy, self.pool, featured, requests, shots, self._pinned, self._unrolled
         )
         looped = time.perf_counter()
-        selections = [self._render(*parts) for parts in zip(requests, states, cut, strict=True)]
-        for i, request in enumerate(requests):
-            if request.explain:
-                knn = self._render(request, self._nearest(request, queries[i : i + 1]), cut[i])
-                selections[i].explanation = Explanation(steps=states[i].steps(), knn=knn)
+        selections = []
+        for i, (request, state) in enumerate(zip(requests, states, strict=True)):
+            both = (
+                [state, self._nearest(request, queries[i : i + 1])] if request.explain else [state]
+            )
+            if claims:  # An example stands in `demonstrations`, and again in the prompt.
+                rows = [row for s in both for row in [*s.pinned, *(row for row, _ in s.picks)]]
+                claims[i](2 * sum(map(self.pool.size_of, rows)))
+            selection, *knn = (self._render(request, one, cut[i]) for one in both)
+            if knn:
+                selection.explanation = Explanation(steps=state.steps(), knn=knn[0])
+            selections.append(selection)
         if seconds is not None:
             rendered = time.perf_counter()
             seconds.update(encode=encoded - began, loop=looped - encoded, render=rendered - looped)
@@ -342,23 +372,12 @@ class Selector:
             demo_tokens=state.tokens,
             truncated=truncated,
             pool_distance=None if state.distance is None else round(state.distance, 4),
-            warnings=self._warnings(request, state) or None,
+            warnings=request_warnings(
+                request, self.pool, picked=bool(picked), pinned=bool(self.manifest.pinned)
+            )
+            or None,
             **formatted(self.model.template, request, pinned, picked),
         )
-
-    def _warnings(self, request: Request, state: QueryState) -> list[str]:
-        found = []
-        if request.filter and not state.picks:
-            known = self.pool.metadata_values()
-            found += [
-                f"no example has the metadata key {key!r}; the keys are {sorted(known)[:50]}"
-                for key in [key for key in request.filter if key not in known][:10]
-            ]
-        if request.cache and not self.manifest.pinned:
-            found.append("cache has no effect, since this bundle was built without --pinned")
-        if request.messages and request.choices and request.format != "text":
-            found.append("choices are not shown, since messages are returned unchanged")
-        return found
 
 
 def _ids(given: str | Iterable[str]) -> list[str]:

@@ -1,9 +1,10 @@
 """The FastAPI application."""
 
-from fastapi import Depends, FastAPI
+from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from shotpick import __version__
+from shotpick_service.answering import Answering
 from shotpick_service.routes import (
     examples,
     operations,
@@ -16,8 +17,10 @@ from shotpick_service.routes import (
 )
 from shotpick_service.service import Service
 from shotpick_service.settings import ServerSettings
-from shotpick_service.web.errors import handle_errors, known_parameters
+from shotpick_service.web.errors import handle_errors
+from shotpick_service.web.limits import Limited
 from shotpick_service.web.middleware import Observed
+from shotpick_service.web.routing import GuardedRoute
 
 
 def create_app(settings: ServerSettings) -> FastAPI:
@@ -35,10 +38,13 @@ def create_app(settings: ServerSettings) -> FastAPI:
     handle_errors(app)
     images = any(live.now.base.manifest.template.images for live in service.selectors.values())
     usual = (12 if images else 4) << 20
-    app.add_middleware(select.DirectSelect, service)
-    app.add_middleware(Observed, service.metrics, settings.max_body_bytes or usual, settings)
-    for module in (select, selectors, examples, outcomes, review, rollouts):
-        app.include_router(module.router(service), dependencies=[Depends(known_parameters)])
-    app.include_router(operations.router(service))
+    answering = Answering(service)
+    app.add_middleware(select.DirectSelect, service, answering)
+    app.add_middleware(Limited, settings, settings.max_body_bytes or usual)
+    app.add_middleware(Observed, service.metrics)
+    app.router.route_class = GuardedRoute
+    app.include_router(select.router(service, answering))
+    for module in (selectors, examples, outcomes, review, rollouts, operations):
+        app.include_router(module.router(service))
     app.include_router(playground.router())
     return app

@@ -1,10 +1,10 @@
-"""Inference off the event loop, with whatever is waiting sharing one batch."""
+"""Running inference off the event loop, with whatever is waiting sharing one batch."""
 
 import asyncio
-import queue
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shotpick import Request, Selection, Selector
@@ -17,18 +17,29 @@ _SHOTS_PER_REQUEST = 8
 class _Job:
     selector: Selector
     request: Request
+    claim: Callable[[int], None]
     future: "asyncio.Future[tuple[Selection, dict[str, float]]]"
     queued: float = field(default_factory=time.perf_counter)
     seconds: dict[str, float] = field(default_factory=dict)
     result: Selection | Exception | None = None
 
+    @property
+    def shots(self) -> int:
+        """How many examples its answer may hold, so that a batch of long ones is a small batch."""
+        request = self.request
+        return (request.max_shots or request.min_shots) * (1 + request.explain)
+
 
 class Batcher:
-    """One worker thread. It never waits for a batch to fill: a lone request starts at once."""
+    """One worker thread, which takes from each namespace's queue in turn.
+
+    It never waits for a batch to fill: a lone request starts at once.
+    """
 
     def __init__(self, max_batch: int, metrics: Metrics) -> None:
         self._max_batch, self._metrics = max_batch, metrics
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._queues: dict[str, deque[_Job]] = {}
+        self._changed, self._stopping = threading.Condition(threading.Lock()), False
         self._worker = threading.Thread(target=self._work, name="inference", daemon=True)
 
     def start(self) -> None:
@@ -36,62 +47,70 @@ class Batcher:
 
     def stop(self) -> None:
         """Finish what is queued, and end the worker."""
-        self._jobs.put(None)
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
         self._worker.join()
 
     def submit(
-        self, selector: Selector, request: Request
+        self, selector: Selector, request: Request, namespace: str, claim: Callable[[int], None]
     ) -> "asyncio.Future[tuple[Selection, dict[str, float]]]":
-        """The selection, with the seconds that its batch spent in each stage."""
-        job = _Job(selector, request, asyncio.get_running_loop().create_future())
-        self._jobs.put(job)
+        """Queue a request. Its result comes with the seconds that its batch spent in each stage.
+
+        `claim` is as in `Selector.run`.
+        """
+        job = _Job(selector, request, claim, asyncio.get_running_loop().create_future())
+        with self._changed:
+            self._queues.setdefault(namespace, deque()).append(job)
+            self._changed.notify()
         return job.future
 
     def _work(self) -> None:
-        while self._serve_one_batch():
+        while self._serve(self._next_batch()):
             pass
 
-    def _serve_one_batch(self) -> bool:
-        taken = [self._jobs.get()]
-        room = _SHOTS_PER_REQUEST * self._max_batch - _shots(taken[0])
-        while len(taken) < self._max_batch and room > 0 and not self._jobs.empty():
-            taken.append(self._jobs.get())
-            room -= _shots(taken[-1])
+    def _next_batch(self) -> list[_Job]:
+        taken, room = list[_Job](), _SHOTS_PER_REQUEST * self._max_batch
+        with self._changed:
+            self._changed.wait_for(lambda: self._queues or self._stopping)
+            while self._queues and len(taken) < self._max_batch and room > 0:
+                waiting = self._queues.pop(namespace := next(iter(self._queues)))
+                taken.append(waiting.popleft())
+                room -= taken[-1].shots
+                if waiting:
+                    self._queues[namespace] = waiting
+        return taken
+
+    def _serve(self, taken: list[_Job]) -> bool:
         groups = defaultdict(list)
-        for job in filter(None, taken):
+        for job in taken:
             if not job.future.cancelled():  # Its client has left.
                 groups[job.selector].append(job)
         for jobs in groups.values():
             self._run(jobs)
             jobs[0].future.get_loop().call_soon_threadsafe(_deliver, jobs)
-        return None not in taken
+        return bool(taken)
 
     def _run(self, jobs: list[_Job]) -> None:
         began = time.perf_counter()
         seconds: dict[str, float] = {}
         try:
-            selections = jobs[0].selector.run([job.request for job in jobs], seconds)
+            requests, claims = [job.request for job in jobs], [job.claim for job in jobs]
+            selections = jobs[0].selector.run(requests, seconds, claims)
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].result = error
-            else:  # One request's failure must not become its neighbours'.
-                for job in jobs:
-                    self._run([job])
+                return
+        else:
+            self._metrics.batch_size.observe(len(jobs))
+            for stage, spent in seconds.items():
+                self._metrics.stages[stage].observe(spent)
+            for job, selection in zip(jobs, selections, strict=True):
+                job.result, job.seconds = selection, {"queue": began - job.queued, **seconds}
+            self._metrics.stages["queue"].observe(began - jobs[0].queued)
             return
-        self._metrics.batch_size.observe(len(jobs))
-        for stage, spent in seconds.items():
-            self._metrics.stages[stage].observe(spent)
-        for job, selection in zip(jobs, selections, strict=True):
-            job.result, job.seconds = selection, {"queue": began - job.queued, **seconds}
-        self._metrics.stages["queue"].observe(began - jobs[0].queued)
-
-
-def _shots(job: _Job | None) -> int:
-    """What a job's answer may hold, so that a batch of long ones is a small batch."""
-    if job is None:
-        return 0
-    request = job.request
-    return (request.max_shots or request.min_shots) * (1 + request.explain)
+        for job in jobs:  # One request's failure must not become its neighbours'.
+            self._run([job])
 
 
 def _deliver(jobs: list[_Job]) -> None:

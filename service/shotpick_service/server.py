@@ -5,6 +5,7 @@ import json
 import shlex
 import signal
 import socket
+from urllib.parse import quote
 
 import uvicorn
 
@@ -17,7 +18,7 @@ from shotpick_service.web.protocol import BoundedHeaders
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
-def run(settings: ServerSettings, try_query: str | None = None) -> None:
+def run(settings: ServerSettings, try_query: str | None = None, *, print_key: bool = False) -> None:
     """Serve until a signal ends it. Prints the address on standard output once it listens."""
     log_as_json(settings.log_level)
     app = create_app(settings)
@@ -25,6 +26,8 @@ def run(settings: ServerSettings, try_query: str | None = None) -> None:
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     url = f"http://{host}:{listener.getsockname()[1]}"
     print(f"Serving {', '.join(settings.bundles)} on {url}", flush=True)
+    if print_key and settings.admin_key:  # A browser sends no fragment to any server.
+        print(f"Open the console:\n  {url}/#key={quote(settings.admin_key, safe='')}", flush=True)
     if try_query:
         body = shlex.quote(json.dumps({"query": try_query}))
         print(

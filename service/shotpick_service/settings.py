@@ -32,7 +32,9 @@ class ServerSettings:
     host: str = _option("127.0.0.1", "The address to listen on.")
     port: int = _option(8000, "0 takes a free one.", ge=0, le=65535)
     device: DeviceChoice = _option("auto", "cuda fails without a GPU.")
-    api_key: Secret = _option(None, "Guards selection and examples.", repr=False)
+    api_key: Secret = _option(
+        None, "The read key. With it set, every caller needs a key.", repr=False
+    )
     admin_key: Secret = _option(None, "Turns on edits and reloads.", repr=False)
     redis_url: Secret = _option(
         None, "Share edits, reloads and the cache between replicas.", repr=False
@@ -43,8 +45,8 @@ class ServerSettings:
     revision_wait: float = _option(2.0, "Seconds that min_revision waits.", ge=0)
     cache: bool = _option(True, "Cache no response.")
     """The command has it as `--no-cache`."""
-    cache_megabytes: int = _option(32, "In process.", ge=1)
-    cache_ttl: int = _option(3600, "Seconds, in Redis.", ge=1)
+    cache_megabytes: int = _option(32, "The size of the cache in this process.", ge=1)
+    cache_ttl: int = _option(3600, "Seconds that a response stays cached in Redis.", ge=1)
     max_queue: int = _option(256, "Selections held before 429.", ge=1)
     max_batch: int = _option(32, "Selections run together.", ge=1)
     max_body_bytes: int | None = _option(
@@ -58,19 +60,44 @@ class ServerSettings:
     )
     log_queries: bool = _option(False, "Put query text in the log.")
     redis_password: Secret = _option(
-        None, "In place of one in the URL; any characters.", repr=False
+        None, "Redis's password, in place of one in the URL. Any characters.", repr=False
     )
-    upload_seconds: float = _option(15.0, "To send a request, or read a large response.", gt=0)
-    max_inflight_bytes: int = _option(32 << 20, "Of large bodies at once, before 429.", ge=1)
+    upload_seconds: float = _option(
+        15.0, "Time allowed to send a request, or to read a large response.", gt=0
+    )
+    max_inflight_bytes: int = _option(
+        32 << 20, "Bytes of large bodies held at once, before 429.", ge=1
+    )
     max_response_bytes: int = _option(48 << 20, "A larger selection or batch gets 422.", ge=1)
     record: bool = _option(False, "Store selections, with their queries, and take feedback.")
-    record_days: float = _option(
-        30.0, "How long records, feedback and proposals stay.", gt=0, le=36500
+    record_days: float | None = _option(
+        None,
+        "How long outcomes stay. Default: 30, or without --record as last set.",
+        gt=0,
+        le=36500,
     )
-    record_limit: int = _option(1_000_000, "The most selections that are kept.", ge=1)
+    record_limit: int = _option(1_000_000, "The most records kept for one namespace.", ge=1)
+    namespace_megabytes: int = _option(
+        32, "A namespace's quota, each for its examples, its records and its feedback.", ge=1
+    )
+    outcome_megabytes: int | None = _option(
+        None,
+        "The shared pool's quota for records, and for feedback. Default: 2048; in Redis 96.",
+        ge=1,
+    )
     propose_distance: float = _option(
         0.25, "A good answer this far from every example is proposed.", ge=0, le=2
     )
+
+    @property
+    def kept_seconds(self) -> float:
+        """How long outcomes stay."""
+        return 86_400 * (self.record_days or 30)
+
+    def outcome_bytes(self, namespace: str) -> int:
+        """Return a namespace's quota for its records, which is also that for its feedback."""
+        shared = self.outcome_megabytes or (96 if self.redis_url else 2048)
+        return (self.namespace_megabytes if namespace else shared) << 20
 
     @property
     def redis(self) -> str | None:
@@ -82,11 +109,8 @@ class ServerSettings:
         return f"{scheme}://{login.partition(':')[0]}:{quote(self.redis_password, safe='')}@{place}"
 
 
-Settings = ServerSettings  # Its earlier name.
-
-
 def parse_bundles(arguments: Iterable[str]) -> dict[str, Path]:
-    """Selector names and folders from `[NAME=]BUNDLE` arguments."""
+    """Turn `[NAME=]BUNDLE` arguments into selectors' names and folders."""
     bundles: dict[str, Path] = {}
     for argument in arguments:
         name, named, folder = argument.partition("=")

@@ -14,6 +14,13 @@ def test_hadolint_accepts_the_dockerfiles():
     subprocess.run([Path(sys.executable).with_name("hadolint"), *files], check=True)
 
 
+def test_the_serving_images_keep_their_state_in_a_volume():
+    for name in ("Dockerfile", "Dockerfile.gpu"):
+        text = (REPO / "docker" / name).read_text()
+        assert "SHOTPICK_STATE_DIR=/state" in text
+        assert "\nVOLUME /state\n" in text.partition("install -d")[2]
+
+
 def test_the_gpu_requirements_follow_the_project_s():
     project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
     lines = (REPO / "requirements/gpu.txt").read_text().splitlines()

@@ -2,9 +2,10 @@ import random
 
 import pytest
 
-from shotpick import Example
+from shotpick import Example, Selector
 from shotpick.audit import audit
 from shotpick.schema.outcome import Outcome
+from shotpick_cli.commands.demo import TICKETS
 from support.rows import TOPICS, topic_rows
 
 OUTPUTS = {
@@ -46,3 +47,9 @@ def test_conflicts_near_duplicates_and_low_outcomes(make_selector):
     assert found["twin", "near_duplicate"] == [rows[1].id]
     assert [name for name, kind in found if kind == "low_outcomes"] == [rows[2].id]
     assert audit(make_selector(rows[:1])) == []
+
+
+def test_the_untouched_demo_gives_few_false_alarms():
+    findings = audit(Selector.from_examples(TICKETS))
+    assert len(findings) <= 9
+    assert sum(reason.suggested is not None for f in findings for reason in f.reasons) <= 2

@@ -21,7 +21,6 @@ import torch
 import transformers
 from onnx import TensorProto, helper, numpy_helper
 from shotpick_training.papers import vit
-from surface import flags, functions, routes
 
 from shotpick import Example, Selector, Template, build_index
 from shotpick.encoders import hub
@@ -153,7 +152,6 @@ def make_batch():
 def main():
     Path(sys.argv[1]).mkdir()
     os.chdir(sys.argv[1])
-    surface = {"functions": functions(), "flags": flags()}
     hub.Path = RelativePath
     torch.manual_seed(0)
     make_encoders()
@@ -164,8 +162,7 @@ def main():
     selector = Selector.load("bundles/autoselect")
     report = evaluate(selector, QUERIES, llm=PlantedLLM(), settings=settings)
     Path("report.json").write_text(report.model_dump_json())
-    surface["routes"] = routes(Path("bundles/knn"))
-    for name, value in {"answers": answers, "redis": make_stores(), "surface": surface}.items():
+    for name, value in {"answers": answers, "redis": make_stores()}.items():
         Path(f"{name}.json").write_text(json.dumps(value) + "\n")
     make_batch()
     for folder in ("scratch", "embeddings", "siglip"):

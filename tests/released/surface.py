@@ -1,21 +1,61 @@
-"""What a program can be written against: functions and classes, flags, and routes."""
+"""What the user docs show a program: functions and classes, flags, and routes.
 
-import dataclasses
+Run with a release's code, this prints the `surface.json` that later code is held to.
+"""
+
 import importlib
 import inspect
-import pkgutil
+import json
+from functools import reduce
+from pathlib import Path
 
 import typer
 from pydantic import BaseModel
 
 from shotpick_cli.app import app
-from shotpick_service import Settings, create_app
+from shotpick_service import ServerSettings, create_app
 
-PACKAGES = ("shotpick", "shotpick_training", "shotpick_service", "shotpick_cli")
+CLIENT = """
+select select_many add get remove examples export reload purge namespaces delete_namespace describe
+metadata
+selectors healthy ready metrics feedback outcomes export_outcomes purge_outcomes proposals
+accept dismiss audit versions traffic set_traffic
+"""
+DOCUMENTED = {
+    "shotpick": [
+        *[
+            "Example",
+            "ExampleFile",
+            "Columns",
+            "read_examples",
+            "Selection",
+            "Client",
+            "AsyncClient",
+        ],
+        *["ShotpickError", "RequestError", "ServiceError", "AuthenticationError", "NotFoundError"],
+        *["UnavailableError", "ServiceTimeoutError"],
+        *(
+            f"Selector.{name}"
+            for name in ["load", "from_examples", "select", "select_many", "edited", "save"]
+        ),
+        *(f"{kind}.{name}" for kind in ("Client", "AsyncClient") for name in CLIENT.split()),
+    ],
+    "shotpick.adapters": ["tracked"],
+    "shotpick.adapters.dspy": ["ShotpickPredict"],
+    "shotpick.adapters.langchain": [
+        "ShotpickExampleSelector",
+        "ShotpickExampleSelector.add_example",
+    ],
+    "shotpick.adapters.llamaindex": ["few_shot_examples"],
+    "shotpick_training": [
+        *["train", "evaluate", "open_llm", "TrainSettings", "EvalSettings"],
+        *["LLM.run", "Call", "Reply", "Report.verdict"],
+    ],
+}
 
 
 def parameters(function):
-    """In order. `?` marks an optional one, and `*` one that is given only by name."""
+    """List them in order. `?` marks an optional one, and `*` one that is given only by name."""
     if inspect.isclass(function) and issubclass(function, BaseModel):
         fields = function.model_fields.items()
         return [f"*{name}{'?' * (not field.is_required())}" for name, field in fields]
@@ -31,34 +71,17 @@ def parameters(function):
 
 
 def functions():
-    """For each module, every function, class and method without a leading underscore."""
-    names = [
-        module.name
-        for package in PACKAGES
-        for module in pkgutil.walk_packages(
-            importlib.import_module(package).__path__, f"{package}."
+    return {
+        f"{path}:{name}": parameters(
+            reduce(getattr, name.split("."), importlib.import_module(path))
         )
-        if not module.name.endswith("__main__")
-    ]
-    return {name: dict(_defined(importlib.import_module(name))) for name in [*PACKAGES, *names]}
-
-
-def _defined(module):
-    for name, value in vars(module).items():
-        own = getattr(value, "__module__", None) == module.__name__
-        if name.startswith("_") or not (own or name in getattr(module, "__all__", ())):
-            continue
-        yield name, parameters(value) if callable(value) else []
-        if own and inspect.isclass(value):
-            fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-            for member in vars(value).keys() - {"model_config", *(f.name for f in fields)}:
-                if not member.startswith("_"):
-                    found = getattr(value, member)
-                    yield f"{name}.{member}", parameters(found) if callable(found) else []
+        for path, names in DOCUMENTED.items()
+        for name in names
+    }
 
 
 def flags():
-    """For each command, its flags and environment variables."""
+    """List each command's flags and environment variables."""
     return {
         name: sorted(
             word for p in command.params for word in [*p.opts, str(p.envvar or "")] if word
@@ -67,13 +90,30 @@ def flags():
     }
 
 
-def routes(bundle):
-    """Each route's parameters, and the fields of each body."""
-    schema = create_app(Settings({"knn": bundle})).openapi()
-    found = {
-        f"{method.upper()} {path}": [p["name"] for p in operation.get("parameters", ())]
+def routes():
+    """List each route's parameters, and the fields of its body and of its answer."""
+    bundle = Path(__file__).with_name("v1") / "bundles/knn"
+    schema = create_app(ServerSettings({"knn": bundle})).openapi()
+
+    def fields(part, seen=()):
+        if isinstance(part, dict) and "$ref" in part and part["$ref"] not in seen:
+            body = schema["components"]["schemas"][part["$ref"].rpartition("/")[2]]
+            for name, inner in body.get("properties", {}).items():
+                yield from [name, *(f"{name}.{n}" for n in fields(inner, (*seen, part["$ref"])))]
+        elif isinstance(part, dict | list):
+            for inner in part.values() if isinstance(part, dict) else part:
+                yield from fields(inner, seen)
+
+    return {
+        f"{method.upper()} {path}": [
+            *(parameter["name"] for parameter in operation.get("parameters", ())),
+            *(f"body.{name}" for name in fields(operation.get("requestBody"))),
+            *(f"answer.{name}" for name in fields(operation["responses"]["200"])),
+        ]
         for path, methods in schema["paths"].items()
         for method, operation in methods.items()
     }
-    bodies = schema["components"]["schemas"].items()
-    return found | {name: list(body.get("properties", ())) for name, body in bodies}
+
+
+if __name__ == "__main__":
+    print(json.dumps({"functions": functions(), "flags": flags(), "routes": routes()}))

@@ -162,8 +162,8 @@ def test_a_purge_leaves_no_deleted_text_in_the_store_s_files(start, redis, tmp_p
         add(server, name, text)
     add(server, "d", "secret three", "gone")
     server.select("secret")
-    server.http.delete(f"{AT}/examples/a")
     server.http.delete(f"{AT}/namespaces/gone")
+    server.http.delete(f"{AT}/examples/a")
 
     def stored():
         folder = tmp_path / ("appendonlydir" if options else ".shotpick-state")
@@ -179,7 +179,7 @@ def test_a_purge_leaves_no_deleted_text_in_the_store_s_files(start, redis, tmp_p
 def test_a_long_log_is_compacted_and_starts_without_embedding(
     serve_here, bundle, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("shotpick_service.live._COMPACT_AFTER", 20)
+    monkeypatch.setattr("shotpick_service.live.follower._COMPACT_AFTER", 20)
     http = serve_here(bundles={"topics": bundle}, admin_key="k")
     for n in range(200):
         body = {
@@ -216,6 +216,11 @@ class Model:
     def __init__(self, rows):
         self.history, self.rows, self.exported = [], dict(rows), []
 
+    def purge(self):
+        """The bundle's own rows take over what edits have made of them."""
+        now = dict(self.pool())
+        self.rows = {name: now[name] for name in self.rows if name in now}
+
     def pool(self, namespace=None):
         built_in = not namespace and self.history[: len(self.exported)] == self.exported
         found = {} if namespace else dict(self.rows)
@@ -223,7 +228,7 @@ class Model:
             if space == namespace:
                 found.pop(name, None)
                 found |= {name: text} if text else {}
-        return list(found.items())
+        return sorted(found.items())
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -255,6 +260,7 @@ def test_ready_replicas_serve_what_a_plain_model_says(start, redis, bundle, enco
             server = replicas[which] = start("--redis-url", redis.url)
         elif step == "purge":
             server.http.post(f"{AT}/purge").raise_for_status()
+            model.purge()
         elif step == "reload":
             model.rows, model.exported = dict(model.pool()), list(model.history)
             version = rebuild(server, bundle, encoder)
@@ -272,7 +278,7 @@ def test_ready_replicas_serve_what_a_plain_model_says(start, redis, bundle, enco
 
         def settled(replica, before=before, after=after):
             revision = replica.http.get(AT).json()["pool_revision"]
-            found = [pool(replica), pool(replica, "n")]
+            found = [sorted(pool(replica)), sorted(pool(replica, "n"))]
             assert all(one in pair for one, *pair in zip(found, before, after, strict=True))
             return found == after and revision == len(model.history)
 

@@ -103,9 +103,12 @@ ROWS = [
 )
 def test_a_namespace_selects_as_one_pool_with_its_examples_would(base, shared, own, filter):
     pools, _ = Pools(base).applied(
-        [Edit(shared), Edit(own, namespace="a"), Edit(ROWS[:3], namespace="b")], 3
+        [*[Edit(shared)] * bool(shared), Edit(own, namespace="a"), Edit(ROWS[:3], namespace="b")]
     )
-    view, whole = pools.view("a"), base.edited(add=shared).edited(add=own, revision=3)
+    view, whole = (
+        pools.view("a"),
+        base.edited(add=shared).edited(add=own, revision=bool(shared) + 0),
+    )
     options = {"filter": filter, "min_shots": 4, "explain": True, "exclude_ids": [own[0].id]}
     assert isinstance(view.pool, Overlay)
     assert view.select(own[-1].input, **options) == whole.select(own[-1].input, **options)

@@ -1,7 +1,5 @@
 """Feedback and proposals, on both stores."""
 
-from contextlib import ExitStack
-
 import pytest
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 
@@ -9,23 +7,7 @@ from shotpick import AuthenticationError, Client, NotFoundError, RequestError
 from shotpick.adapters import tracked
 from shotpick.adapters.langchain import ShotpickExampleSelector
 from shotpick_service.web.keys import make_key
-from support.redis_server import RedisServer
-from support.servers import ADMIN_KEY, WRITABLE, Server, metric, wait_for
-
-pytestmark = pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)
-
-
-@pytest.fixture
-def store(request, tmp_path):
-    """The settings that choose it."""
-    with ExitStack() as stack:
-        if request.param == "sqlite":
-            yield {"state_dir": tmp_path}
-        else:
-            yield {
-                "state_dir": tmp_path,
-                "redis_url": stack.enter_context(RedisServer(tmp_path)).url,
-            }
+from support.servers import ADMIN, ADMIN_KEY, WRITABLE, Server, metric, wait_for
 
 
 @pytest.fixture
@@ -67,15 +49,17 @@ def test_feedback_is_counted_once_and_exported_with_its_selection(start):
     for score in (-0.1, 1.1, "1", None, True):
         assert (
             http.post(
-                "/feedback", json={"selection_id": first.selection_id, "score": score}
+                "/feedback",
+                json={"selection_id": first.selection_id, "score": score},
+                headers=ADMIN,
             ).status_code
             == 422
         )
 
 
 def test_proposals_are_marked_and_only_a_write_key_accepts_them(start):
-    client, http = start()
-    reader, known = Client(str(http.base_url)), client.examples(limit=1)[0]
+    client, http = start(api_key="read")
+    reader, known = Client(str(http.base_url), api_key="read"), client.examples(limit=1)[0]
 
     def proposed(query, score, **said):
         return reader.feedback(reader.select(query).selection_id, score, **said)["proposal"]
@@ -136,18 +120,20 @@ def test_nothing_crosses_between_namespaces_and_a_purge_erases(start, tmp_path):
     assert (admin.namespaces(), admin.describe()["pool_size"]) == ({"a": 1}, 200)
     admin.delete_namespace("a")
     assert (a.export_outcomes(), a.outcomes(), len(b.export_outcomes())) == ([], {}, 1)
-    assert not any(b"zebra secret" in file.read_bytes() for file in tmp_path.glob("outcomes*"))
+    assert not any(
+        b"zebra secret" in file.read_bytes() for file in tmp_path.glob("state/*.sqlite*")
+    )
     assert "dropped" in a.feedback(secret, 1)["warnings"][0]
     admin.purge_outcomes()
     assert b.export_outcomes() == []
 
 
-def test_a_dropped_record_is_counted_and_its_feedback_is_not_lost(start, monkeypatch):
+def test_a_dropped_record_is_counted_and_its_feedback_is_not_lost(start):
     client, http = start(record_limit=2)
     # One at a time: a batch's selections are recorded in the order that they finish.
     oldest, _, newest = (client.select(query).selection_id for query in ("dog", "cat", "pear"))
-    monkeypatch.setattr("shotpick_service.outcomes.recorder._MOST_WAITING_BYTES", 0)
-    squeezed = client.select("plum").selection_id
+    squeezed = client.select([{"role": "user", "content": t} for t in ("x" * 300_000, "plum")])
+    squeezed = squeezed.selection_id
     client.outcomes()
     assert metric(http, 'shotpick_records_total{result="dropped",selector="topics"}') == 1
     assert ["warnings" in client.feedback(one, 1) for one in (oldest, squeezed, newest)] == [
@@ -187,7 +173,7 @@ def test_feedback_and_weights_survive_a_kill_and_replicas_agree(store, trained_b
         for selection in picked[0]:
             assert second.feedback(selection.selection_id, 0, correction="pet")["proposal"]
     with Server(*command, env=WRITABLE) as server:  # Both were killed.
-        client = Client(server.url)
+        client = Client(server.url, api_key=ADMIN_KEY)
         assert (client.traffic()["weights"], weights["knn"]) == (weights, 0.25)
         assert (
             sum(found["feedback"] for found in client.outcomes().values())

@@ -33,18 +33,19 @@ def page(server):
         page.on("request", lambda request: fetched.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))
         page.goto(server.url)
-        expect(page.get_by_label("Query")).to_be_focused()
+        expect(page.get_by_label("API key")).to_be_focused()
         yield page
         assert all(url.startswith(server.url) for url in fetched)
         assert not errors
 
 
 def ask(page, query):
-    """By keyboard alone. The first try is refused, and moves the focus to the key."""
-    page.keyboard.insert_text(query)
-    page.keyboard.press("Enter")
+    """By keyboard alone. The page is refused at first, and has moved the focus to the key."""
     expect(page.get_by_role("alert")).to_have_text("This server needs an API key.")
     page.keyboard.type("read\n")
+    expect(page.get_by_label("Query")).to_be_focused()
+    page.keyboard.insert_text(query)
+    page.keyboard.press("Enter")
     expect(page.locator("#result")).to_be_visible()
 
 

@@ -9,9 +9,9 @@ import pytest
 from shotpick import AuthenticationError, Client, NotFoundError, RequestError, Selector
 from shotpick.bundle import read_manifest
 from shotpick.bundle.versions import kept_folder, versions_of
-from shotpick_service.outcomes.store import Tally
+from shotpick_service.outcomes.selection_id import SOURCES
 from shotpick_service.rollouts.guard import worse
-from shotpick_service.rollouts.traffic import Split, Traffic
+from shotpick_service.rollouts.traffic import Traffic, TrafficRequest
 from shotpick_training import retrain
 from support.planted import QUICK, topic
 from support.rows import ids, topic_rows
@@ -76,7 +76,8 @@ def test_every_version_serves_the_live_pool(connect, trained_bundle, make_bundle
     with pytest.raises(AuthenticationError, match="--record"):
         client.outcomes()
     client.set_traffic({old["version"]: 1})
-    shutil.rmtree(kept_folder(folder))
+    for copies in (kept_folder(folder), tmp_path / "versions-a"):
+        shutil.rmtree(copies)
     client, http = connect(folder)
     assert client.select("dog cat").version == new["version"]
     assert metric(http, f'shotpick_version_missing{{selector="a",version="{old["version"]}"}}') == 1
@@ -84,7 +85,9 @@ def test_every_version_serves_the_live_pool(connect, trained_bundle, make_bundle
 
 def test_more_traffic_keeps_a_version_s_users():
     def users(share):
-        traffic = Traffic(weights=Split(weights={"0" * 16: 1 - share, "knn": share}).weights)
+        traffic = Traffic(
+            weights=TrafficRequest(weights={"0" * 16: 1 - share, "knn": share}).weights
+        )
         return {n for n in range(2000) if traffic.choose(f"user {n}") == "knn"}
 
     assert users(0.1) < users(0.3)
@@ -110,12 +113,18 @@ def test_the_guard_s_errors_when_it_is_checked_continually(usual):
     rng = np.random.default_rng(0)
 
     def stopped(gap):
-        totals = (rng.random((1000, 2)) < [usual, usual - gap]).cumsum(0).tolist()
-        looks = (
-            {v: Tally(0, n, t, t) for v, t in zip("ab", totals[n - 1], strict=True)}
-            for n in range(5, 1001, 5)
+        right, sources = (
+            rng.random((2, 1000)) < [[usual], [usual - gap]],
+            rng.integers(SOURCES, size=(2, 1000)),
         )
-        return next(filter(None, (worse(tallies, 2) for tallies in looks)), None)
+        scores = np.zeros((2, 1000, SOURCES + 1, 3))
+        scores[[[0], [1]], np.arange(1000), sources] = np.stack(
+            [np.ones_like(right), right, right], 2
+        )
+        scores = scores.reshape(2, -1, 20, SOURCES + 1, 3).sum(2).cumsum(1)
+        return next(
+            filter(None, (worse({"a": a, "b": b}, 2) for a, b in zip(*scores, strict=True))), None
+        )
 
     assert [stopped(0.1) for _ in range(300)].count(("b", "a")) >= 270
     assert [stopped(0) for _ in range(300)].count(None) >= 285
@@ -157,6 +166,6 @@ def test_the_commands_on_a_server_with_no_outcomes_yet(connect, make_bundle, enc
     audited = shotpick("audit", http.base_url, "--encoder", encoder).stdout
     assert audited.startswith("1. odd")
     assert "\x1b" not in audited
-    run = shotpick("retrain", http.base_url, "--out", folder)
+    run = shotpick("retrain", http.base_url, "--out", folder, "--api-key", ADMIN_KEY)
     assert "Too few to compare" in run.stdout, run.stderr
     assert client.reload()["method"] == "autoselect"

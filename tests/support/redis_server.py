@@ -16,7 +16,7 @@ DURABLE = ("--appendonly", "yes", "--appendfsync", "always", "--maxmemory-policy
 class RedisServer:
     def __init__(self, folder, options=DURABLE):
         with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+            port = self.port = free.getsockname()[1]
         self.url = f"redis://127.0.0.1:{port}/0"
         self.client = redis.Redis.from_url(self.url)
         self._command = [program("redis-server", "redis-server"), "--bind", "127.0.0.1"]

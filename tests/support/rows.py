@@ -36,6 +36,15 @@ def write_rows(path, rows):
     return path
 
 
+def holds(found, expected):
+    """Tell whether two values are equal, but for rounding and for fields that were added since."""
+    if isinstance(expected, dict):
+        return all(name in found and holds(found[name], v) for name, v in expected.items())
+    if isinstance(expected, list):
+        return len(found) == len(expected) and all(map(holds, found, expected))
+    return abs(found - expected) <= 2e-3 if isinstance(expected, float) else found == expected
+
+
 def ids(selection):
     return [demonstration.id for demonstration in selection.demonstrations]
 

@@ -9,6 +9,9 @@ import time
 
 import httpx
 
+from shotpick import Client
+from shotpick_service.web.keys import make_key
+
 COMMAND = [sys.executable, "-m", "shotpick_cli"]
 ADMIN_KEY = "admin-key-for-tests"
 ADMIN = {"Authorization": f"Bearer {ADMIN_KEY}"}
@@ -19,6 +22,12 @@ def shotpick(*arguments, command=COMMAND, **kwargs):
     return subprocess.run(
         [*command, *map(str, arguments)], capture_output=True, text=True, timeout=600, **kwargs
     )
+
+
+def client_of(http, namespace=None, **options):
+    """A `Client` of the server behind `http`: the admin's, or with that namespace's own key."""
+    key = make_key(ADMIN_KEY, namespace, write=True) if namespace else ADMIN_KEY
+    return Client(str(http.base_url), **{"api_key": key, "retries": 0, "timeout": 60, **options})
 
 
 def wait_for(condition, seconds=60):

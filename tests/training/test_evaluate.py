@@ -2,6 +2,8 @@ import json
 import re
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from shotpick import Example, Selector
 from shotpick.progress import Progress
@@ -9,6 +11,7 @@ from shotpick_training import BudgetError, TrainingError
 from shotpick_training.evaluation import EvalSettings, evaluate
 from shotpick_training.evaluation.intervals import interval, paired
 from shotpick_training.evaluation.methods import CHEAP, METHODS
+from shotpick_training.scoring.paired import paired_test
 from support.mock_llm import MockLLM
 from support.planted import PlantedLLM, parse
 from support.rows import topic_rows, write_rows
@@ -109,3 +112,16 @@ def test_the_command_writes_a_table_and_self_contained_reports(cli, make_bundle,
     assert page.count("<svg") == 3
     assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7*7 }}" in page
     assert not re.search(r"<script|<link|<img|(src|href)=\"[^#]", page)
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0, 1, 1, 0.5])] * 2), min_size=1, max_size=45))
+@example([(1, 0)] * 3)
+@example([(1, 0)] * 5 + [(1, 1)] * 5)
+@example([(1, 0)] * 6)
+@example([(1, 0)] * 5 + [(1, 1)] * 35)
+def test_an_interval_agrees_with_the_test(rows):
+    ours, theirs = zip(*rows, strict=True)
+    difference, (low, high) = paired(ours, theirs)
+    assert low <= difference <= high
+    assert (low > 0 or high < 0) == paired_test(ours, theirs).significant
+    assert low < high or len(rows) >= 30

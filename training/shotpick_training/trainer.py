@@ -149,7 +149,12 @@ def train(
     known = dict(
         zip(rows.asks.tolist(), fitted.training_pool.vectors.inputs.cpu().numpy(), strict=True)
     )
-    model = Model(rows.template, fitted.encoder, llm_tokenizer=tokenizer, known=known)
+    model = Model(
+        rows.template,
+        fitted.encoder,
+        llm_tokenizer=tokenizer,
+        known=lambda e: known.get(e.question_hash),
+    )
     if policy := fitted.policy:
         files = export_policy(policy)
         summary = replace(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from shotpick import AuthenticationError, Client, Selector, Template
+from shotpick import AuthenticationError, Client, Selector, ServiceError, Template
 from shotpick.audit import Finding
 from shotpick.audit import audit as find_suspects
 from shotpick.encoders import DEFAULT_ENCODER
@@ -37,6 +37,7 @@ def audit(
 ) -> None:
     """Rank the examples that are probably wrong or harmful. Needs no LLM and no torch."""
     outcomes: list[Outcome] = []
+    fine: set[str] = set()
     if source.startswith(("http://", "https://")):
         client = Client(
             source, selector=selector, api_key=api_key, namespace=namespace, timeout=120
@@ -44,7 +45,9 @@ def audit(
         with client, tempfile.TemporaryDirectory() as folder:
             client.export(exported := Path(folder, "pool.jsonl"))
             pool = Selector.from_examples(exported, encoder=encoder, device=device)
-            with suppress(AuthenticationError):  # The key was good, so the server does not record.
+            with suppress(ServiceError):  # With no key, or too many examples, there are no marks.
+                fine = set(client.fine_examples())
+            with suppress(AuthenticationError):  # There is no key, or the server does not record.
                 outcomes = client.export_outcomes()
     elif Path(source, "manifest.json").exists():
         pool = Selector.load(source, device=device)
@@ -53,7 +56,7 @@ def audit(
             input_column, output_column, sheet, Template(), encoding, None
         )
         pool = Selector.from_examples(source, columns=columns, encoder=encoder, device=device)
-    findings = find_suspects(pool, outcomes)
+    findings = [found for found in find_suspects(pool, outcomes) if found.example.id not in fine]
     for rank, finding in enumerate(findings[: top or None], 1):
         print(finding.model_dump_json() if as_json else printable(_describe(rank, finding)))
     if not as_json:

@@ -1,6 +1,7 @@
 """`shotpick demo`."""
 
 import os
+import secrets
 import subprocess
 import sys
 from pathlib import Path
@@ -77,17 +78,10 @@ def demo(
             [*_COMMAND, "train", str(chosen.examples), *arguments, "--resume"]
         ):
             raise Exit(status)
-    os.execv(
-        sys.executable,
-        [
-            *_COMMAND,
-            "serve",
-            str(out),
-            "--host",
-            host,
-            "--port",
-            str(port),
-            "--try-query",
-            chosen.query,
-        ],
-    )
+    # A key of the user's own is not printed.
+    made_up = [] if os.environ.get("SHOTPICK_ADMIN_KEY") else ["--print-key"]
+    if made_up:
+        os.environ["SHOTPICK_ADMIN_KEY"] = secrets.token_urlsafe(16)
+    where = ["--host", host, "--port", str(port)]
+    extras = ["--record", "--try-query", chosen.query, *made_up]
+    os.execv(sys.executable, [*_COMMAND, "serve", str(out), *where, *extras])

@@ -14,7 +14,12 @@ def key(
     ] = False,
     days: Annotated[float, Option(min=0, max=3650, help="Until it expires.")] = 30,
     admin_key: Annotated[
-        str, Option(envvar="SHOTPICK_ADMIN_KEY", help="The servers'.", show_default=False)
+        str,
+        Option(
+            envvar="SHOTPICK_ADMIN_KEY",
+            help="The admin key that the servers run with.",
+            show_default=False,
+        ),
     ] = "",
 ) -> None:
     """Print a key for one customer's namespace."""

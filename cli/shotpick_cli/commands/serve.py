@@ -45,8 +45,11 @@ def _own_parameters(
     try_query: Annotated[
         str | None, Option(envvar="SHOTPICK_TRY_QUERY", help="Print a curl line with this query.")
     ] = None,
+    print_key: Annotated[
+        bool, Option("--print-key", help="Print a link to the console that holds the admin key.")
+    ] = False,
 ) -> None:
-    """Those of `serve` that are no setting."""
+    """Declare the options of `serve` that are not passed to `ServerSettings`."""
 
 
 def serve(*args: Any, **kwargs: Any) -> None:
@@ -62,11 +65,9 @@ def serve(*args: Any, **kwargs: Any) -> None:
     except ValidationError as error:
         name, problem = first_problem(error)
         raise BadParameter(problem, param_hint=_flag(name)) from None
-    shotpick_service.run(settings, given.get("try_query"))
+    shotpick_service.run(settings, given.get("try_query"), print_key=given.get("print_key", False))
 
 
-_bundles, _try_query = inspect.signature(_own_parameters).parameters.values()
-_parameters = [_bundles, *_OPTIONS.values()]
-_parameters.insert(_parameters.index(_OPTIONS["log_queries"]) + 1, _try_query)
+_parameters = [*inspect.signature(_own_parameters).parameters.values(), *_OPTIONS.values()]
 _SIGNATURE = vars(serve)["__signature__"] = inspect.Signature(_parameters)
 serve.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}

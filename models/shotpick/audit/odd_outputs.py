@@ -1,62 +1,86 @@
-"""Outputs that the rest of the pool would not lead one to expect.
+"""Finding outputs that the rest of the pool would not lead one to expect.
 
 A ridge regression predicts each output from its input, as if that one row had been left out. It
 reads the input's words as well as its embedding, since nearest neighbours alone err too often.
 """
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from shotpick.encoders.base import unit_length
-from shotpick.runtime.arrays import Floats
+from shotpick.runtime.arrays import Floats, Ints
 from shotpick.schema.values import as_number, as_text
 from shotpick.selecting.parts import pieces
 
 _INPUT_BUCKETS, _OUTPUT_BUCKETS = 2048, 256
 _RIDGE = 1.0
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 1024
 _MOST_LABELS, _ROWS_PER_LABEL, _MOST_NUMBERED_LABELS = 1000, 3, 10
-_DEVIATIONS = (
-    3  # A residual this many mean deviations above the usual one gives a suspicion of a half.
-)
+_DEVIATIONS = 3  # A residual this many mean deviations above the usual one is half suspect.
+_SHARPNESSES = np.geomspace(1, 60, 16).tolist()
+_WRONG_SHARES = (0.01, 0.02, 0.03, 0.05, 0.08, 0.12, 0.2)
+_SURE = 0.8  # The chance from which another label is suggested.
 
 
 def odd_outputs(
     vectors: Floats, inputs: Sequence[str], outputs: Sequence[Any]
 ) -> Iterator[tuple[float, Any]]:
-    """For each row: a suspicion, above a half if it seems wrong; and a likelier label, if any."""
+    """Yield each row's suspicion, above a half if it seems wrong, and a likelier label or None."""
     texts, numbers = [*map(as_text, outputs)], [*map(as_number, outputs)]
     labels = dict(zip(texts, outputs, strict=True))
     numeric = None not in numbers and len(labels) > _MOST_NUMBERED_LABELS
     if not numeric and 1 < len(labels) <= min(_MOST_LABELS, len(texts) // _ROWS_PER_LABEL):
-        place = {text: column for column, text in enumerate(labels)}
-        given = np.eye(len(labels), dtype=np.bool_)[[place[text] for text in texts]]
-        predicted = _left_out(vectors, inputs, given.astype(np.float32))
-        rivals, values = np.where(given, -np.inf, predicted), list(labels.values())
-        for lead, best in zip(rivals.max(1) - predicted[given], rivals.argmax(1), strict=True):
-            yield (1 + float(np.tanh(lead))) / 2, values[best] if lead > 0 else None
+        place, values = {text: column for column, text in enumerate(labels)}, list(labels.values())
+        given, one_hot = np.array([place[t] for t in texts]), np.eye(len(labels), dtype=np.float32)
+        predicted = _left_out(vectors, inputs, lambda part: one_hot[given[part]])
+        for suspicion, likelier in _odd_labels(predicted, given):
+            yield suspicion, None if likelier is None else values[likelier]
         return
     if numeric:
         wanted = np.array(numbers, np.float32)[:, None]
     else:  # What an output copies from its input says nothing about the pool's habits.
-        pairs = zip(map(_words, inputs), map(_words, texts), strict=True)
+        pairs = zip(map(set, map(_words, inputs)), map(_words, texts), strict=True)
         wanted = _bags(
-            ([w for w in out if w not in {*asked}] for asked, out in pairs), _OUTPUT_BUCKETS
+            ([w for w in out if w not in asked] for asked, out in pairs), _OUTPUT_BUCKETS
         )
-    residuals = np.linalg.norm(wanted - _left_out(vectors, inputs, wanted), axis=1)
+    residuals = np.linalg.norm(wanted - _left_out(vectors, inputs, wanted.__getitem__), axis=1)
     excess = residuals - np.median(residuals)
     unusual = np.maximum(0, excess) / (abs(excess).mean() + 1e-6)
     yield from ((float(size / (size + _DEVIATIONS)), None) for size in unusual)
 
 
-def _left_out(vectors: Floats, inputs: Sequence[str], wanted: Floats) -> Floats:
-    """Each row's prediction by a model of all the others, in closed form."""
-    centre, mean = vectors.mean(0), wanted.mean(0)
+def _odd_labels(predicted: Floats, given: Ints) -> Iterator[tuple[float, int | None]]:
+    """Yield the chance that each label is wrong, and a better one where that is nearly sure.
+
+    A label is taken to come from a softmax of the predictions, or now and then to be a mistake.
+    Both how sharp that softmax is and how common mistakes are get fitted to the pool. So where the
+    regression often errs, its disagreement counts for little.
+    """
+    rows, count = np.arange(len(given)), predicted.shape[1]
+    predicted -= predicted.max(1, keepdims=True)
+    own, fits = predicted[rows, given], []
+    parts = np.array_split(predicted, 1 + len(rows) // _ROWS_AT_ONCE)
+    for sharpness in _SHARPNESSES:
+        best = 1 / np.concatenate([np.exp(sharpness * part).sum(1) for part in parts])
+        chance = np.exp(sharpness * own) * best
+        for share in _WRONG_SHARES:
+            mistaken = share * (1 - chance) / (count - 1)
+            seen = (1 - share) * chance + mistaken
+            fits.append((np.log(seen).sum(), mistaken / seen, share * best / (count - 1) / seen))
+    _, suspicions, chances = max(fits, key=lambda fit: fit[0])
+    for row, likeliest in enumerate(predicted.argmax(1).tolist()):
+        sure = likeliest != given[row] and chances[row] >= _SURE
+        yield float(suspicions[row]), likeliest if sure else None
+
+
+def _left_out(vectors: Floats, inputs: Sequence[str], wanted: Callable[[slice], Floats]) -> Floats:
+    """Predict each row's `wanted` by a model of all the other rows, in closed form."""
     parts = [slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(inputs), _ROWS_AT_ONCE)]
+    centre, mean = vectors.mean(0), np.sum([wanted(p).sum(0) for p in parts], 0) / len(inputs)
 
     def features(part: slice) -> Floats:
         words = _bags(map(_words, inputs[part]), _INPUT_BUCKETS)
@@ -67,13 +91,14 @@ def _left_out(vectors: Floats, inputs: Sequence[str], wanted: Floats) -> Floats:
     for part in parts:
         rows = features(part)
         gram += rows.T @ rows
-        moments += rows.T @ (wanted[part] - mean)
+        moments += rows.T @ (wanted(part) - mean)
     inverse = np.linalg.inv(gram)
-    weights, predicted = inverse @ moments.astype(np.float32), np.empty_like(wanted)
+    weights = inverse @ moments.astype(np.float32)
+    predicted = np.empty((len(inputs), len(mean)), np.float32)
     for part in parts:
-        rows = features(part)
+        rows, own = features(part), wanted(part)
         leverage = np.vecdot(rows @ inverse, rows)[:, None]
-        predicted[part] = wanted[part] - (wanted[part] - mean - rows @ weights) / (1 - leverage)
+        predicted[part] = own - (own - mean - rows @ weights) / (1 - leverage)
     return predicted
 
 
@@ -82,7 +107,7 @@ def _words(text: str) -> list[str]:
 
 
 def _bags(rows: Iterable[list[str]], buckets: int) -> Floats:
-    """Hashed words and pairs of words."""
+    """Hash each row's words, and its pairs of words, into a unit vector."""
     bags = []
     for words in rows:
         bags.append(bag := np.zeros(buckets, np.float32))

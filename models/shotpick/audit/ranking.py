@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from statistics import fmean, pstdev
 from typing import Any, Literal
 
@@ -12,10 +13,10 @@ from pydantic import BaseModel, Field
 
 from shotpick.audit.odd_outputs import odd_outputs
 from shotpick.errors import DataError, expect
-from shotpick.runtime.arrays import Floats
+from shotpick.runtime.arrays import Floats, Ints
 from shotpick.schema.examples import Example, is_none
 from shotpick.schema.outcome import Outcome
-from shotpick.schema.values import as_text
+from shotpick.schema.values import as_text, fingerprint
 from shotpick.selecting.parts import pieces
 from shotpick.selector import Selector
 
@@ -24,6 +25,7 @@ _FEWEST_TO_COMPARE = 10
 _WORTH_A_LOOK = 0.45
 _CONFLICT, _DUPLICATE = 0.5, 0.3  # The suspicion that each gives.
 _NEAR_COSINE, _NEAR_WORDS = 0.97, 0.7
+_COMPARED_AT_ONCE = 4096
 _FEWEST_OUTCOMES, _STANDARD_ERRORS = 5, 3.0
 
 
@@ -95,23 +97,45 @@ def _conflicts(examples: Sequence[Example]) -> Evidence:
         answers = {examples[row].content_hash: examples[row].id for row in rows}
         for row in rows if len(answers) > 1 else ():
             own = examples[row].content_hash
-            others = [name for content, name in answers.items() if content != own][:5]
+            others = [*islice((name for content, name in answers.items() if content != own), 5)]
             text = f"the same question has another answer in {others[0]!r}"
             yield row, Reason(kind="conflict", text=text, suspicion=_CONFLICT, others=others)
 
 
 def _near_duplicates(examples: Sequence[Example], vectors: Floats) -> Evidence:
-    """Words must agree too, since a tuned encoder draws all of one label's inputs together."""
-    cosines, nearest = faiss.knn(vectors, vectors, 2, faiss.METRIC_INNER_PRODUCT)
-    for row, place in np.argwhere(cosines >= _NEAR_COSINE).tolist():
-        own, other = examples[row], examples[earlier := nearest[row, place]]
-        a, b = ({*pieces(as_text(e.input).casefold())} for e in (own, other))
-        if earlier < row and own.output == other.output and len(a & b) >= _NEAR_WORDS * len(a | b):
-            text = f"it nearly repeats {other.id!r}"
-            yield (
-                row,
-                Reason(kind="near_duplicate", text=text, suspicion=_DUPLICATE, others=[other.id]),
-            )
+    """Find examples that nearly repeat an earlier one with the same output.
+
+    Words must agree too, since a tuned encoder draws all of one label's inputs together.
+    """
+    answering = defaultdict(list)
+    for row, example in enumerate(examples):
+        answering[fingerprint(example.output)].append(row)
+    for rows in (rows for rows in answering.values() if len(rows) > 1):
+        cosines, nearest = _two_nearest(vectors[rows])
+        for own, place in np.argwhere(cosines >= _NEAR_COSINE).tolist():
+            row, earlier = rows[own], rows[nearest[own, place]]
+            a, b = ({*pieces(as_text(examples[i].input).casefold())} for i in (row, earlier))
+            if earlier < row and len(a & b) >= _NEAR_WORDS * len(a | b):
+                other = examples[earlier].id
+                text = f"it nearly repeats {other!r}"
+                yield (
+                    row,
+                    Reason(kind="near_duplicate", text=text, suspicion=_DUPLICATE, others=[other]),
+                )
+
+
+def _two_nearest(vectors: Floats) -> tuple[Floats, Ints]:
+    """Find each vector's two nearest. Many are first sorted into blocks of similar ones."""
+    if len(vectors) <= _COMPARED_AT_ONCE:
+        cosines, rows = faiss.knn(vectors, vectors, 2, faiss.METRIC_INNER_PRODUCT)
+        return cosines, rows
+    centred = vectors - vectors.mean(0)
+    order = np.argsort(centred @ centred[np.vecdot(centred, centred).argmax()], kind="stable")
+    cosines, rows = np.empty((len(order), 2), np.float32), np.empty((len(order), 2), np.int64)
+    for half in map(np.sort, np.array_split(order, 2)):
+        cosines[half], found = _two_nearest(vectors[half])
+        rows[half] = half[found]
+    return cosines, rows
 
 
 def _low_outcomes(examples: Sequence[Example], outcomes: Sequence[Outcome]) -> Evidence:

@@ -14,8 +14,8 @@ from shotpick.schema.origin import Origin
 from shotpick.schema.values import digest
 from shotpick.selecting.policy import PolicySpec
 
-FORMAT = 2
-"""2 added fields and files that a reader of 1 would ignore. A bundle of 1 opens as it is."""
+FORMAT = 3
+"""Bundles of formats 1 and 2 open as they are. Their `version` is also their checksum."""
 
 MANIFEST = "manifest.json"
 LLM_TOKENIZER = "llm_tokenizer.json"
@@ -31,10 +31,13 @@ POOL_FILES = {EXAMPLES, KEYS, FACTS, TAGS, VECTORS, FEATURES, INDEX}
 
 
 class Manifest(BaseModel):
-    """`version` is a hash of every other field, and so, through `files`, of the whole bundle."""
+    """Describes a bundle. Through `files`, a hash of its fields covers the whole bundle."""
 
     format: int = FORMAT
     version: str = ""
+    """That hash as the bundle was built."""
+    checksum: str | None = None
+    """That hash now, if a purge has since taken examples out."""
     max_shots: int
     pool_size: int
     template: Template
@@ -71,13 +74,17 @@ class Manifest(BaseModel):
 
 
 def content_version(fields: dict[str, Any]) -> str:
-    """Hashes the JSON as stored, so that fields added by later releases change no old version."""
-    return digest({name: value for name, value in fields.items() if name != "version"}, 8).hex()
+    """Hash a manifest's JSON as it is stored, so that new fields change no stored version."""
+    own = "checksum" if fields.get("checksum") else "version"
+    return digest({name: value for name, value in fields.items() if name != own}, 8).hex()
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> Manifest:
+def write_manifest(folder: Path, manifest: Manifest, redacts: str | None = None) -> Manifest:
+    """Write a manifest under a new version, or under the one that it `redacts`."""
     fields = manifest.model_dump(mode="json")
-    fields["version"] = content_version(fields)
+    if redacts:
+        fields |= {"version": redacts, "checksum": redacts}
+    fields["checksum" if redacts else "version"] = content_version(fields)
     (folder / MANIFEST).write_text(json.dumps(fields, indent=2) + "\n")
     return Manifest.model_validate(fields)
 
@@ -100,7 +107,7 @@ def read_manifest(folder: Path) -> Manifest:
             f"{path} has format {fields['format']}, and this release reads up to {FORMAT}; "
             "upgrade Shotpick"
         )
-    if fields.get("version") != content_version(fields):
+    if (fields.get("checksum") or fields.get("version")) != content_version(fields):
         raise BundleError(f"{path} was changed after it was written; restore or rebuild the bundle")
     try:
         manifest = Manifest.model_validate(fields)

@@ -2,7 +2,7 @@
 needs no retraining."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +16,9 @@ from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example
 from shotpick.schema.values import as_number, as_text
 from shotpick.selecting.policy import KnnPolicy, OnnxPolicy, Policy, PolicySpec, vocabulary_of
+
+KnownVectors = Callable[[Example], Floats | None]
+"""Looks up the vector of an input that this encoder has embedded already."""
 
 
 def texts_of(template: Template, examples: Sequence[Example]) -> tuple[list[str], list[str]]:
@@ -46,8 +49,7 @@ class LoadedModel:
     encoder: Encoder
     policy: Policy
     counter: TokenCounter
-    known: Mapping[int, Floats] = field(default_factory=dict)
-    """Inputs that this encoder has embedded already, by their `question_hash`."""
+    known: KnownVectors | None = None
 
     def segment(self, examples: Sequence[Example]) -> Segment:
         check = InputCheck(self.template)
@@ -65,7 +67,7 @@ class LoadedModel:
         return Segment.of(examples, keys, tokens, inputs, sparse, self.template.output_group)
 
     def _inputs(self, examples: Sequence[Example]) -> Floats:
-        known = [self.known.get(e.question_hash) if self.known else None for e in examples]
+        known = [self.known(example) if self.known else None for example in examples]
         new = [e for e, vector in zip(examples, known, strict=True) if vector is None]
         fresh = iter(self.encoder.encode([self.template.embedded_example(e) for e in new]))
         return np.array([next(fresh) if vector is None else vector for vector in known])
@@ -80,8 +82,7 @@ class Model:
     policy: PolicySpec | None = None
     policy_files: Mapping[str, bytes] = field(default_factory=dict)
     llm_tokenizer: bytes | None = None
-    known: Mapping[int, Floats] = field(default_factory=dict)
-    """See `LoadedModel.known`. It is not stored."""
+    known: KnownVectors | None = None
 
     def open(self, device: Device = "cpu", encoder: Encoder | None = None) -> LoadedModel:
         """`encoder` is this model's, if it is open already."""

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import filelock
 
-from shotpick.bundle.manifest import MANIFEST
-from shotpick.bundle.versions import keep_version
+from shotpick.bundle.manifest import MANIFEST, read_manifest
+from shotpick.bundle.versions import keep_version, share_equal_files
 from shotpick.errors import BundleError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -31,8 +31,11 @@ def check_destination(out: Path) -> None:
 
 
 @contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """Yield an empty folder that becomes `out` if the block ends without an error."""
+def staged(out: Path, redacts: str | None = None) -> Iterator[Path]:
+    """Yield an empty folder that becomes `out` if the block ends without an error.
+
+    What `out` held is kept as an earlier version, unless the new folder `redacts` that version.
+    """
     check_destination(out)
     out = out.resolve()
     staging = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.tmp")
@@ -46,8 +49,10 @@ def staged(out: Path) -> Iterator[Path]:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
         if out.exists():
-            keep_version(out, staging)
+            (keep_version if redacts is None else share_equal_files)(out, staging)
             _copy_other_files(out, staging)
+            if redacts:
+                _take_over_dates(out, staging, redacts)
             _exchange(staging, out)
         else:
             staging.rename(out)
@@ -58,6 +63,14 @@ def staged(out: Path) -> Iterator[Path]:
         lock.release()
         with suppress(OSError):
             staging.with_suffix(".lock").unlink()
+
+
+def _take_over_dates(old: Path, new: Path, version: str) -> None:
+    """Date a redacted version as its original, since versions are listed by their dates."""
+    if read_manifest(old).version != version:
+        raise BundleError(f"{old} was rebuilt while it was redacted; purge again")
+    shutil.copystat(old / MANIFEST, new / MANIFEST)
+    shutil.copystat(old, new)
 
 
 def _clear_abandoned(out: Path) -> None:

@@ -15,11 +15,11 @@ from shotpick.bundle import manifest as names
 from shotpick.bundle.arrays import view_array
 from shotpick.bundle.manifest import read_manifest
 from shotpick.bundle.model import Model
-from shotpick.bundle.stored import StoredExamples
 from shotpick.encoders import EncoderFiles
 from shotpick.errors import BundleError
 from shotpick.pool import Pool, Segment
 from shotpick.pool.index import Index
+from shotpick.pool.stored import StoredExamples
 from shotpick.runtime.device import Device
 from shotpick.selecting.policy import OnnxPolicy
 

@@ -17,12 +17,12 @@ from shotpick.bundle.calibration import calibrate
 from shotpick.bundle.manifest import Manifest, write_manifest
 from shotpick.bundle.model import LoadedModel, Model
 from shotpick.bundle.publish import staged
-from shotpick.bundle.stored import StoredExamples
 from shotpick.errors import DataError
 from shotpick.limits import MAX_SHOTS
 from shotpick.pool import Segment
 from shotpick.pool.approximate import IndexChoice, build_approximate, choose_kind
 from shotpick.pool.index import IndexSpec
+from shotpick.pool.stored import StoredExamples
 from shotpick.progress import SILENT, Progress
 from shotpick.prompts.template import Template
 from shotpick.reading import origin_of
@@ -46,12 +46,16 @@ def write_bundle(
     progress: Progress = SILENT,
     pinned: Sequence[str] = (),
     may_be_empty: bool = False,
+    redacts: str | None = None,
 ) -> Manifest:
-    """Key the examples, a chunk at a time, and replace `out` once everything is on disk."""
+    """Key the examples, a chunk at a time, and replace `out` once everything is on disk.
+
+    With `redacts`, the version in `out` is overwritten: it keeps that name, and no copy is kept.
+    """
     if not 1 <= max_shots <= MAX_SHOTS:
         raise DataError(f"max_shots is {max_shots}; it must be from 1 to {MAX_SHOTS}")
     loaded = model.open(device)
-    with staged(out) as folder:
+    with staged(out, redacts) as folder:
         template, base = _write_pool(folder, loaded, examples, progress)
         if not (len(base.keys) or may_be_empty):
             raise DataError("a bundle needs at least one example")
@@ -88,7 +92,7 @@ def write_bundle(
             pinned=list(pinned),
             files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
         )
-        return write_manifest(folder, manifest)
+        return write_manifest(folder, manifest, redacts)
 
 
 def _write_pool(

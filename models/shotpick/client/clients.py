@@ -89,12 +89,25 @@ class Client(_Connection[httpx.Client]):
         """The selector's entry in `GET /selectors`."""
         return self._send(self._routes.describe())
 
-    def add(self, examples: Rows, *, replace_answers: bool = False) -> list[str]:
-        """Add or replace examples, and return their ids. This client's next selections see them."""
-        return self._send(self._routes.add(self._name(), examples, replace_answers))
+    def add(
+        self, examples: Rows, *, replace_answers: bool = False, expected_revision: int | None = None
+    ) -> list[str]:
+        """Add or overwrite examples, and return their ids. This client's next selections see them.
+
+        Args:
+            examples: Examples or dicts.
+            replace_answers: Remove other answers to their questions, within their metadata's scope.
+            expected_revision: Refuse if an example that changes was edited after this revision.
+        """
+        call = self._routes.add(self._name(), examples, replace_answers, expected_revision)
+        return self._send(call)
+
+    def update(self, example_id: str, **fields: Any) -> None:
+        """Change some fields of an example. `expected_revision` may be among them."""
+        self._send(self._routes.update(self._name(), example_id, fields))
 
     def remove(self, example_id: str) -> None:
-        """Raises `NotFoundError` if there is no such example."""
+        """Remove an example. Raises `NotFoundError` if there is none with this id."""
         self._send(self._routes.remove(self._name(), example_id))
 
     def get(self, example_id: str) -> Example:
@@ -170,9 +183,9 @@ class Client(_Connection[httpx.Client]):
         """A page of the examples that feedback suggests. `after` is the last one's id."""
         return self._send(self._routes.proposals(self._name(), after, limit))
 
-    def accept(self, proposal_id: str) -> list[str]:
-        """Add a proposed example to the pool, and return its id there."""
-        return self._send(self._routes.accept(self._name(), proposal_id))
+    def accept(self, proposal_id: str, **fields: Any) -> list[str]:
+        """Add a proposed example, with any `fields` changed, and return its ids in the pool."""
+        return self._send(self._routes.accept(self._name(), proposal_id, fields))
 
     def dismiss(self, proposal_id: str) -> None:
         """Turn a proposal down."""
@@ -197,6 +210,14 @@ class Client(_Connection[httpx.Client]):
     def set_traffic(self, weights: dict[str, float], *, guard: bool = True) -> dict[str, Any]:
         """Split traffic between versions and `knn`. With no weights, the split ends."""
         return self._send(self._routes.set_traffic(self._name(), weights, guard))
+
+    def make_default(self, version: str) -> dict[str, Any]:
+        """End any split, and let this version answer, also after restarts and new builds."""
+        return self._send(self._routes.make_default(self._name(), version))
+
+    def fine_examples(self) -> list[str]:
+        """List the ids that a reviewer has told the audit to leave out."""
+        return self._send(self._routes.fine_examples(self._name()))
 
     def close(self) -> None:
         self._http.close()
@@ -232,8 +253,14 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
     async def describe(self) -> dict[str, Any]:
         return await self._send(self._routes.describe())
 
-    async def add(self, examples: Rows, *, replace_answers: bool = False) -> list[str]:
-        return await self._send(self._routes.add(await self._name(), examples, replace_answers))
+    async def add(
+        self, examples: Rows, *, replace_answers: bool = False, expected_revision: int | None = None
+    ) -> list[str]:
+        call = self._routes.add(await self._name(), examples, replace_answers, expected_revision)
+        return await self._send(call)
+
+    async def update(self, example_id: str, **fields: Any) -> None:
+        await self._send(self._routes.update(await self._name(), example_id, fields))
 
     async def remove(self, example_id: str) -> None:
         await self._send(self._routes.remove(await self._name(), example_id))
@@ -288,8 +315,8 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
     async def proposals(self, after: str = "", limit: int = 100) -> list[dict[str, Any]]:
         return await self._send(self._routes.proposals(await self._name(), after, limit))
 
-    async def accept(self, proposal_id: str) -> list[str]:
-        return await self._send(self._routes.accept(await self._name(), proposal_id))
+    async def accept(self, proposal_id: str, **fields: Any) -> list[str]:
+        return await self._send(self._routes.accept(await self._name(), proposal_id, fields))
 
     async def dismiss(self, proposal_id: str) -> None:
         await self._send(self._routes.dismiss(await self._name(), proposal_id))
@@ -308,6 +335,12 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
 
     async def set_traffic(self, weights: dict[str, float], *, guard: bool = True) -> dict[str, Any]:
         return await self._send(self._routes.set_traffic(await self._name(), weights, guard))
+
+    async def make_default(self, version: str) -> dict[str, Any]:
+        return await self._send(self._routes.make_default(await self._name(), version))
+
+    async def fine_examples(self) -> list[str]:
+        return await self._send(self._routes.fine_examples(await self._name()))
 
     async def aclose(self) -> None:
         await self._http.aclose()

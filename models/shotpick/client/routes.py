@@ -93,11 +93,24 @@ class Routes:
 
         return Call("GET", "selectors", read)
 
-    def add(self, name: str, examples: Rows, replace_answers: bool) -> Call[list[str]]:
+    def add(
+        self, name: str, examples: Rows, replace_answers: bool, expected_revision: int | None
+    ) -> Call[list[str]]:
         given = as_examples([examples] if isinstance(examples, Example) else examples)
         body: dict[str, Any] = {"examples": [example.model_dump() for example in given]}
         body |= {"replace_answers": True} if replace_answers else {}
+        body |= {} if expected_revision is None else {"expected_revision": expected_revision}
         return Call("POST", _path(name, "examples"), self._edited_ids, body, self._within)
+
+    def update(self, name: str, example_id: str, fields: dict[str, Any]) -> Call[list[str]]:
+        path = _path(name, "examples", example_id)
+        return Call("PATCH", path, self._edited_ids, fields, self._within)
+
+    def make_default(self, name: str, version: str) -> Call[dict[str, Any]]:
+        return Call("PUT", _path(name, "default"), _reported, {"version": version})
+
+    def fine_examples(self, name: str) -> Call[list[str]]:
+        return Call("GET", _path(name, "audit", "fine"), _field("ids"), params=self._within)
 
     def get(self, name: str, example_id: str) -> Call[Example]:
         return Call(
@@ -127,10 +140,12 @@ class Routes:
         )
 
     def reload(self, name: str, force: bool) -> Call[dict[str, Any]]:
-        return Call("POST", _path(name, "reload"), _json, params={"force": True} if force else None)
+        return Call(
+            "POST", _path(name, "reload"), _reported, params={"force": True} if force else None
+        )
 
     def purge(self, name: str) -> Call[Any]:
-        return Call("POST", _path(name, "purge"), _json)
+        return Call("POST", _path(name, "purge"), _reported)
 
     def namespaces(self, name: str) -> Call[dict[str, int]]:
         return Call("GET", _path(name, "namespaces"), _field("namespaces"))
@@ -168,9 +183,9 @@ class Routes:
         page = {"after": after, "limit": limit, **self._within}
         return Call("GET", _path(name, "proposals"), _field("proposals"), params=page)
 
-    def accept(self, name: str, proposal_id: str) -> Call[list[str]]:
+    def accept(self, name: str, proposal_id: str, fields: dict[str, Any]) -> Call[list[str]]:
         path = _path(name, "proposals", proposal_id, "accept")
-        return Call("POST", path, self._edited_ids, params=self._within)
+        return Call("POST", path, self._edited_ids, fields or None, self._within)
 
     def dismiss(self, name: str, proposal_id: str) -> Call[Any]:
         return Call("DELETE", _path(name, "proposals", proposal_id), _json, params=self._within)
@@ -209,10 +224,8 @@ class Routes:
         )
 
     def _edited_ids(self, answer: httpx.Response) -> list[str]:
-        edited = _json(answer)
+        edited = _reported(answer)
         self._revision, self._edited = edited["pool_revision"], time.monotonic()
-        for warning in edited.get("warnings", ()):
-            logging.getLogger("shotpick").warning("%s", warning)
         return list(edited.get("ids", ()))
 
     def _body(self, request: Request) -> dict[str, Any]:
@@ -230,6 +243,13 @@ def _apart(options: ServedOptions) -> tuple[Any, dict[str, Any]]:
     served = ServedOptions.__optional_keys__ - Options.__optional_keys__
     usual = {name: value for name, value in options.items() if name not in served}
     return usual, {n: value for n, value in options.items() if n in served and value is not None}
+
+
+def _reported(answer: httpx.Response) -> Any:
+    """Read the answer to a change, and log its warnings."""
+    for warning in (body := _json(answer)).get("warnings", ()):
+        logging.getLogger("shotpick").warning("%s", warning)
+    return body
 
 
 def _field(name: str) -> Callable[[httpx.Response], Any]:

@@ -9,6 +9,8 @@ from shotpick.encoders.base import Encoder, EncoderFiles, unit_length
 from shotpick.prompts.tokens import load_tokenizer
 from shotpick.runtime.arrays import Floats
 
+_CHARS_PER_TOKEN = 24  # More than any text needs. A tokenizer takes 500 bytes for each character.
+
 
 class TextEncoder(Encoder):
     def __init__(self, files: EncoderFiles) -> None:
@@ -35,11 +37,12 @@ class TextEncoder(Encoder):
         return vectors, [cut for _, cut in tokenized]
 
     def _windows(self, text: str, most: int) -> tuple[list[list[int]], bool]:
-        text = self.spec.prefix + text
+        room = _CHARS_PER_TOKEN * most * self.spec.max_tokens
+        text, clipped = self.spec.prefix + text[:room], len(text) > room
         encoding = self.tokenizer.encode(text.lower() if self.spec.lowercase else text)
         ids, window = encoding.ids or [0], self.spec.max_tokens
         if len(ids) <= window:
-            return [ids], False
+            return [ids], clipped
         opening, closing = (
             ids[: encoding.special_tokens_mask[0]],
             ids[len(ids) - encoding.special_tokens_mask[-1] :],
@@ -49,9 +52,8 @@ class TextEncoder(Encoder):
             window - len(opening) - len(closing),
         )
         starts = range(0, len(body), room)
-        return [opening + body[at : at + room] + closing for at in starts[:most]], len(
-            starts
-        ) > most
+        windows = [opening + body[at : at + room] + closing for at in starts[:most]]
+        return windows, clipped or len(starts) > most
 
     @abstractmethod
     def encode_tokens(self, sequences: Sequence[list[int]]) -> Floats:

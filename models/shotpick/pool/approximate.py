@@ -18,7 +18,7 @@ IndexChoice = Literal["auto", "flat", "hnsw", "ivf", "ivfpq"]
 _FLAT_BYTES = {"cpu": 16 << 20, "cuda": 4 << 30}  # Read for one request in about a millisecond.
 _FEWEST_ROWS = 4096
 _ROWS_AT_ONCE = 16_384
-_ROWS_PER_LIST = 40  # To place IVF's centroids.
+ROWS_PER_LIST = 40  # To place IVF's centroids.
 
 
 def choose_kind(choice: IndexChoice, keys: Floats, searches: int, device: Device) -> IndexKind:
@@ -32,15 +32,15 @@ def choose_kind(choice: IndexChoice, keys: Floats, searches: int, device: Device
 def build_approximate(keys: Floats, kind: IndexKind, metric: Metric, progress: Progress) -> Any:
     """A FAISS index that holds the keys with less precision. The loop re-scores what it finds."""
     size, width = keys.shape
-    lists = max(1, min(round(2 * math.sqrt(size)), size // _ROWS_PER_LIST))
+    lists = max(1, min(round(2 * math.sqrt(size)), size // ROWS_PER_LIST))
     recipes = {
         "hnsw": "HNSW32,SQfp16",
         "ivf": f"IVF{lists},SQfp16",
         # The LSD paper's: 100 lists and 8 codes of 8 bits, or as many as a small pool can train.
         "ivfpq": f"IVF{min(lists, 100)},PQ{math.gcd(width, 8)}x{min(8, size.bit_length() - 1)}np",
     }
-    if kind == "ivfpq" and size < _ROWS_PER_LIST:
-        raise DataError(f"--index ivfpq needs at least {_ROWS_PER_LIST} examples; use flat")
+    if kind == "ivfpq" and size < ROWS_PER_LIST:
+        raise DataError(f"--index ivfpq needs at least {ROWS_PER_LIST} examples; use flat")
     index = faiss.index_factory(width, recipes[kind], METRICS[metric])
     with Threads(cpu_count()), progress.stage(f"Building the {kind} index", size) as advance:
         if kind == "ivf":
@@ -48,7 +48,7 @@ def build_approximate(keys: Floats, kind: IndexKind, metric: Metric, progress: P
             index.by_residual = False
         elif kind == "ivfpq":
             index.cp.min_points_per_centroid = index.pq.cp.min_points_per_centroid = 1
-        count = min(size, _ROWS_PER_LIST * lists)
+        count = min(size, ROWS_PER_LIST * lists)
         index.train(keys[np.sort(np.random.default_rng(0).choice(size, count, replace=False))])
         for start in range(0, size, _ROWS_AT_ONCE):
             index.add(chunk := keys[start : start + _ROWS_AT_ONCE])

@@ -40,8 +40,9 @@ class Overlay(Pool):
             np.concatenate([self._shared.matching(wanted), self._own.matching(wanted)]) & self.alive
         )
 
-    def metadata_values(self) -> dict[str, list[Any]]:
-        return merged_values(self._shared.metadata_values(), self._own.metadata_values())
+    def metadata_values(self, alive: Mask | None = None) -> dict[str, list[Any]]:
+        shown = self._shared.metadata_values(self.alive[: self._start])
+        return merged_values(shown, self._own.metadata_values())
 
     def keys(self, rows: Ints) -> Floats:
         return self._from_both(Pool.keys, rows)

@@ -9,7 +9,8 @@ import numpy as np
 
 from shotpick.pool.additions import Additions
 from shotpick.pool.index import Index
-from shotpick.pool.segment import CONTENT, ID, QUERY, Segment, matching_tags
+from shotpick.pool.segment import ID, Segment, matching_tags
+from shotpick.pool.stored import StoredExamples
 from shotpick.runtime.arrays import Floats, Ints, Mask
 from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example
@@ -97,6 +98,13 @@ class Pool:
             return self.base.examples[row]
         return self._added.examples[row - self._base_size]
 
+    def size_of(self, row: int) -> int:
+        """Return the bytes that a row's example takes as JSON."""
+        stored = self.base.examples
+        if row < len(self.base.keys) and isinstance(stored, StoredExamples):
+            return stored.size_of(row)
+        return self.example(row).size
+
     def get(self, example_id: str) -> Example | None:
         rows = self.rows_of([example_id])
         return self.example(int(rows[0])) if len(rows) else None
@@ -114,19 +122,6 @@ class Pool:
             nearest = self._by_id[np.minimum(places, self._base_size - 1)]
             rows = np.concatenate([nearest[known[nearest] == wanted], rows])
         return rows[self.alive[rows]]
-
-    def conflicts(self, examples: Sequence[Example], removed: Iterable[str] = ()) -> list[str]:
-        """The ids of rows that would stay, and give another answer to one of these questions."""
-        asked = {example.question_hash for example in examples}
-        rows = np.flatnonzero(np.isin(self.facts[QUERY], list(asked)) & self.alive)
-        agreeing = {example.content_hash for example in examples}
-        found = [
-            self.example(row).id
-            for row in rows.tolist()
-            if self.facts[CONTENT, row] not in agreeing
-        ]
-        going = {*removed, *(example.id for example in examples)}
-        return [name for name in found if name not in going]
 
     def matching(self, wanted: Mapping[str, Any]) -> Mask:
         """Live rows whose metadata has, for every key, one of its wanted values."""
@@ -153,8 +148,13 @@ class Pool:
         parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
         return cast(Floats, 1 - np.concatenate([np.vecdot(self.vectors(p), query) for p in parts]))
 
-    def metadata_values(self) -> dict[str, list[Any]]:
-        return merged_values(self.base.metadata_values, self._added.metadata_values)
+    def metadata_values(self, alive: Mask | None = None) -> dict[str, list[Any]]:
+        """List the metadata keys of the live rows, each with some of its values."""
+        alive = self.alive if alive is None else alive
+        return merged_values(
+            self.base.metadata_values(alive[: self._base_size]),
+            self._added.metadata_values(alive[self._base_size :]),
+        )
 
     def described(self, rows: Ints) -> Floats:
         """Keys, each followed by its example's sparse features."""
@@ -223,7 +223,3 @@ def merged_values(a: dict[str, list[Any]], b: dict[str, list[Any]]) -> dict[str,
         key: [*a.get(key, ()), *(v for v in b.get(key, ()) if v not in a.get(key, ()))]
         for key in a | b
     }
-
-
-def describe_conflicts(ids: Sequence[str]) -> str:
-    return f"the pool keeps other answers to the same questions, in the examples {list(ids[:10])}"

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from shotpick.runtime.arrays import Floats, Ints
+from shotpick.runtime.arrays import Floats, Ints, Mask
 from shotpick.schema.examples import Example
 from shotpick.schema.tools import parsed
 from shotpick.schema.values import fingerprint
 
-_LISTED_VALUES = 20
+_LISTED_KEYS, _LISTED_VALUES, _LISTED_CHARS = 200, 20, 200
+_SPARE_VALUES = 1000  # For each key, to list in place of values whose examples are removed.
 ID, CONTENT, QUERY, OUTPUT, TOKENS = range(5)
 """The rows of `Segment.facts`: four fingerprints and a token count."""
 
@@ -35,11 +36,12 @@ def matching_tags(key: str, value: Any) -> set[int]:
     return {tag(key, one) for one in [value, *same]}
 
 
-def _tags(metadata: dict[str, Any]) -> Iterator[int]:
+def _items(metadata: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each key with each of its values that a filter can match."""
     for key, value in metadata.items():
         for item in value if isinstance(value, list) else [value]:
             if not isinstance(item, dict | list):
-                yield tag(key, item)
+                yield key, item
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Segment:
             )
             for example, count in zip(examples, tokens, strict=True)
         ]
-        tags = [(t, row) for row, example in enumerate(examples) for t in _tags(example.metadata)]
+        tags = [(tag(*item), row) for row, e in enumerate(examples) for item in _items(e.metadata)]
         vectors = keys if vectors is None else vectors
         return cls(examples, keys, _columns(facts, 5), _columns(sorted(tags), 2), vectors, sparse)
 
@@ -114,20 +116,29 @@ class Segment:
         vectors = keys if self.vectors is self.keys else self.vectors[rows]
         return Segment(examples, keys, self.facts[:, rows], kept, vectors, self.features[rows])
 
+    def metadata_values(self, alive: Mask) -> dict[str, list[Any]]:
+        """List the metadata keys of the `alive` rows, each with some of its short values."""
+        known = np.array([mark for own in self._known_values.values() for mark in own], np.int64)
+        live, found = {*known[np.isin(known, self.tags[0, alive[self.tags[1]]])].tolist()}, {}
+        for key, values in self._known_values.items():
+            if kept := [value for mark, value in values.items() if mark in live]:
+                found[key] = [value for value in kept if value is not ...][:_LISTED_VALUES]
+            if len(found) == _LISTED_KEYS:
+                break
+        return found
+
     @cached_property
-    def metadata_values(self) -> dict[str, list[Any]]:
-        """Each metadata key with some of its values. It reads every example, once."""
-        found: dict[str, list[Any]] = {}
-        for row in np.unique(self.tags[1]).tolist():
-            for key, value in self.examples[row].metadata.items():
-                values = found.setdefault(key, [])
-                for item in value if isinstance(value, list) else [value]:
-                    if (
-                        len(values) < _LISTED_VALUES
-                        and not isinstance(item, dict | list)
-                        and item not in values
-                    ):
-                        values.append(item)
+    def _known_values(self) -> dict[str, dict[int, Any]]:
+        """Each key's values by their `tag`, with `...` for one that is too long to list."""
+        found: dict[str, dict[int, Any]] = {}
+        firsts = self.tags[1, np.unique(self.tags[0], return_index=True)[1]]
+        for row in np.unique(firsts).tolist():
+            for key, item in _items(self.examples[row].metadata):
+                fits = len(key) <= _LISTED_CHARS and (key in found or len(found) < _SPARE_VALUES)
+                if fits and len(values := found.setdefault(key, {})) < _SPARE_VALUES:
+                    values.setdefault(
+                        tag(key, item), ... if len(str(item)) > _LISTED_CHARS else item
+                    )
         return found
 
     def tagged(self, wanted: int) -> Ints:

@@ -11,7 +11,7 @@ from shotpick.prompts.messages import Message, answered, fresh_ids, message, ren
 from shotpick.schema.conversation import SYSTEM_ROLES, last_user_turn, text_of
 from shotpick.schema.examples import Example, Input
 from shotpick.schema.selection import Demonstration
-from shotpick.schema.tools import Tool, ToolCall, as_tools, calls_of, tool_names
+from shotpick.schema.tools import Tool, ToolCall, as_tools, calls_of, has_broken_call, tool_names
 from shotpick.schema.values import as_text
 
 DEFAULT_TEMPLATE = "Input: {input}\nOutput: {output}"
@@ -91,6 +91,8 @@ class Template:
         known = tool_names(self.tools)
         if unknown := [c["name"] for c in self.calls(example.output) if c["name"] not in known]:
             return "output", f"calls {unknown[0]!r}, but the tools are {known}"
+        if has_broken_call(example.output, known):
+            return "output", "has a call whose arguments are not a valid JSON object"
         return self.misfit(example.input, example.image)
 
     def calls(self, output: object) -> list[ToolCall]:

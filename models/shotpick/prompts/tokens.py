@@ -38,10 +38,11 @@ class TokenCounter:
             return [estimate_tokens(text) for text in texts]
         if self._tokenizer is None:  # Only edits need it, so a server rarely pays its memory.
             self._tokenizer = load_tokenizer(self.definition)
-        # The letter stands for the text that follows: a trailing blank line splits otherwise.
-        followed = [text + "A" for text in texts]
-        encodings = self._tokenizer.encode_batch(followed, add_special_tokens=False)
-        return [
-            sum(start < len(text) for start, _ in encoding.offsets)
-            for text, encoding in zip(texts, encodings, strict=True)
-        ]
+        return [_count(self._tokenizer, text) for text in texts]
+
+
+def _count(tokenizer: Tokenizer, text: str) -> int:
+    """Count one text at a time, since an encoding takes hundreds of bytes for each token."""
+    # The letter stands for the text that follows: a trailing blank line splits otherwise.
+    (encoding,) = tokenizer.encode_batch([text + "A"], add_special_tokens=False)
+    return sum(start < len(text) for start, _ in encoding.offsets)

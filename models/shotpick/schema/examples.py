@@ -11,6 +11,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import to_json
 
 from shotpick.errors import DataError
 from shotpick.limits import MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
@@ -91,6 +92,11 @@ class Example(BaseModel):
         if not self.id:
             self.id = digest([*self._content, self.metadata], 8).hex()
         return self
+
+    @property
+    def size(self) -> int:
+        """The bytes that it takes as JSON."""
+        return len(to_json(vars(self)))
 
     @property
     def question_hash(self) -> int:

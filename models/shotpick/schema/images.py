@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from shotpick.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _READ_BY_LLMS = ("JPEG", "PNG", "WEBP")
+_MOST_DECODED, _STRIP_PIXELS, _LONGEST_SIDE = 13_000_000, 1 << 20, 65_535
+_COPIES = {"WEBP": 4, "TIFF": 2}  # How many times its decoder holds the pixels.
 
 
 def read_image(path: str | os.PathLike[str]) -> bytes:
@@ -44,7 +47,13 @@ def as_base64(value: Any) -> str:
     if not isinstance(content, bytes):
         raise DataError("must be base64 text")
     _check_size(len(content))
-    with _opened(content):
+    with _opened(content) as opened:
+        most = MAX_IMAGE_PIXELS // _COPIES.get(opened.format or "", 1)
+        if opened.width * opened.height > most or max(opened.size) > _LONGEST_SIDE:
+            raise DataError(
+                f"is over the limit of {most:,} pixels for {opened.format}, or of "
+                f"{_LONGEST_SIDE:,} on a side; scale it down"
+            )
         return base64.b64encode(content).decode()
 
 
@@ -59,15 +68,31 @@ Base64Image = Annotated[str, PlainValidator(_validated, json_schema_input_type=s
 
 
 def decode(image: str) -> Image.Image:
-    """The pixels: turned as EXIF says, and on white where they are transparent."""
+    """Decode an image: turned as EXIF says, and on white where it is transparent.
+
+    A very large one is scaled down a strip at a time, so that it is never held twice.
+    """
     with _opened(base64.b64decode(image)) as opened:
-        pixels = ImageOps.exif_transpose(opened)
-        if pixels.mode.startswith("I"):  # Pillow would clip 16 bits to 8, and not scale them.
-            pixels = Image.fromarray((np.asarray(pixels) >> 8).clip(0, 255).astype(np.uint8))
-        if pixels.has_transparency_data:
-            white = Image.new("RGBA", pixels.size, "white")
-            pixels = Image.alpha_composite(white, pixels.convert("RGBA"))
-        return pixels.convert("RGB")
+        width, height = opened.size
+        factor = math.ceil(math.sqrt(width * height / _MOST_DECODED))
+        pixels = Image.new("RGB", (math.ceil(width / factor), math.ceil(height / factor)))
+        rows = factor * max(1, _STRIP_PIXELS // (factor * width))
+        for top in range(0, height, rows):
+            strip = opened.crop((0, top, width, min(height, top + rows)))
+            pixels.paste(_on_white(strip).reduce(factor), (0, top // factor))
+        turned = pixels.getexif()
+        turned[ExifTags.Base.Orientation] = opened.getexif().get(ExifTags.Base.Orientation, 1)
+    ImageOps.exif_transpose(pixels, in_place=True)
+    return pixels
+
+
+def _on_white(pixels: Image.Image) -> Image.Image:
+    if pixels.mode.startswith("I"):  # Pillow would clip 16 bits to 8, and not scale them.
+        pixels = Image.fromarray((np.asarray(pixels) >> 8).clip(0, 255).astype(np.uint8))
+    if pixels.has_transparency_data:
+        white = Image.new("RGBA", pixels.size, "white")
+        pixels = Image.alpha_composite(white, pixels.convert("RGBA"))
+    return pixels.convert("RGB")
 
 
 def for_llm(image: str) -> tuple[str, str]:

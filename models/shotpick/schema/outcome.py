@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from shotpick.errors import DataError
-from shotpick.schema.examples import Example
-from shotpick.schema.values import Checked, Text, few_fields
+from shotpick.limits import MAX_ANSWER_BYTES
+from shotpick.schema.examples import Example, is_none
+from shotpick.schema.values import Checked, Text, at_most_bytes, few_fields
 
 FORMAT = 1
 GOOD = 0.8
@@ -24,6 +25,7 @@ class Feedback(BaseModel):
     correction: Annotated[Any, Checked] = Field(default=None, description="What it should have.")
 
     _few_fields = model_validator(mode="before")(few_fields)
+    _small = field_validator("answer", "correction")(at_most_bytes(MAX_ANSWER_BYTES))
 
 
 class Outcome(BaseModel):
@@ -43,6 +45,10 @@ class Outcome(BaseModel):
     correction: Any = None
     dismissed: bool = False
     """A reviewer turned down the example that it proposed."""
+    accepted: list[str] = []
+    """The ids under which a reviewer put that example into the pool."""
+    deciding_until: float | None = Field(default=None, exclude_if=is_none)
+    """While an acceptance is under way, no other decision is taken."""
 
     @model_validator(mode="after")
     def _readable(self) -> "Outcome":

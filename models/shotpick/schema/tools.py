@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from shotpick.errors import DataError
@@ -24,9 +24,9 @@ _JSON_TYPES = {
 
 
 def parsed(value: Any) -> Any:
-    """The JSON that a text spells; any other value as it is."""
+    """Parse a text that spells valid JSON. Return any other value as it is."""
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        return check_json(json.loads(value)) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         return value
 
@@ -49,6 +49,18 @@ def calls_of(output: Any) -> list[ToolCall]:
             return []
         calls.append({"name": item["name"], "arguments": arguments})
     return calls
+
+
+def has_broken_call(output: Any, names: Container[str]) -> bool:
+    """Tell whether an output calls one of these tools with arguments that are no JSON object."""
+    for item in output if isinstance(output, list) else [output]:
+        match item:
+            case {"function": {"name": str(name), "arguments": _}} | {
+                "name": str(name),
+                "arguments": _,
+            } if name in names and not calls_of(item):
+                return True
+    return False
 
 
 def as_output(calls: list[ToolCall]) -> ToolCall | list[ToolCall]:

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import math
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
+from pydantic_core import to_json
 
 from shotpick.limits import MAX_NESTING
 
@@ -69,6 +71,17 @@ def as_number(value: object) -> float | None:
     except (ValueError, OverflowError):
         return None
     return number if abs(number) < 1e30 else None
+
+
+def at_most_bytes(limit: int) -> Callable[[Any], Any]:
+    """Make a validator that refuses a value whose JSON is longer than `limit`."""
+
+    def check(value: Any) -> Any:
+        if (size := len(to_json(value))) > limit:
+            raise ValueError(f"has {size:,} bytes; the limit is {limit:,}")
+        return value
+
+    return check
 
 
 def few_fields(given: Any) -> Any:

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ COPIED = "\0"
 
 # One letter of a script without spaces, a word, or a run of signs.
 _PIECE = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+|[^\w\s]+")
-_MAX_PIECES = 512
+_MAX_PIECES, _MAX_CHARS = 512, 32_768
 
 
 class Unit(NamedTuple):
@@ -42,7 +43,8 @@ class Unit(NamedTuple):
 
 
 def pieces(text: str) -> list[str]:
-    return _PIECE.findall(text)[:_MAX_PIECES]
+    """Split the start of a text into words, runs of signs, and letters of unspaced scripts."""
+    return _PIECE.findall(text, 0, _MAX_CHARS)[:_MAX_PIECES]
 
 
 def is_word(piece: str) -> bool:
@@ -52,7 +54,7 @@ def is_word(piece: str) -> bool:
 def units(question: str, answer: str, kept: Container[str]) -> list[Unit]:
     """Words in `kept` belong to the outputs' language, and are never masked."""
     asked, found = {*pieces(question.casefold())}, list[Unit]()
-    for match in list(_PIECE.finditer(answer))[:_MAX_PIECES]:
+    for match in islice(_PIECE.finditer(answer), _MAX_PIECES):
         piece = match[0].casefold()
         if piece in asked and piece not in kept and is_word(piece):
             if len(found) > 1 and found[-2].text == COPIED and found[-1].text in asked:

@@ -10,7 +10,7 @@ from shotpick.pool import Pool
 from shotpick.runtime.arrays import Floats, Ints
 from shotpick.schema.conversation import Message, text_of
 
-_TURNS = 4
+_TURNS, _TURN_CHARS = 4, 4096
 _SAMPLE = 2560
 _NEIGHBOURS = 10
 _TYPICAL_ROWS = 128
@@ -21,7 +21,8 @@ _SAMPLES: WeakKeyDictionary[Pool, tuple[Ints, float]] = WeakKeyDictionary()
 
 
 def earlier_questions(turns: Sequence[Message]) -> list[str]:
-    asked = [text_of(turn) for turn in turns if turn["role"] == "user"]
+    """Return the start of each of the latest user turns."""
+    asked = [text_of(turn)[:_TURN_CHARS] for turn in turns if turn["role"] == "user"]
     return [text for text in asked if text.strip()][-_TURNS:]
 
 

@@ -7,8 +7,9 @@ from itertools import count
 
 from shotpick import Selector
 from shotpick_service.edits.ledger import Ledger
-from shotpick_service.edits.log import STAMP, Compacted, Edit, EditLog, StoreError, Tail
+from shotpick_service.edits.log import STAMP, Edit, EditLog, Snapshot, Tail
 from shotpick_service.edits.pools import Pools
+from shotpick_service.stores.errors import StoreError
 
 _TRIES = 5
 
@@ -25,36 +26,35 @@ class Replay:
         """Take in the edits that follow the ledger's revision."""
         first = self.ledger.revision + 1
         late = [e for n, e in enumerate(tail.edits, first) if e.namespace or n > self.pools.since]
-        await self._apply(late, first + len(tail.edits) - 1)
+        await self._apply(late)
         self.ledger.log = tail.log
         for edit in tail.edits:
             self.ledger.record(edit)
 
-    async def restore(self, log: EditLog, snapshot: Compacted) -> bool:
-        """Begin with a snapshot. False if it was replaced while it was read."""
+    async def restore(self, log: EditLog, snapshot: Snapshot) -> bool:
+        """Begin with a snapshot. Return False if it was replaced while it was read."""
         for number in range(snapshot.chunks):
             if not (chunk := await log.chunk(snapshot.name, number)):
                 return False
-            await self._apply([chunk], snapshot.revision)
+            await self._apply([chunk])
             self.ledger.record(chunk)
-        await self._apply([], snapshot.revision)
         self.ledger.log, self.ledger.revision = snapshot.log, snapshot.revision
         self.ledger.stamps = [
             snapshot.stamps[i : i + STAMP] for i in range(0, len(snapshot.stamps), STAMP)
         ]
         return True
 
-    async def _apply(self, edits: Sequence[Edit], revision: int) -> None:
+    async def _apply(self, edits: Sequence[Edit]) -> None:
         def apply() -> tuple[dict[str, Pools], tuple[Pools, list[str]]]:
-            others = {name: own.applied(edits, revision)[0] for name, own in self.others.items()}
-            return others, self.pools.applied(edits, revision)
+            others = {name: own.applied(edits)[0] for name, own in self.others.items()}
+            return others, self.pools.applied(edits)
 
         self.others, (self.pools, misfits) = await asyncio.to_thread(apply)
         for problem in misfits:
             self._report(problem)
 
     def continues_in(self, tail: Tail) -> bool:
-        """Whether a store, asked for what follows the ledger, has the same history up to there."""
+        """Tell whether a store, asked for what follows the ledger, has its history so far."""
         return not self.ledger.revision or (tail.log, tail.stamp) == (
             self.ledger.log,
             self.ledger.stamp,
@@ -62,7 +62,7 @@ class Replay:
 
 
 async def read_history(log: EditLog, base: Selector, report: Callable[[str], None]) -> Replay:
-    """All that a store holds, over a bundle. It starts again if the store changes meanwhile."""
+    """Lay all that a store holds over a bundle. Start again if the store changes meanwhile."""
     for _ in range(_TRIES):
         if replay := await _read_once(log, base, report):
             return replay
@@ -87,10 +87,13 @@ async def _read_once(log: EditLog, base: Selector, report: Callable[[str], None]
 
 
 async def write_snapshot(log: EditLog, ledger: Ledger, pools: Pools) -> bool:
-    """False if the store has another history, or a later snapshot. `ledger` must not change."""
+    """Store a ledger, which must not change meanwhile, in place of its edits.
+
+    Return False if the store has another history, or a later snapshot.
+    """
     name, chunks = uuid.uuid4().hex, map(Edit.encode, ledger.chunks(pools))
     for number in count():
         if not (stored := await asyncio.to_thread(next, chunks, "")):
             break
         await log.put_chunk(name, number, stored)
-    return await log.commit(Compacted(name, ledger.log or "", "".join(ledger.stamps), number))
+    return await log.commit(Snapshot(name, ledger.log or "", "".join(ledger.stamps), number))

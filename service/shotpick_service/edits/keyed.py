@@ -25,7 +25,7 @@ def pack(rows: Segment, version: str) -> Keyed:
 
 
 def unpack(packed: Keyed | None, examples: Sequence[Example], version: str) -> Segment | None:
-    """None if they were made for another bundle."""
+    """Put stored keys back with their examples. Return None if they are another version's."""
     if not packed or packed["version"] != version:
         return None
     found = {

@@ -10,31 +10,29 @@ import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pydantic_core import from_json
 
-from shotpick import Example, ShotpickError
-from shotpick.bundle.stored import trusted_example
+from shotpick import Example
+from shotpick.pool.stored import trusted_example
 from shotpick_service.edits.keyed import Keyed
+from shotpick_service.stores.errors import StoreError
 
 FORMAT = 2
-"""2 added namespaces, keys, a random part and snapshots. Edits of 1 are read where they lie."""
+"""Edits of format 1, which have no namespace and no keys, are read where they lie."""
 PAGE = 64
-"""The most edits that one read returns."""
+"""The most edits that one read returns. It also ends once it has `PAGE_BYTES`."""
 STAMP = 16
-"""Its length. The first character is the edit's format."""
+"""The length of a stamp. Its first character is the edit's format."""
 
 
-class StoreError(ShotpickError):
-    """The store of edits cannot be reached or read."""
+class Position(NamedTuple):
+    """A point in one history of edits."""
 
-
-class AnotherLogError(StoreError):
-    """An edit was not stored, since the log is not the one that it was meant for."""
-
-    def __str__(self) -> str:
-        return "the edit store was wiped or replaced a moment ago"
+    log: str | None = None
+    revision: int = 0
+    stamp: str = ""
 
 
 def stamp_of(stored: str | bytes) -> str:
@@ -47,7 +45,7 @@ def stamp_of(stored: str | bytes) -> str:
 
 @dataclass(frozen=True)
 class Edit:
-    """It holds raw examples, so that any later bundle can apply it."""
+    """One change to one pool. It holds raw examples, so that any later bundle can apply it."""
 
     add: Sequence[Example] = ()
     remove: Sequence[str] = ()
@@ -61,16 +59,20 @@ class Edit:
     stamp: str = ""
     """Set when it is read from a store. A snapshot's chunks have none."""
 
+    size: int = 0
+    """The length of its stored text. Set when it is read from a store."""
+
     def encode(self) -> str:
+        """Write it as JSON. Stores read the format and the namespace from the text's start."""
         added = [example.model_dump() for example in self.add]
         fields = {
             "format": FORMAT,
+            "namespace": self.namespace,
             "once": uuid.uuid4().hex,
             "add": added,
             "remove": list(self.remove),
         }
         extras = {
-            "namespace": self.namespace,
             "drop": self.drop,
             "keyed": self.keyed,
             "revisions": self.revisions,
@@ -88,7 +90,8 @@ class Edit:
                 n: fields[n] for n in ("namespace", "drop", "keyed", "revisions") if n in fields
             }
             stamp = "" if "revisions" in fields else stamp_of(stored)
-            return cls([*map(read, fields["add"])], fields["remove"], **extras, stamp=stamp)
+            add = [*map(read, fields["add"])]
+            return cls(add, fields["remove"], **extras, stamp=stamp, size=len(stored))
         except (ValueError, KeyError, TypeError):
             raise StoreError("a stored edit is damaged; restore the store from a backup") from None
 
@@ -102,8 +105,6 @@ class Tail:
     head: int = 0
     edits: Sequence[Edit] = ()
     """None of them, if the revision that was asked for lies inside the snapshot."""
-    reload: str | None = None
-    """The latest call to reload, if the store passes such calls between replicas."""
     stamp: str = ""
     """Of the revision that was asked for; empty if the store has no such."""
     compacted: int = 0
@@ -111,8 +112,8 @@ class Tail:
 
 
 @dataclass(frozen=True)
-class Compacted:
-    """A snapshot: the net effect of a log's first edits, in chunks that are stored under `name`."""
+class Snapshot:
+    """The net effect of a log's first edits, in chunks that are stored under `name`."""
 
     name: str
     log: str
@@ -126,29 +127,30 @@ class Compacted:
 
 
 class EditLog(Protocol):
-    """Every method but `close` raises `StoreError` when it cannot do its job."""
+    """One selector's edits. Every method but `close` raises `StoreError` when it fails."""
 
-    async def append(self, edit: Edit, log: str | None = None) -> int:
-        """Store an edit durably, and return its revision. With `log`, only if that is its id."""
+    async def append(self, edit: Edit, seen: Position | None = None) -> int | None:
+        """Store an edit durably, and return its revision.
+
+        With `seen`, the point at which the edit was worked out, store it only if no later edit
+        changed its namespace or the shared pool. Return None otherwise.
+        """
 
     async def read(self, after: int) -> Tail:
-        """Up to `PAGE` edits that follow the revision `after`."""
+        """Read up to a page of the edits that follow the revision `after`."""
 
-    async def snapshot(self) -> Compacted | None: ...
+    async def snapshot(self) -> Snapshot | None: ...
 
     async def chunk(self, name: str, number: int) -> Edit | None:
-        """None if another snapshot has taken that one's place."""
+        """Read a chunk of a snapshot. Return None if another snapshot has taken its place."""
 
     async def put_chunk(self, name: str, number: int, stored: str) -> None:
-        """It does not count until `commit`."""
+        """Store a chunk of a new snapshot, which does not count until `commit`."""
 
-    async def commit(self, snapshot: Compacted) -> bool:
-        """Put it in place of the edits that it stands for, if the store has those or is empty."""
+    async def commit(self, snapshot: Snapshot) -> bool:
+        """Put a snapshot in place of its edits, if the store has those or is empty."""
 
     async def scrub(self) -> None:
         """Clear what was removed from the store's files."""
-
-    async def announce_reload(self, call: str) -> None:
-        """Ask the other replicas to reload."""
 
     async def close(self) -> None: ...

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import compress
 
 from cachetools import LRUCache
@@ -17,27 +16,35 @@ from shotpick_service.edits.log import Edit
 _VIEW_ROWS = 1_000_000  # In all the views that are kept, each of which costs 41 bytes.
 
 
+def _view_rows(entry: tuple[Pool, Selector]) -> int:
+    return min(_VIEW_ROWS // 2, len(entry[1].pool.alive) + 1000)
+
+
 @dataclass(frozen=True, eq=False)
 class Pools:
-    """Never changed: an edit makes new ones."""
+    """One version's pools at one revision. An edit makes new ones, which share all the rest."""
 
     shared: Selector
     since: int = 0
     """Edits of the shared pool up to this revision are built into the bundle."""
     own: Mapping[str, Pool] = field(default_factory=dict)
 
+    views: LRUCache[str, tuple[Pool, Selector]] = field(
+        default_factory=lambda: LRUCache(_VIEW_ROWS, _view_rows)
+    )
+    """Each namespace's selector, with the own pool that it was made for."""
+
     def view(self, namespace: str | None) -> Selector:
-        """What a namespace selects from. Only the event loop may call it."""
-        if not namespace or namespace not in self.own:
+        """Return what a namespace selects from. Only the event loop may call it."""
+        if not namespace or (own := self.own.get(namespace)) is None:
             return self.shared
-        if namespace not in self._views:
-            self._views[namespace] = replace(
-                self.shared, pool=Overlay(self.shared.pool, self.own[namespace])
-            )
-        return self._views[namespace]
+        if (found := self.views.get(namespace)) is None or found[0] is not own:
+            view = replace(self.shared, pool=Overlay(self.shared.pool, own))
+            found = self.views[namespace] = own, view
+        return found[1]
 
     def pool(self, namespace: str | None) -> Pool:
-        """What a namespace may list and edit."""
+        """Return what a namespace may list and edit."""
         if not namespace:
             return self.shared.pool
         return self.own[namespace] if namespace in self.own else self.shared.pool.emptied()
@@ -46,8 +53,8 @@ class Pools:
         rows = self.pool(namespace).added([example.id for example in examples])
         return pack(rows, self.shared.manifest.version) if rows else None
 
-    def applied(self, edits: Iterable[Edit], revision: int) -> tuple["Pools", list[str]]:
-        """At `revision`; and why any example was left out. Only chunks may predate `since`."""
+    def applied(self, edits: Iterable[Edit]) -> tuple["Pools", list[str]]:
+        """Apply edits, and say why any example was left out. Only chunks may predate `since`."""
         shared, own, misfits = self.shared, dict(self.own), list[str]()
         for edit in edits:
             if edit.drop:
@@ -56,11 +63,13 @@ class Pools:
             edit = self._unbuilt(edit)
             rows, left_out = _rows(shared, edit, misfits)
             if not edit.namespace:
-                shared = shared.with_rows(rows, [*edit.remove, *left_out], revision)
+                shared = shared.with_rows(rows, [*edit.remove, *left_out])
             else:
                 before = own[edit.namespace] if edit.namespace in own else shared.pool.emptied()
                 own[edit.namespace] = before.edited(rows, [*edit.remove, *left_out])
-        return Pools(replace(shared, pool_revision=revision), self.since, own), misfits
+        if shared is self.shared:  # The other namespaces keep their views.
+            return replace(self, own=own), misfits
+        return Pools(shared, self.since, own), misfits
 
     def _unbuilt(self, edit: Edit) -> Edit:
         if edit.namespace or min(edit.revisions, default=self.since + 1) > self.since:
@@ -69,13 +78,9 @@ class Pools:
         add = list(compress(edit.add, late[len(edit.remove) :]))
         return Edit(add, list(compress(edit.remove, late)))
 
-    @cached_property
-    def _views(self) -> LRUCache[str, Selector]:
-        return LRUCache(max(2, _VIEW_ROWS // (len(self.shared.pool.alive) + 1000)))
-
 
 def _rows(selector: Selector, edit: Edit, misfits: list[str]) -> tuple[Segment | None, list[str]]:
-    """An edit's examples with their keys, and the ids of those that do not fit this bundle."""
+    """Key an edit's examples, and list the ids of those that do not fit this bundle."""
     if stored := unpack(edit.keyed, edit.add, selector.manifest.version):
         return stored, []
     check, fitting, left_out = InputCheck(selector.manifest.template), [], []

@@ -1,6 +1,7 @@
 """One JSON object a line, on standard error."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from pythonjsonlogger import json
@@ -33,6 +34,16 @@ class JsonFormatter(json.JsonFormatter):
         fields = log_data.pop("fields", {})
         time = log_data["time"].isoformat(timespec="milliseconds")
         return {**log_data, "time": time, "level": log_data["level"].lower(), **fields}
+
+
+def about(selector: str) -> Callable[..., None]:
+    """Make a function that logs a level, a text and any fields, with this selector's name."""
+
+    def say(level: int, text: str, *, exc_info: bool = False, **fields: object) -> None:
+        extra = {"fields": {"selector": selector, **fields}}
+        logging.getLogger("shotpick.service").log(level, "%s", text, exc_info=exc_info, extra=extra)
+
+    return say
 
 
 def log_as_json(level: str) -> None:

@@ -18,34 +18,44 @@ class Metrics:
     def __init__(self, selectors: Iterable[str]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.requests = self._counter("requests", "HTTP requests.", "route", "status")
-        self.errors = self._counter("errors", "Failures, by kind.", "kind")
-        self.cache = self._counter("cache_lookups", "Cache lookups.", "result")
-        self.reloads = self._counter("reloads", "Reloads of a bundle.", "selector", "result")
-        self.mismatches = self._counter(
+        counter, histogram = self._counter, self._histogram
+        self.requests = counter("requests", "HTTP requests answered.", "route", "status")
+        self.errors = counter("errors", "Failed requests and cache calls, by kind.", "kind")
+        self.cache = counter("cache_lookups", "Lookups of a cached response.", "result")
+        self.reloads = counter("reloads", "Changes of the default version.", "selector", "result")
+        self.mismatches = counter(
             "history_mismatches",
-            "A store that was wiped, restored or behind the bundle.",
+            "Times that the edit store was found wiped, restored or behind the bundle.",
             "selector",
             "kind",
         )
-        self.records = self._counter("records", "Of selections.", "selector", "result")
-        self._feedback = self._counter("feedback", "Scores received.", "selector", "version")
-        self._scores = self._counter("feedback_score", "Their sum.", "selector", "version")
-        self._selections = self._counter("selections", "Selections.", "selector", "stop_reason")
-        self._truncated = self._counter(
+        self.records = counter(
+            "records", "Records of selections, stored or dropped.", "selector", "result"
+        )
+        self._feedback = counter("feedback", "Selections that got a score.", "selector", "version")
+        self._scores = counter(
+            "feedback_score", "Sum of their first scores, each from 0 to 1.", "selector", "version"
+        )
+        self._selections = counter(
+            "selections", "Selections made, by why they ended.", "selector", "stop_reason"
+        )
+        self._truncated = counter(
             "truncated_queries", "Queries longer than the encoder's window.", "selector"
         )
-        self.latency = self._histogram("request_seconds", "Time to answer.", _SECONDS, "route")
-        stages = self._histogram("stage_seconds", "A batch's time in a stage.", _SECONDS, "stage")
+        self.latency = histogram("request_seconds", "Seconds to answer.", _SECONDS, "route")
+        stages = histogram("stage_seconds", "Seconds of a batch in a stage.", _SECONDS, "stage")
         self.stages = {stage: stages.labels(stage) for stage in _STAGES}
-        self.batch_size = self._histogram(
-            "batch_size", "Requests a batch.", [2**n for n in range(8)]
+        self.batch_size = histogram(
+            "batch_size", "Requests in one run of the selector.", [2**n for n in range(8)]
         )
-        self._shots = self._histogram(
-            "shots", "Examples shown.", [*range(7), 8, 16, 32], "selector"
+        self._shots = histogram(
+            "shots", "Examples in one selection.", [*range(7), 8, 16, 32], "selector"
         )
-        self._distance = self._histogram(
-            "pool_distance", "From a query to its first pick.", _DISTANCES, "selector"
+        self._distance = histogram(
+            "pool_distance",
+            "Cosine distance from a query to its first pick.",
+            _DISTANCES,
+            "selector",
         )
         self.queue_depth = Gauge(
             "shotpick_queue_depth", "Selections waiting or running.", registry=self.registry
@@ -87,8 +97,8 @@ class Metrics:
             kinds = {429: "overloaded", 503: "unavailable", 500: "internal"}
             self.errors.labels(kinds.get(status, "refused")).inc()
 
-    def watch(self, served: Callable[[], Iterable[tuple[Selector, bool]]]) -> None:
-        """`served` gives each selector, and whether its edit store answers, at every scrape."""
+    def watch(self, served: Callable[[], Iterable[tuple[Selector, int, bool]]]) -> None:
+        """Ask `served` at every scrape for each selector, its revision, and if its store is up."""
         self.registry.register(_Selectors(served))
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
@@ -99,21 +109,23 @@ class Metrics:
 
 
 class _Selectors(Collector):
-    def __init__(self, served: Callable[[], Iterable[tuple[Selector, bool]]]) -> None:
+    def __init__(self, served: Callable[[], Iterable[tuple[Selector, int, bool]]]) -> None:
         self._served = served
 
     def collect(self) -> Iterator[Metric]:
         def family(name: str, text: str, *labels: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"shotpick_{name}", text, labels=["selector", *labels])
 
-        info = family("selector_info", "What is being served.", "version", "method", "device")
+        info = family(
+            "selector_info", "1, with labels for what is served.", "version", "method", "device"
+        )
         size = family("pool_size", "Examples in the pool.")
-        revision = family("pool_revision", "The latest edit applied.")
-        store = family("store_up", "Whether the edit store answers.")
-        for selector, store_up in self._served():
+        revision = family("pool_revision", "The number of the latest edit applied.")
+        store = family("store_up", "1 if the edit store answers.")
+        for selector, latest, store_up in self._served():
             name, manifest = selector.name, selector.manifest
             info.add_metric([name, manifest.version, manifest.policy.method, selector.device], 1)
             size.add_metric([name], len(selector.pool))
-            revision.add_metric([name], selector.pool_revision)
+            revision.add_metric([name], latest)
             store.add_metric([name], store_up)
         yield from (info, size, revision, store)

@@ -2,104 +2,167 @@
 
 import asyncio
 import json
+import secrets
 import time
-from collections import Counter
-from collections.abc import AsyncIterator
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_json
 
 from shotpick import Request, Selection
+from shotpick.limits import MAX_EXAMPLE_CHARS
 from shotpick.schema.outcome import Outcome
-from shotpick_service.edits import StoreError
+from shotpick_service.fairness import Share
 from shotpick_service.monitoring.metrics import Metrics
-from shotpick_service.outcomes.store import OutcomeStore, Record, Table
-from shotpick_service.outcomes.ticket import Ticket, id_at, time_of
+from shotpick_service.outcomes.selection_id import Provenance, id_at, is_signed, time_of
+from shotpick_service.outcomes.store import OutcomeStore, SelectionRow, Table, update_setting
+from shotpick_service.settings import ServerSettings
+from shotpick_service.stores.errors import StoreError
 
-_FLUSH_SECONDS = 0.2
+_FLUSH_SECONDS, _POLL_SECONDS = 0.2, 1.0
 _MOST_WAITING_BYTES = 16 << 20
 _LATE_SECONDS = 1.5  # How long another replica may take to store a record.
 _EXPIRE_SECONDS = 3600.0
-_PAGE = 200
+_PAGE, _MOST_READ = 200, 50_000
 
 
 class Recorder:
-    def __init__(self, name: str, store: OutcomeStore, seconds: float, metrics: Metrics) -> None:
-        """Rows are kept for `seconds`."""
-        self.store, self.seconds = store, seconds
+    """Issues one selector's selection ids, and keeps the records that feedback is joined to."""
+
+    def __init__(
+        self, name: str, store: OutcomeStore, settings: ServerSettings, metrics: Metrics
+    ) -> None:
+        self.store, self._settings = store, settings
+        self.seconds = settings.kept_seconds
+        """How long rows are kept."""
         self._stored, self._dropped = (
-            metrics.records.labels(name, r) for r in ("stored", "dropped")
+            metrics.records.labels(name, result) for result in ("stored", "dropped")
         )
-        self._waiting: dict[str, Record] = {}
-        self._counts: Counter[Ticket] = Counter()
-        self._bytes = 0
+        self._secrets = [secrets.token_hex(32)]  # The last one signs.
+        self._waiting: dict[str, SelectionRow] = {}
+        self._room = Share(_MOST_WAITING_BYTES)
+        self._counts: Counter[Provenance] = Counter()
+        self._unconfirmed: tuple[str, Counter[Provenance]] | None = None
         self._flushing = asyncio.Lock()
 
-    def note(self, ticket: Ticket, request: Request, selection: Selection) -> str:
-        """A new `selection_id`. It never waits: with too many records unstored, it keeps none."""
-        selection_id = ticket.issue()
-        self._counts[ticket] += 1
+    def note(self, origin: Provenance, request: Request, selection: Selection) -> str:
+        """Record a selection and return its new id. It never waits, and may drop the record."""
+        selection_id = origin.issue(self._secrets[-1].encode())
+        self._counts[Provenance(*origin[:4])] += 1
         shown = [example.id for example in selection.demonstrations if not example.pinned]
         row = to_json({"question": _question(request), "shown": shown})
-        if self._bytes + len(row) > _MOST_WAITING_BYTES:
-            self._dropped.inc()
+        small = len(row) - len(request.image or "") <= MAX_EXAMPLE_CHARS
+        if small and self._room.fits(origin.namespace, len(row)):
+            self._waiting[selection_id] = SelectionRow(selection_id, origin.namespace, row)
+            self._room.take(origin.namespace, len(row))
         else:
-            self._waiting[selection_id] = Record(selection_id, ticket.namespace, row)
-            self._bytes += len(row)
+            self._dropped.inc()
         return selection_id
 
+    async def issued(self, selection_id: str) -> bool:
+        """Tell whether a replica issued this id: it is signed, or else it is on record."""
+        if any(is_signed(selection_id, secret.encode()) for secret in self._secrets):
+            return True
+        tables: tuple[Table, ...] = ("records", "feedback")
+        return any([await self.store.get(table, selection_id) for table in tables])
+
     async def record_of(self, selection_id: str) -> dict[str, Any]:
-        """Its `question` and what was `shown`; or nothing, if it was dropped."""
-        if waiting := self._waiting.get(selection_id):
-            return dict(json.loads(waiting.row))
+        """Return a selection's `question` and what was `shown`, or nothing if it was dropped."""
+        if selection_id in self._waiting:
+            await self.flush()
         deadline = min(time.time(), time_of(selection_id)) + _LATE_SECONDS
-        while not (row := await self.store.get("records", selection_id)) and time.time() < deadline:
+        get = self.store.get
+        while not (
+            row := await get("records", selection_id) or await get("feedback", selection_id)
+        ):
+            if time.time() >= deadline:
+                return {}
             await asyncio.sleep(_FLUSH_SECONDS / 4)
-        fields = json.loads(row or await self.store.get("feedback", selection_id) or "{}")
+        fields = json.loads(row)
         return {name: fields[name] for name in ("question", "shown") if fields.get(name)}
 
     async def rows(self, table: Table, namespace: str) -> AsyncIterator[list[str]]:
-        """All of them, oldest first, a page at a time."""
+        """Yield all of a namespace's rows, oldest first, a page at a time."""
         after = id_at(time.time() - self.seconds)
         while page := await self.store.page(table, namespace, after, _PAGE):
             yield list(page.values())
             after = max(page)
 
     async def outcomes(self, namespace: str) -> list[Outcome]:
-        """Only what was shown and how it scored, which is small."""
+        """Read the latest outcomes, with only what was shown and how it scored."""
         slim = {"question": None, "answer": None, "correction": None}
-        pages = self.rows("feedback", namespace)
-        return [Outcome(**json.loads(row) | slim) async for page in pages for row in page]
+        found: deque[Outcome] = deque(maxlen=_MOST_READ)
+        async for page in self.rows("feedback", namespace):
+            found += (Outcome(**json.loads(row) | slim) for row in page)
+        return list(found)
+
+    async def erase(self, namespace: str | None) -> bool:
+        """Remove a namespace's outcomes, or with None everyone's. Say if there were any."""
+        await self.flush()
+        await asyncio.sleep(0.002)  # Ids count milliseconds.
+        return await self.store.erase(namespace, id_at(time.time()))
 
     async def flush(self) -> None:
-        """If the store is down, the records are dropped, and only their count waits."""
+        """Store what is waiting. If the store is down, records are dropped, and counts wait."""
         async with self._flushing:
-            records, counts, self._counts = list(self._waiting.values()), self._counts, Counter()
+            records = list(self._waiting.values())
             try:
-                if counts:
-                    await self.store.put_records(records, counts)
+                if records:
+                    await self.store.put_records(records)
                 self._stored.inc(len(records))
             except StoreError:
                 self._dropped.inc(len(records))
-                self._counts += counts
             for record in records:
-                self._bytes -= len(self._waiting.pop(record.id).row)
+                self._room.take(record.namespace, -len(self._waiting.pop(record.id).row))
+            with suppress(StoreError):
+                await self._count()  # One that failed may have arrived, so it goes again unchanged.
+                self._unconfirmed, self._counts = (secrets.token_hex(8), self._counts), Counter()
+                await self._count()
 
-    async def keep_flushing(self) -> None:
+    async def _count(self) -> None:
+        if self._unconfirmed and self._unconfirmed[1]:
+            await self.store.count(*self._unconfirmed)
+        self._unconfirmed = None
+
+    async def poll(self) -> None:
+        """Agree with the other replicas on the secret that signs ids."""
+        store, settings = self.store, self._settings
+        with suppress(StoreError):
+            if settings.record:
+                shared = await update_setting(store, "secret", lambda old: old or self._secrets[-1])
+                if shared and shared != self._secrets[-1]:
+                    self._secrets = [self._secrets[-1], shared]
+
+    def jobs(self) -> list[Coroutine[Any, Any, None]]:
+        """Make its background work. Old rows go also when nothing new is recorded."""
+        recording = [self._keep_flushing(), self._keep_polling()] if self._settings.record else []
+        return [*recording, self._keep_expiring()]
+
+    async def _keep_flushing(self) -> None:
         while True:
             await asyncio.sleep(_FLUSH_SECONDS)
             await asyncio.shield(self.flush())
 
-    async def keep_expiring(self) -> None:
+    async def _keep_polling(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self.poll()
+
+    async def _keep_expiring(self) -> None:
         while True:
             with suppress(StoreError):
+                if self._settings.record:
+                    await update_setting(self.store, "seconds", lambda old: str(self.seconds))
+                elif self._settings.record_days is None:
+                    self.seconds = float(await self.store.setting("seconds") or self.seconds)
                 await self.store.expire(id_at(time.time() - self.seconds))
             await asyncio.sleep(min(_EXPIRE_SECONDS, max(_FLUSH_SECONDS, self.seconds / 10)))
 
 
 def _question(request: Request) -> dict[str, Any]:
-    """As an example would hold it. One that is learned from it must pass the same filter."""
+    """Write a request as an example would hold it, with metadata that passes the same filter."""
     fields: dict[str, Any] = {
         "input": request.query,
         "choices": request.choices,
@@ -107,7 +170,5 @@ def _question(request: Request) -> dict[str, Any]:
     }
     if request.messages:
         fields |= {"history": request.earlier, "steps": request.later}
-    fields["metadata"] = {
-        k: v for k, v in (request.filter or {}).items() if not isinstance(v, list)
-    }
+    fields["metadata"] = request.filter
     return {name: value for name, value in fields.items() if value}

@@ -12,30 +12,34 @@ export function element(tag, properties, ...children) {
 
 export const quiet = (...children) => element("p", { className: "quiet" }, ...children);
 export const warning = (words) => element("p", { className: "warning" }, words);
-export const button = (title, onclick) => element("button", { type: "button", onclick }, title);
+/** The second click of a double click, or a held key, would land on whatever has moved into its place. */
+export const button = (title, action) => element("button", {
+  type: "button",
+  onclick: (event) => event.detail > 1 || action(),
+  onkeydown: (event) => event.repeat && event.key === "Enter" && event.preventDefault(),
+}, title);
 export const buttons = (...children) => element("p", { className: "row" }, ...children);
 
 const named = (fields, between) => Object.entries(fields).map(([name, value]) => `${name}: ${text(value)}`).join(between);
 
+function turnLine({ role, content, tool_calls }) {
+  const said = Array.isArray(content) ? content.map((part) => part.text ?? `[${part.type}]`) : [content];
+  const calls = (tool_calls ?? []).map(({ function: call }) => `${call.name}(${text(call.arguments)})`);
+  return quiet(`${role}: ${[...said, ...calls].filter(Boolean).join("\n")}`);
+}
+
 export function card(example, note, ...below) {
-  const { id, input, output, image, choices, metadata, history } = example;
+  const { id, input, output, image, choices, metadata, history, steps } = example;
   return element("li", {},
     note,
-    ...(history ?? []).filter((turn) => turn.content).map((turn) => quiet(`${turn.role}: ${text(turn.content)}`)),
+    ...(history ?? []).map(turnLine),
     image ? element("img", { src: imageUrl(image), alt: `Example ${id}` }) : "",
     element("p", { dir: "auto" }, typeof input === "string" ? input : named(input, "\n")),
+    ...(steps ?? []).map(turnLine),
     choices ? quiet(`Choices: ${choices.join(" | ")}`) : "",
     element("p", { className: "output", dir: "auto" }, text(output)),
     quiet(named(metadata, " · ")),
     ...below);
-}
-
-export function parseObject(typed, what) {
-  try {
-    const found = JSON.parse(typed.trim() || "{}");
-    if (found?.constructor === Object) return found;
-  } catch { /* It is explained below. */ }
-  throw new Error(`${what} must be a JSON object, such as {"key": "value"}.`);
 }
 
 export function readImage(file) {

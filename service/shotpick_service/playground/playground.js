@@ -2,7 +2,7 @@
 import { $ } from "./page.js";
 import * as pool from "./pool.js";
 import * as review from "./review.js";
-import { refreshSelectors } from "./selectors.js";
+import { offerNamespaces, refreshSelectors } from "./selectors.js";
 import { attempt } from "./server.js";
 import * as trying from "./try.js";
 import * as versions from "./versions.js";
@@ -11,13 +11,19 @@ const SCREENS = { try: trying, pool, review, versions, terms: { show() {} } };
 const screen = () => (Object.hasOwn(SCREENS, location.hash.slice(1)) ? location.hash.slice(1) : "try");
 
 function open() {
+  if (location.hash.startsWith("#key=")) { // The link that `shotpick demo` prints.
+    $("key").value = decodeURIComponent(location.hash.slice("#key=".length));
+    history.replaceState(null, "", location.pathname);
+  }
   for (const name of Object.keys(SCREENS)) {
     $(`${name}-screen`).hidden = name !== screen();
     document.querySelector(`nav a[href="#${name}"]`).ariaCurrent = name === screen() ? "page" : null;
   }
+  for (const list of document.querySelectorAll("section:not(#try-screen, #try-screen *) > ol")) list.replaceChildren();
   attempt(async () => {
     await refreshSelectors();
     await SCREENS[screen()].show();
+    await offerNamespaces();
   });
 }
 
@@ -27,6 +33,8 @@ $("access").addEventListener("submit", (event) => {
   else open();
 });
 $("selector").addEventListener("change", open);
-$("namespace").addEventListener("change", open); // What is shown must be what an edit would reach.
+$("namespace").addEventListener("change", open);
 addEventListener("hashchange", open);
+$("key").value = sessionStorage.apiKey ?? "";
+$("namespace").value = sessionStorage.namespace ?? "";
 open();

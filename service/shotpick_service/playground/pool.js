@@ -1,23 +1,26 @@
 // Searching, filtering and editing the pool.
-import { edit, remove } from "./editor.js";
-import { $, button, buttons, card, count, parseObject, quiet } from "./page.js";
+import { create, edit, remove } from "./editor.js";
+import { parseObject } from "./json.js";
+import { $, button, buttons, card, count, quiet } from "./page.js";
 import { offerFilters, refreshSelectors } from "./selectors.js";
-import { attempt, call, namespace, route, within } from "./server.js";
+import { attempt, call, here, namespace } from "./server.js";
 
 const PAGE = 24;
-let offset = 0, first = {};
+let offsets = [0], next = null, first = {}, place;
 
 async function list() {
-  const filter = JSON.stringify(parseObject($("having").value, "The filter"));
-  const { examples, total, next_offset } = await call(within(route("examples"), { offset, limit: PAGE, search: $("search").value, filter }));
-  if (offset && !examples.length) return (offset -= PAGE), list();
-  first = examples[0] ?? first;
+  const filter = JSON.stringify(parseObject($("having").value, "The filter")), offset = offsets.at(-1), from = here();
+  const { examples, total, next_offset, pool_revision } = await call(from(["examples"], { offset, limit: PAGE, search: $("search").value, filter }));
+  if (offset && !examples.length) return offsets.pop(), list();
+  [first, next, place] = [examples[0] ?? first, next_offset, from];
   $("found").textContent = count(total, "example") + (namespace() ? ` of ${namespace()}'s own` : "")
-    + (total > PAGE ? `; showing ${offset + 1} to ${offset + examples.length}` : "");
-  $("examples").replaceChildren(...examples.map((example) => card(example, quiet(example.id),
-    buttons(button("Edit", () => edit(example, changed)), button("Remove", () => remove(example, changed))))));
+    + (total > examples.length ? `; showing ${offset + 1} to ${offset + examples.length}` : "");
+  $("examples").replaceChildren(...examples.map((example) => {
+    const about = { example, place: from, revision: pool_revision, afterwards: changed };
+    return card(example, quiet(example.id), buttons(button("Edit", () => edit(about)), button("Remove", () => remove(about))));
+  }));
   $("previous").disabled = !offset;
-  $("next").disabled = next_offset === null;
+  $("next").disabled = next === null;
 }
 
 async function changed() {
@@ -27,8 +30,7 @@ async function changed() {
 }
 
 export async function show() {
-  offset = 0;
-  $("examples").replaceChildren();
+  offsets = [0];
   await list();
   await offerFilters();
 }
@@ -37,6 +39,6 @@ $("find").addEventListener("submit", (event) => {
   event.preventDefault();
   attempt(async () => (await refreshSelectors(), show()));
 });
-$("new").addEventListener("click", () => edit({}, changed, first));
-$("previous").addEventListener("click", () => attempt(() => ((offset = Math.max(0, offset - PAGE)), changed())));
-$("next").addEventListener("click", () => attempt(() => ((offset += PAGE), changed())));
+$("new").addEventListener("click", () => place && create({ like: first, place, afterwards: changed }));
+$("previous").addEventListener("click", () => attempt(() => (offsets.length > 1 && offsets.pop(), changed())));
+$("next").addEventListener("click", () => attempt(() => (next > offsets.at(-1) && offsets.push(next), changed())));

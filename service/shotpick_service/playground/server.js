@@ -1,20 +1,24 @@
 // Calls to the server, and what the page shows while they run or when they fail.
-import { $ } from "./page.js";
+import { parseAnswer } from "./json.js";
+import { $, button } from "./page.js";
 
 const SECONDS = 15;
-export const state = { selector: null };
+export const state = { selector: null, access: null };
 let current = new AbortController();
 
 export const key = () => $("key").value.trim();
-export const namespace = () => $("namespace").value.trim();
+export const namespace = () => state.access?.namespace || $("namespace").value.trim();
 
 /** A route of the chosen selector. */
 export const route = (...parts) => ["selectors", state.selector.name, ...parts].map(encodeURIComponent).join("/");
 
-/** The same, with the namespace and any other parameters. */
-export function within(path, parameters = {}) {
-  const given = Object.entries({ namespace: namespace(), ...parameters }).filter(([, value]) => value);
-  return given.length ? `${path}?${new URLSearchParams(given)}` : path;
+/** Fix the selector and the namespace as they are now, so that a card changes the pool that it came from. */
+export function here() {
+  const start = route(), own = namespace();
+  return (parts, parameters = {}) => {
+    const given = Object.entries({ namespace: own, ...parameters }).filter(([, value]) => value !== "" && value != null);
+    return [start, ...parts.map(encodeURIComponent)].join("/") + (given.length ? `?${new URLSearchParams(given)}` : "");
+  };
 }
 
 export async function call(path, { method = "GET", body, seconds = SECONDS } = {}) {
@@ -33,30 +37,36 @@ export async function call(path, { method = "GET", body, seconds = SECONDS } = {
       ? `The server did not answer within ${seconds} seconds. Try again.`
       : "The server cannot be reached. It may have stopped; try again once it runs.");
   }
-  if (response.ok) return JSON.parse(answer);
-  throw Object.assign(new Error(refusal(response.status, answer, reading)), { status: response.status });
-}
-
-function refusal(status, answer, reading) {
-  if (status === 401) {
-    if (!reading) return "This change needs a key that may write. Enter it above.";
-    return key() ? "That API key is wrong." : "This server needs an API key.";
-  }
+  if (!response.ok) throw Object.assign(new Error(refusal(response.status, answer, reading, path)), { status: response.status });
   try {
-    const { detail } = JSON.parse(answer);
-    return Array.isArray(detail) ? detail.map((problem) => problem.msg).join("; ") : detail;
+    return parseAnswer(answer);
   } catch {
-    return `The server answered with status ${status}.`;
+    throw new Error("The answer is not Shotpick's. Something in front of the server may want you to sign in.");
   }
 }
 
-/** Run one action of the user's. What it returns is announced. */
+function refusal(status, answer, reading, path) {
+  let detail;
+  try {
+    ({ detail } = JSON.parse(answer));
+  } catch { /* It did not come from Shotpick. */ }
+  if (Array.isArray(detail)) detail = detail.map((problem) => problem.msg).join("; ");
+  if (status === 401 && !/^the key /.test(detail)) {
+    if (!reading) return "This change needs a key that may write. Enter it above.";
+    if (key()) return "That API key is wrong.";
+    return path === "access" ? "This server needs an API key." : "This needs an API key. Enter it above.";
+  }
+  return (typeof detail === "string" && detail) || `The server answered with status ${status}.`;
+}
+
+/** Run one action of the user's. What it returns is announced: a text, or a text and how to undo it. */
 export async function attempt(work) {
   current.abort();
   const mine = (current = new AbortController());
   const main = document.querySelector("main");
   main.ariaBusy = "true";
   $("notice").textContent = "Working…";
+  $("undo").replaceChildren();
   let done, problem = "";
   try {
     done = await work();
@@ -68,7 +78,16 @@ export async function attempt(work) {
   $("error").textContent = problem;
   $("error").hidden = !problem;
   if (mine !== current) return;
+  const [words, undo] = [done].flat();
   main.ariaBusy = "false";
-  $("notice").textContent = done ?? "";
-  setTimeout(() => mine === current && ($("notice").textContent = ""), 5000);
+  $("notice").textContent = words ?? "";
+  if (undo) $("undo").append(button("Undo", () => attempt(async () => (await undo(), "Undone."))));
+  else setTimeout(() => mine === current && ($("notice").textContent = ""), 5000);
+}
+
+/** Run a decision, unless another is still under way. */
+export function decide(work) {
+  if (decide.busy) return;
+  decide.busy = true;
+  attempt(work).finally(() => (decide.busy = false));
 }

@@ -1,6 +1,7 @@
 // Trying a query or a conversation, beside nearest neighbours.
-import { $, button, card, count, element, imageUrl, parseObject, quiet, readImage } from "./page.js";
-import { offer, offerFilters, refreshSelectors } from "./selectors.js";
+import { parseObject } from "./json.js";
+import { $, button, card, count, element, imageUrl, quiet, readImage } from "./page.js";
+import { offer, offerFilters, offerNamespaces, refreshSelectors } from "./selectors.js";
 import { attempt, call, key, namespace, route, state } from "./server.js";
 
 const REASONS = {
@@ -26,7 +27,7 @@ function showForm() {
   const typed = JSON.parse(sessionStorage.query ?? "[]");
   const box = (value = "") => element("textarea", { rows: 2, value, placeholder: "Enter selects; Shift+Enter adds a line" });
   $("query").replaceChildren(...(fields.length ? fields : ["Query"]).map((title, i) => element("label", {}, title, box(typed[i]))));
-  if (document.activeElement === document.body) boxes()[0].focus();
+  if ([document.body, $("key")].includes(document.activeElement)) boxes()[0].focus();
 }
 
 function remember() {
@@ -119,6 +120,7 @@ export function select() {
       await refreshSelectors();
       showForm();
       await offerChoices();
+      await offerNamespaces();
       const body = await requestBody();
       showResult(await call("select", { method: "POST", body: { ...body, explain: true, record: false } }), body);
       $("result").hidden = false;

@@ -1,6 +1,15 @@
-// Each version's score, and its share of the traffic.
-import { $, count, element, quiet, warning } from "./page.js";
-import { attempt, call, route, within } from "./server.js";
+// Each version's score and share of the traffic, and choosing the default.
+import { $, button, buttons, count, element, quiet, warning } from "./page.js";
+import { refreshSelectors } from "./selectors.js";
+import { call, decide, here, route, state } from "./server.js";
+
+const VERDICTS = {
+  better: (than) => `Better than ${than}.`,
+  worse: (than) => `Worse than ${than}.`,
+  too_early: (than) => `Too early to tell it from ${than}.`,
+  one_source: (than) => `Too early: its difference from ${than} rests on one customer or user.`,
+};
+let shown = { weights: {}, outcomes: {} }, selector;
 
 function standing(title, found) {
   if (!found?.feedback) return quiet(`${title}: no feedback on ${count(found?.selections ?? 0, "selection")}`);
@@ -9,29 +18,45 @@ function standing(title, found) {
     quiet(`95% interval ${low} to ${high}; ${count(found.feedback, "outcome")} of ${count(found.selections, "selection")}`));
 }
 
+function change(path, body, done) {
+  decide(async () => {
+    await call(`${selector}/${path}`, { method: "PUT", body: body(), seconds: 120 });
+    await refreshSelectors();
+    await show();
+    return done;
+  });
+}
+
+function makeDefault(version) {
+  const ends = Object.keys(shown.weights).length ? " This ends the split." : "";
+  if (confirm(`Let version ${version} answer everyone?${ends}`)) change("default", () => ({ version }), `Version ${version} is the default.`);
+}
+
 export async function show() {
   const { versions } = await call(route("versions"));
-  const { weights, guard, stopped, outcomes, warnings } = await call(route("traffic"));
-  const ever = await call(within(route("outcomes"))).catch((error) => {
-    if (error.status !== 403) throw error;
-    warnings.push(error.message);
-  });
-  const split = Object.keys(weights).length > 0;
-  const about = Object.fromEntries(versions.map((v) => [v.version,
-    [v.method, v.default && "the default", v.in_folder && !v.default && "new: the default after a reload"].filter(Boolean).join(" · ")]));
-  about.knn = "nearest neighbours, as a control";
-  $("split").textContent = [split ? "Traffic is split." : "There is no split, so the default answers.", ...warnings].join(" ");
+  const { weights, guard, stopped, outcomes, verdicts, warnings, pinned } = (shown = await call(route("traffic")));
+  const ever = state.access.recording && await call(here()(["outcomes"]));
+  const split = Object.keys(weights).length > 0, known = Object.fromEntries(versions.map((v) => [v.version, v]));
+  const date = (built) => new Date(built).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const describe = (v) => [v.built && `Built ${date(v.built)}`, v.method, count(v.pool_size, "example"),
+    v.default && `the default${pinned ? ", until you choose another" : ""}`, v.in_folder && !v.default && "the latest build"];
+  selector = route();
+  $("split").textContent = [split ? "Traffic is split." : "There is no split, so the default answers.", ...warnings,
+    ...(ever ? [] : ["Outcomes are off; start the server with --record."])].join(" ");
   $("guard").checked = guard;
   $("end-split").disabled = !split;
-  $("arms").replaceChildren(...Object.keys({ ...about, ...weights }).map((name) => {
-    const share = split ? weights[name] ?? 0 : Number(versions.some((v) => v.default && v.version === name));
+  $("arms").replaceChildren(...Object.keys({ ...known, knn: 0, ...weights }).map((name) => {
+    const v = known[name], share = split ? weights[name] ?? 0 : Number(v?.default ?? 0);
     const entry = element("input", { name, type: "number", min: 0, max: 100, step: "any", value: Math.round(1e4 * share) / 100 });
+    const about = v ? describe(v).filter(Boolean).join(" · ") : name === "knn" ? "nearest neighbours, as a control" : "no longer on disk";
     return element("li", {},
-      element("p", { className: "output" }, name), quiet(about[name] ?? "no longer on disk"),
+      element("p", { className: "output" }, name), quiet(about),
+      name in verdicts ? element("p", { className: "verdict" }, VERDICTS[verdicts[name].verdict](verdicts[name].than)) : "",
       ever ? standing("Score", ever.versions[name]) : "",
       ever && name in weights ? standing("In this split", outcomes[name]) : "",
       name in stopped ? warning(`Stopped by the guard: ${stopped[name]}.`) : "",
-      element("label", {}, `Percent for ${name}`, entry));
+      element("label", {}, `Percent for ${name}`, entry),
+      v && (split || !v.default) ? buttons(button("Make default", () => makeDefault(name))) : "");
   }));
 }
 
@@ -42,17 +67,11 @@ function typedShares() {
   return Object.fromEntries(shares.filter(([, share]) => share));
 }
 
-function setTraffic(chosen, done) {
-  attempt(async () => {
-    const weights = chosen();
-    await call(route("traffic"), { method: "PUT", body: { weights, guard: $("guard").checked }, seconds: 120 });
-    await show();
-    return done;
-  });
-}
-
 $("traffic").addEventListener("submit", (event) => {
   event.preventDefault();
-  setTraffic(typedShares, "Traffic is set.");
+  const joins = [...$("arms").querySelectorAll("input")].some((entry) => Number(entry.value) && !shown.weights[entry.name]);
+  const counted = Object.keys(shown.weights).length && Object.values(shown.outcomes).some((found) => found.feedback);
+  if (joins && counted && !confirm("A version joins the split, so its results start again from nothing. Go on?")) return;
+  change("traffic", () => ({ weights: typedShares(), guard: $("guard").checked }), "Traffic is set.");
 });
-$("end-split").addEventListener("click", () => setTraffic(() => ({}), "The split has ended."));
+$("end-split").addEventListener("click", () => change("traffic", () => ({ weights: {}, guard: $("guard").checked }), "The split has ended."));

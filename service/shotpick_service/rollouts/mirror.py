@@ -6,12 +6,12 @@ from shotpick import BundleError, Selector
 from shotpick.pool import Pool
 from shotpick.pool.segment import CONTENT, ID
 from shotpick.runtime.arrays import Ints
-from shotpick_service.edits import Edit
+from shotpick_service.edits.log import Edit
 from shotpick_service.edits.pools import Pools
 
 
 def mirrored(other: Selector, live: Pools) -> Pools:
-    """It keeps its own keys for the examples that it shares, and embeds the rest."""
+    """Give a version the live pools. It keeps its keys for equal examples, and embeds the rest."""
     ours, theirs = live.shared.pool, other.pool
     rows = np.flatnonzero(ours.alive)
     built_in = rows[rows < len(ours.base.keys)]
@@ -25,14 +25,14 @@ def mirrored(other: Selector, live: Pools) -> Pools:
         ),
         *(Edit(list(pool), namespace=namespace) for namespace, pool in live.own.items()),
     ]
-    pools, misfits = Pools(other).applied(edits, live.shared.pool_revision)
+    pools, misfits = Pools(other).applied(edits)
     if misfits:
         raise BundleError(f"{len(misfits)} live examples do not fit it: {misfits[0]}")
     return pools
 
 
 def _signatures(pool: Pool) -> Ints:
-    """Of a bundle's own rows: equal where id, content and what filters see are."""
+    """Hash each of a bundle's own rows by its id, its content and what filters see."""
     base = pool.base
     found: Ints = base.facts[ID] + 3 * base.facts[CONTENT]
     np.add.at(found, base.tags[1], base.tags[0])

@@ -1,17 +1,21 @@
-"""A split of traffic, as it is stored."""
+"""Which version answers: the default and the split of traffic, as they are stored."""
 
+import os
 import random
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from shotpick.schema.values import fingerprint
+from shotpick_service.stores.errors import StoreError
 
+FORMAT = 2
 KNN = "knn"
+
 Version = Annotated[str, Field(pattern=rf"^([0-9a-f]{{16}}|{KNN})$")]
 
 
-class Split(BaseModel):
+class TrafficRequest(BaseModel):
     model_config = ConfigDict(
         extra="forbid", strict=True, json_schema_extra={"examples": [{"weights": {KNN: 1}}]}
     )
@@ -20,6 +24,7 @@ class Split(BaseModel):
         max_length=8, description="Shares by version, or for knn. With none, the split ends."
     )
     guard: bool = Field(default=True, description="Take traffic from a version that is worse.")
+    restart: bool = Field(default=False, description="Count afresh, even for the same versions.")
 
     @field_validator("weights")
     @classmethod
@@ -30,26 +35,67 @@ class Split(BaseModel):
 
 
 class Traffic(BaseModel):
-    format: int = 1
+    format: int = FORMAT
     weights: dict[str, float] = {}
     guard: bool = True
-    trial: str = Field(
-        default="", description="New for each split. The guard judges only its outcomes."
-    )
+    trial: str = Field(default="", description="Names the outcomes that the guard judges by.")
     stopped: dict[str, str] = Field(default={}, description="Why the guard took each one's share.")
+    default: str | None = Field(default=None, description="The version that was last chosen.")
+    pinned: bool = Field(default=False, description="It stays the default after a new build too.")
+    purge: str = Field(default="", description="New for each purge, which every replica repeats.")
+
+    @classmethod
+    def read(cls, stored: str) -> Self:
+        if (found := cls.model_validate_json(stored)).format > FORMAT:
+            raise StoreError(f"the traffic split has format {found.format}; upgrade Shotpick")
+        return found.model_copy(update={"format": FORMAT})
 
     @property
     def running(self) -> list[str]:
         return [version for version, share in self.weights.items() if share]
 
+    @property
+    def in_use(self) -> set[str]:
+        """The versions that a restart needs."""
+        return {*self.running, *([self.default] if self.pinned and self.default else [])} - {KNN}
+
     def choose(self, unit: str | None) -> str:
-        """A unit has a fixed place between 0 and 1, so it moves only when a border passes it."""
+        """Draw a version. A unit has a fixed place from 0 to 1, and moves only if a border does."""
         place = random.random() if unit is None else fingerprint(unit) % 2**32 / 2**32
         for version, share in self.weights.items():
             if (place := place - share) < 0:
                 return version
         return self.running[-1]
 
-    def without(self, version: str, why: str) -> "Traffic":
-        shares = Split(weights=self.weights | {version: 0}).weights
-        return self.model_copy(update={"weights": shares, "stopped": self.stopped | {version: why}})
+    def split(self, asked: TrafficRequest, serving: str) -> Self:
+        """Begin, change or end a split. `serving` is the default, unless one is pinned.
+
+        The outcomes so far still count as long as no version joins.
+        """
+        default = self.default if self.pinned and self.default else serving
+        new = self.model_copy(update={"weights": asked.weights, "guard": asked.guard})
+        if not (asked.weights or self.weights):
+            return new
+        if asked.weights and (asked.restart or not {*new.running} <= {*self.running}):
+            new.trial = os.urandom(4).hex()
+        new.stopped = {name: why for name, why in self.stopped.items() if name not in new.running}
+        new.default, new.pinned = self._fallback(default) if not asked.weights else default, True
+        if new.default in new.stopped and not asked.weights:  # Only nearest neighbours are left.
+            new.weights = {KNN: 1.0}
+        return new
+
+    def without(self, version: str, why: str, serving: str) -> Self:
+        """Take a version's share, and its place as the default."""
+        shares = TrafficRequest(weights=self.weights | {version: 0}).weights
+        new = self.model_copy(update={"weights": shares, "stopped": self.stopped | {version: why}})
+        default = self.default if self.pinned and self.default else serving
+        new.default, new.pinned = new._fallback(default), True
+        return new
+
+    def _fallback(self, default: str) -> str:
+        others = [version for version in self.running if version != KNN]
+        return (
+            max(others, key=self.weights.__getitem__)
+            if default in self.stopped and others
+            else default
+        )

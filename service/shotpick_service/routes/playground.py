@@ -5,6 +5,9 @@ from importlib.resources import files
 
 from fastapi import APIRouter, Response
 
+from shotpick_service.web.access import Need, needs
+from shotpick_service.web.routing import GuardedRoute
+
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -17,7 +20,7 @@ _HEADERS = {
 
 
 def router() -> APIRouter:
-    routes = APIRouter(include_in_schema=False)
+    routes = APIRouter(include_in_schema=False, route_class=GuardedRoute)
     for file in (files("shotpick_service") / "playground").iterdir():
         if kind := _TYPES.get(file.name.rpartition(".")[2]):
             for path in [f"/{file.name}", *(["/"] if kind == "text/html" else [])]:
@@ -26,6 +29,7 @@ def router() -> APIRouter:
 
 
 def _sending(content: bytes, kind: str) -> Callable[[], Awaitable[Response]]:
+    @needs(Need.NOTHING)
     async def send() -> Response:
         return Response(content, headers=_HEADERS, media_type=kind)
 

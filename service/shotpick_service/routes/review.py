@@ -1,118 +1,120 @@
-"""What is waiting for a person's judgement: proposed examples, and suspect ones."""
+"""The routes for what awaits a person's judgement: proposed examples, and suspect ones."""
 
 import asyncio
-from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from shotpick.audit import Finding, audit
-from shotpick.schema.outcome import Outcome
-from shotpick_service.edits import Edit
-from shotpick_service.outcomes.proposals import Proposal, marked
-from shotpick_service.outcomes.ticket import Ticket
-from shotpick_service.routes.examples import InNamespace
+from shotpick.audit import Finding
+from shotpick_service.live.selector import LiveSelector
+from shotpick_service.outcomes import decisions
+from shotpick_service.outcomes.auditor import Auditor, fine_ids, set_fine
+from shotpick_service.outcomes.proposals import Proposal, compared
+from shotpick_service.outcomes.selection_id import Provenance
+from shotpick_service.pages import first_page
+from shotpick_service.routes.examples import Limit, Offset
 from shotpick_service.service import Service
-from shotpick_service.web.access import namespace_of, readers, writers
-from shotpick_service.web.errors import documented, try_later
-from shotpick_service.web.schemas import MAX_EXAMPLES, Edited, Status
-
-_MOST_AUDITED = 20_000
-Limit = Annotated[int, Query(ge=1, le=MAX_EXAMPLES)]
+from shotpick_service.web.access import Need, needs
+from shotpick_service.web.routing import InNamespace, guarded_router
+from shotpick_service.web.schemas import Amendment, Edited, Status
 
 
-class Proposals(BaseModel):
+class ProposalPage(BaseModel):
     proposals: list[Proposal]
     next: str | None = Field(description="Send it as `after` for the next page.")
+    pool_revision: int
 
 
-class Findings(BaseModel):
+class AuditPage(BaseModel):
     findings: list[Finding]
     total: int
+    pool_revision: int
+
+
+class FineExamples(BaseModel):
+    ids: list[str]
 
 
 def router(service: Service) -> APIRouter:
-    responses = documented(401, 403, 404, 409, 429, 503)
-    routes = APIRouter(prefix="/selectors/{name}", tags=["review"], responses=responses)
-    reading, writing = readers(service.settings), writers(service.settings)
-    auditing = asyncio.Lock()
+    routes, auditor = guarded_router("review", "/selectors/{name}"), Auditor()
 
-    async def stored(name: str, id: str, namespace: str | None) -> tuple[str, str]:
-        """A proposal's row, and its namespace."""
-        store, ticket = service.recorder(name).store, Ticket.of(id)
-        if (
-            ticket
-            and namespace in (None, ticket.namespace)
-            and (row := await store.get("proposals", id))
-        ):
-            return row, ticket.namespace
-        raise HTTPException(404, "there is no such proposal; it may have been decided already")
+    def located(name: str, id: str, namespace: str) -> tuple[LiveSelector, str, Provenance]:
+        """Find where a proposal came from. The admin need not name its namespace."""
+        live, origin = service.recording(name), Provenance.of(id)
+        if not (origin and namespace in ("", origin.namespace)):
+            raise decisions.no_such_proposal()
+        return live, id, origin
 
-    @routes.get("/proposals", dependencies=reading)
+    @routes.get("/proposals")
+    @needs(Need.KEY)
     async def list_proposals(
-        http: Request,
         name: str,
-        namespace: InNamespace = None,
+        namespace: InNamespace,
         limit: Limit = 100,
         after: Annotated[str, Query(max_length=1024)] = "",
-    ) -> Proposals:
-        """Examples that feedback suggests, oldest first."""
-        namespace = namespace_of(http, namespace)
-        page = await service.recorder(name).store.page("proposals", namespace or "", after, limit)
-        pool = service.find(name).now.view(namespace).pool
-        found = await asyncio.to_thread(marked, page.values(), pool)
-        return Proposals(proposals=found, next=max(page) if len(page) == limit else None)
+    ) -> ProposalPage:
+        """List the examples that feedback suggests, oldest first."""
+        live = service.recording(name)
+        rows, now = await live.store.page("proposals", namespace, after, limit), live.now
+        found = compared(rows.values(), now.view(namespace).pool)
+        page = await asyncio.to_thread(first_page, found, lambda proposal: proposal.size, limit)
+        more = page and await live.store.page("proposals", namespace, page[-1].id, 1)
+        return ProposalPage(
+            proposals=page, next=page[-1].id if more else None, pool_revision=now.position.revision
+        )
 
-    @routes.post("/proposals/{id}/accept", dependencies=writing)
+    @routes.post("/proposals/{id}/accept")
+    @needs(Need.WRITE)
     async def accept_proposal(
-        http: Request, name: str, id: str, namespace: InNamespace = None
+        name: str, id: str, namespace: InNamespace, body: Amendment | None = None
     ) -> Edited:
-        """Add it to the pool that it came from, in place of other answers to its question."""
-        row, namespace = await stored(name, id, namespace_of(http, namespace))
-        await (live := service.find(name)).catch_up()
-        pool = live.now.pools.pool(namespace)
-        (proposal,) = marked([row], pool)
-        example = proposal.example
-        if problem := live.now.selector.manifest.template.example_misfit(example):
-            raise HTTPException(409, f"it no longer fits the pool: {' '.join(problem)}")
-        equal = [
-            n
-            for n in proposal.duplicate_of
-            if (e := pool.get(n)) and example.metadata.items() <= e.metadata.items()
-        ]
-        edit = Edit([] if equal else [example], pool.conflicts([example]), namespace)
-        revision = await live.edit(edit) if edit.add or edit.remove else live.now.ledger.revision
-        await service.stores[name].remove_proposal(id, namespace)
-        return Edited(ids=equal[:1] or [example.id], pool_revision=revision)
+        """Add it, perhaps amended, to the pool that it came from, in place of a wrong answer."""
+        return await decisions.accept(*located(name, id, namespace), body or Amendment())
 
-    @routes.delete("/proposals/{id}", dependencies=writing)
-    async def dismiss_proposal(
-        http: Request, name: str, id: str, namespace: InNamespace = None
-    ) -> Status:
+    @routes.delete("/proposals/{id}")
+    @needs(Need.WRITE)
+    async def dismiss_proposal(name: str, id: str, namespace: InNamespace) -> Status:
         """Turn it down. Its feedback still counts, but retraining does not learn its answer."""
-        await stored(name, id, namespace_of(http, namespace))
-        store, ticket = service.stores[name], Ticket.of(id)
-        if ticket and (feedback := await store.get("feedback", id)):
-            outcome = Outcome.model_validate_json(feedback).model_copy(update={"dismissed": True})
-            await store.put_feedback(id, ticket, outcome.score, outcome.model_dump_json(), None)
+        await decisions.dismiss(*located(name, id, namespace))
         return Status(status="dismissed")
 
-    @routes.get("/audit", dependencies=reading)
+    @routes.post("/proposals/{id}/reopen")
+    @needs(Need.WRITE)
+    async def reopen_proposal(name: str, id: str, namespace: InNamespace) -> Status:
+        """Put a decided proposal up for review again. The pool stays as it is."""
+        await decisions.reopen(*located(name, id, namespace))
+        return Status(status="open")
+
+    @routes.get("/audit")
+    @needs(Need.KEY)
     async def audit_pool(
-        http: Request, name: str, namespace: InNamespace = None, limit: Limit = 50
-    ) -> Findings:
-        """Examples that are probably wrong or harmful, the most suspect first. It takes seconds."""
-        namespace, now = namespace_of(http, namespace), service.find(name).now
-        selector = replace(now.selector, pool=now.pools.pool(namespace))
-        if len(selector.pool) > _MOST_AUDITED:
-            raise HTTPException(409, f"over {_MOST_AUDITED:,} examples, use `shotpick audit URL`")
-        if auditing.locked():
-            raise try_later(429, "another audit is under way; retry shortly")
-        async with auditing:
-            recording = service.settings.record
-            outcomes = await service.recorder(name).outcomes(namespace or "") if recording else []
-            found = await asyncio.to_thread(audit, selector, outcomes)
-        return Findings(findings=found[:limit], total=len(found))
+        name: str, namespace: InNamespace, limit: Limit = 50, offset: Offset = 0
+    ) -> AuditPage:
+        """List examples that are probably wrong or harmful, the most suspect first."""
+        now = (live := service.find(name)).now
+        found = await auditor.findings(live, now, namespace, reuse=offset > 0)
+        page = first_page(found[offset:], lambda finding: finding.example.size, limit)
+        return AuditPage(findings=page, total=len(found), pool_revision=now.position.revision)
+
+    @routes.get("/audit/fine")
+    @needs(Need.KEY)
+    async def list_fine(name: str, namespace: InNamespace) -> FineExamples:
+        """List the examples that audits leave out."""
+        return FineExamples(ids=await fine_ids(service.find(name), namespace))
+
+    @routes.put("/audit/fine/{id:path}")
+    @needs(Need.WRITE)
+    async def mark_fine(name: str, id: str, namespace: InNamespace) -> Status:
+        """Leave an example out of audits until its content changes."""
+        await set_fine(service.find(name), namespace, id, fine=True)
+        return Status(status="fine")
+
+    @routes.delete("/audit/fine/{id:path}")
+    @needs(Need.WRITE)
+    async def unmark_fine(name: str, id: str, namespace: InNamespace) -> Status:
+        """Let audits list an example again."""
+        await set_fine(service.find(name), namespace, id, fine=False)
+        return Status(status="audited")
 
     return routes

@@ -1,82 +1,143 @@
-"""Versions, and their shares of traffic."""
+"""The routes that list versions, and choose which of them answer."""
 
 import asyncio
-from typing import Any
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from shotpick.bundle.versions import versions_of
-from shotpick_service.outcomes.ticket import trial_scope
-from shotpick_service.rollouts.traffic import Split, Traffic
-from shotpick_service.routes.outcomes import Standing, standings
+from shotpick.bundle.manifest import MANIFEST
+from shotpick_service.live.selector import LiveSelector
+from shotpick_service.rollouts import guard
+from shotpick_service.rollouts.traffic import KNN, Traffic, TrafficRequest
+from shotpick_service.routes.outcomes import VersionScore, version_scores
 from shotpick_service.service import Service, versions_explained
-from shotpick_service.web.access import admins, readers
-from shotpick_service.web.errors import documented
+from shotpick_service.web.access import Need, needs
+from shotpick_service.web.routing import guarded_router
 
 
 class VersionInfo(BaseModel):
     version: str
     method: str
-    pool_size: int = Field(description="As it was built. All versions serve the live pool.")
+    built: datetime | None = Field(description="Null if its files are gone.")
+    pool_size: int = Field(description="As it was built. In a split, all serve the live pool.")
     training: dict[str, Any] | None
     default: bool = Field(description="It answers when there is no split.")
-    in_folder: bool = Field(description="A reload or a restart makes it the default.")
+    in_folder: bool = Field(description="A reload makes it the default.")
 
 
 class Versions(BaseModel):
     versions: list[VersionInfo]
 
 
+class DefaultRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    version: Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+
+
+class Verdict(BaseModel):
+    verdict: Literal["better", "worse", "too_early", "one_source"] = Field(
+        description="one_source: the scores differ, but that rests on one namespace or unit."
+    )
+    than: str
+
+
 class TrafficReport(Traffic):
-    outcomes: dict[str, Standing] = Field(description="Of this split, over all namespaces.")
+    outcomes: dict[str, VersionScore] = Field(description="Of this trial, over all namespaces.")
+    verdicts: dict[str, Verdict] = Field(description="By the guard's test.")
     warnings: list[str]
 
 
 def router(service: Service) -> APIRouter:
-    responses = documented(401, 403, 404, 409, 503)
-    routes = APIRouter(prefix="/selectors/{name}", tags=["rollouts"], responses=responses)
+    routes = guarded_router("rollouts", "/selectors/{name}")
 
     @routes.get("/versions")
+    @needs(Need.SHARED)
     async def list_versions(name: str) -> Versions:
-        """The bundle's folder, and the earlier versions that are kept beside it, newest first."""
-        live = service.find(name)
-        found, default = await asyncio.to_thread(versions_of, live.folder), live.now.base.manifest
-        manifests = {version: manifest for version, (_, manifest) in found.items()}
-        return Versions(
-            versions=[
-                VersionInfo(
-                    version=version,
-                    method=manifest.policy.method,
-                    pool_size=manifest.pool_size,
-                    training=manifest.training,
-                    default=version == default.version,
-                    in_folder=version in found and found[version][0] == live.folder,
-                )
-                for version, manifest in (manifests | {default.version: default}).items()
-            ]
-        )
+        """List the version in the bundle's folder, and the earlier ones, newest first."""
+        return await asyncio.to_thread(_versions, service.find(name))
 
-    @routes.get("/traffic", dependencies=readers(service.settings, whole=True))
+    @routes.get("/traffic")
+    @needs(Need.OPERATOR)
     async def get_traffic(name: str) -> TrafficReport:
-        """The split, what the guard has done, and each version's score since it began."""
-        rollout = service.rollouts[service.find(name).name]
-        traffic, warnings = (
-            rollout.traffic,
-            [f"this replica cannot serve {v}" for v in rollout.missing],
-        )
+        """Give the split, what the guard has done, and how each version has scored in it."""
+        live = service.find(name)
+        rollout, traffic = live.rollout, live.rollout.traffic
+        warnings = [f"this replica cannot serve {version}" for version in rollout.missing]
         if service.settings.record:
-            await service.recorder(name).flush()
+            await live.recorder.flush()
         elif traffic.guard and traffic.weights:
             warnings.append("the guard has no outcomes to go by; start the server with --record")
-        tallies = await service.stores[name].tallies(trial_scope(traffic.trial))
-        return TrafficReport(**vars(traffic), outcomes=standings(tallies), warnings=warnings)
+        if rollout.default in traffic.stopped:
+            warnings.append(f"the guard stopped the default, so {KNN} answers until you choose one")
+        totals, scores = await rollout.scores(traffic)
+        return TrafficReport(
+            **vars(traffic),
+            outcomes=version_scores(totals),
+            verdicts=_verdicts(traffic, scores, rollout.default),
+            warnings=[*warnings, *filter(None, [rollout.unheld])],
+        )
 
-    @routes.put("/traffic", dependencies=admins(service.settings))
-    async def set_traffic(name: str, body: Split) -> TrafficReport:
+    @routes.put("/traffic")
+    @needs(Need.ADMIN)
+    async def set_traffic(name: str, body: TrafficRequest) -> TrafficReport:
         """Split traffic between versions and `knn`. It is durable, and every replica follows."""
-        with versions_explained():
-            await service.rollouts[service.find(name).name].begin(body)
+        with versions_explained(live := service.find(name)):
+            await live.rollout.split(body)
+        return await get_traffic(name)
+
+    @routes.put("/default")
+    @needs(Need.ADMIN)
+    async def make_default(name: str, body: DefaultRequest, force: bool = False) -> TrafficReport:
+        """End any split, and let one version answer, also after restarts and new builds."""
+        with versions_explained(live := service.find(name)):
+            await live.rollout.make_default(body.version, force=force)
         return await get_traffic(name)
 
     return routes
+
+
+def _versions(live: LiveSelector) -> Versions:
+    folders, default = live.loader.folders, live.now.base.manifest
+    found: dict[str, Any] = folders.versions()
+    found.setdefault(default.version, (None, default))
+    return Versions(
+        versions=[
+            VersionInfo(
+                version=version,
+                method=manifest.policy.method,
+                built=folder and datetime.fromtimestamp((folder / MANIFEST).stat().st_mtime, UTC),
+                pool_size=manifest.pool_size,
+                training=manifest.training,
+                default=version == default.version,
+                in_folder=folder == folders.bundle,
+            )
+            for version, (folder, manifest) in found.items()
+        ]
+    )
+
+
+def _verdicts(
+    traffic: Traffic, scores: Mapping[str, guard.Scores], default: str
+) -> dict[str, Verdict]:
+    """Compare each version of a trial with the default, or else with the largest share."""
+    versions, found = [*(traffic.weights or scores)], {}
+    than = (
+        default
+        if default in versions
+        else max(versions, key=lambda v: traffic.weights.get(v, 0), default="")
+    )
+    for version in (version for version in versions if version != than):
+        found[version] = verdict = Verdict(verdict="too_early", than=than)
+        if version in scores and than in scores:
+            own, theirs, count = scores[version], scores[than], len(versions)
+            if guard.is_worse(own, theirs, count):
+                verdict.verdict = "worse"
+            elif guard.is_worse(theirs, own, count):
+                verdict.verdict = "better"
+            elif guard.seems_worse(own, theirs, count) or guard.seems_worse(theirs, own, count):
+                verdict.verdict = "one_source"
+    return found

@@ -1,90 +1,104 @@
-"""Selection."""
+"""The routes that select."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shotpick import Selection
+from shotpick_service.answering import Answering
 from shotpick_service.service import Service
-from shotpick_service.web.access import namespace_of, readers
-from shotpick_service.web.errors import documented
+from shotpick_service.web.access import Need, needs
+from shotpick_service.web.limits import SMALL_BODY, unless_client_leaves
+from shotpick_service.web.routing import admit_request, guarded_router
 from shotpick_service.web.schemas import BatchRequest, BatchResponse, SelectRequest
 
-_SMALL_BODY = 64 << 10
 _JSON = (b"content-type", b"application/json")
+_NEED = Need.SHARED
 
 
-async def _select_one(service: Service, body: SelectRequest, http: Request) -> Response:
-    trace = http.scope["trace"]
+def router(service: Service, answering: Answering) -> APIRouter:
+    routes = guarded_router("select")
+
+    @routes.post("/select", response_model=Selection)
+    @needs(_NEED)
+    async def select(body: SelectRequest, http: Request) -> Response:
+        """Select ordered demonstrations for one query, and build the prompt."""
+        return await _respond(service, answering, body, http)
+
+    @routes.post("/select/batch", response_model=BatchResponse)
+    @needs(_NEED)
+    async def select_batch(body: BatchRequest, http: Request) -> Response:
+        """Answer several requests at once, in order."""
+        return await _respond(service, answering, body.requests, http)
+
+    return routes
+
+
+async def _respond(
+    service: Service,
+    answering: Answering,
+    body: SelectRequest | Sequence[SelectRequest],
+    http: Request,
+) -> Response:
+    scope = http.scope
+    caller, trace, scope["selecting"] = scope["caller"], scope["trace"], True
+
+    async def answer() -> Response:
+        if isinstance(body, SelectRequest):
+            (content,) = await answering.answers([(body, ())], caller, trace)
+        else:
+            requests = [(request, ("requests", i)) for i, request in enumerate(body)]
+            content = b'{"results":[%b]}' % b",".join(
+                await answering.answers(requests, caller, trace)
+            )
+        return Response(content, media_type="application/json")
+
     if service.settings.log_queries:
-        trace.fields["query"] = body.query
-    body.namespace = namespace_of(http, body.namespace)
-    (answer,) = await service.select([(body, ())], trace)
-    return Response(answer, media_type="application/json")
+        lone = isinstance(body, SelectRequest)
+        trace.fields |= {"query": body.query} if lone else {"queries": [r.query for r in body]}  # type: ignore[union-attr]
+    return await unless_client_leaves(http.receive, answer())
 
 
 class DirectSelect:
-    """Answers a small, valid `POST /select` ahead of FastAPI's routing, a fifth of its cost.
+    """Answers a small, valid `POST /select` ahead of FastAPI's routing, at a fifth of its cost.
 
-    It stands behind `Limited`, which has checked the key and read the body. Anything else goes on
-    to the route, which also words the errors of validation.
+    Anything else goes on to the route, which also words the errors of validation.
     """
 
     path_format = "/select"
 
-    def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+    def __init__(self, app: ASGIApp, service: Service, answering: Answering) -> None:
+        self._app, self._service, self._answering = app, service, answering
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not (body := self._valid_body(scope)):
+        wanted = (scope.get("method"), scope.get("path")) == ("POST", self.path_format)
+        if not (wanted and not scope["query_string"] and _JSON in scope["headers"]):
             return await self._app(scope, receive, send)
-        scope["route"], http = self, Request(scope)
+        scope["route"], http = self, Request(scope, receive)
         try:
-            response = await _select_one(self._service, body, http)
+            admit_request(scope, _NEED)
+            body = _valid(content := await http.body())
+            response = body and await _respond(self._service, self._answering, body, http)
         except Exception as error:
             handlers = http.app.exception_handlers
             if not (kinds := [kind for kind in type(error).__mro__ if kind in handlers]):
                 raise
             response = await handlers[kinds[0]](http, error)
-        return await response(scope, receive, send)
+        if response:
+            return await response(scope, receive, send)
+        unread: list[Message] = [{"type": "http.request", "body": content}]
 
-    def _valid_body(self, scope: Scope) -> SelectRequest | None:
-        if (
-            (scope.get("method"), scope.get("path")) == ("POST", self.path_format)
-            and not scope["query_string"]
-            and _JSON in scope["headers"]
-            and len(scope["body"]) <= _SMALL_BODY
-        ):
-            with suppress(ValueError, RecursionError):
-                return SelectRequest.model_validate(json.loads(scope["body"]))
-        return None
+        async def again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, again, send)
 
 
-def router(service: Service) -> APIRouter:
-    settings = service.settings
-    routes = APIRouter(
-        tags=["select"],
-        dependencies=readers(settings),
-        responses=documented(401, 403, 404, 408, 413, 429, 503),
-    )
-
-    @routes.post("/select", response_model=Selection)
-    async def select(body: SelectRequest, http: Request) -> Response:
-        """Ordered demonstrations for one query, and the finished prompt."""
-        return await _select_one(service, body, http)
-
-    @routes.post("/select/batch", response_model=BatchResponse)
-    async def select_batch(body: BatchRequest, http: Request) -> Response:
-        """Several requests at once, answered in order."""
-        trace = http.scope["trace"]
-        if settings.log_queries:
-            trace.fields["queries"] = [request.query for request in body.requests]
-        for request in body.requests:
-            request.namespace = namespace_of(http, request.namespace)
-        requests = [(request, ("requests", i)) for i, request in enumerate(body.requests)]
-        answers = await service.select(requests, trace)
-        return Response(b'{"results":[%b]}' % b",".join(answers), media_type="application/json")
-
-    return routes
+def _valid(content: bytes) -> SelectRequest | None:
+    with suppress(ValueError, RecursionError):
+        if len(content) <= SMALL_BODY:
+            return SelectRequest.model_validate(json.loads(content))
+    return None

@@ -1,56 +1,79 @@
-"""What is being served, and reloading it."""
+"""The routes that describe, reload and purge selectors."""
 
-from fastapi import APIRouter, HTTPException
+from typing import Literal
 
-from shotpick import ShotpickError
-from shotpick_service.edits import StoreError
-from shotpick_service.service import Service
-from shotpick_service.web.access import admins
-from shotpick_service.web.errors import documented
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, Field
+
+from shotpick_service.live.selector import LiveSelector
+from shotpick_service.outcomes.decisions import forget_removed
+from shotpick_service.service import Service, versions_explained
+from shotpick_service.web.access import Need, needs
+from shotpick_service.web.routing import guarded_router
 from shotpick_service.web.schemas import Revision, SelectorInfo, SelectorList
 
 
+class Access(BaseModel):
+    role: Literal["anonymous", "reader", "customer", "admin"]
+    namespace: str = Field(description="The only one that a customer's key works in.")
+    write: bool
+    recording: bool = Field(description="Whether the server runs with --record.")
+
+
+def described(live: LiveSelector) -> SelectorInfo:
+    return SelectorInfo.of(live.now.selector, live.now.position.revision)
+
+
 def router(service: Service) -> APIRouter:
-    routes = APIRouter(tags=["selectors"])
+    routes = guarded_router("selectors")
+
+    @routes.get("/access")
+    @needs(Need.SHARED)
+    async def get_access(http: Request) -> Access:
+        """Say what the request's key allows."""
+        return Access(**http.scope["caller"]._asdict(), recording=service.settings.record)
 
     @routes.get("/selectors")
+    @needs(Need.SHARED)
     async def list_selectors() -> SelectorList:
-        """Every selector's version, pool size, device and training summary."""
-        served = service.selectors.values()
-        return SelectorList(selectors=[SelectorInfo.of(live.now.selector) for live in served])
+        """List every selector's version, pool size, device and training summary."""
+        return SelectorList(selectors=[*map(described, service.selectors.values())])
 
-    @routes.get("/selectors/{name}", responses=documented(404))
+    @routes.get("/selectors/{name}")
+    @needs(Need.SHARED)
     async def get_selector(name: str) -> SelectorInfo:
-        """One selector's version, pool size, device and training summary."""
-        return SelectorInfo.of(service.find(name).now.selector)
+        """Give one selector's version, pool size, device and training summary."""
+        return described(service.find(name))
 
-    @routes.post(
-        "/selectors/{name}/reload",
-        dependencies=admins(service.settings),
-        responses=documented(401, 403, 404, 409, 503),
-    )
+    @routes.post("/selectors/{name}/reload")
+    @needs(Need.ADMIN)
     async def reload_selector(name: str, force: bool = False) -> SelectorInfo:
-        """Load the bundle's folder again, and swap it in. With Redis, every replica follows.
+        """Load the bundle's folder again, and make it the default on every replica.
 
-        A bundle that seems to be for another task is refused without `force`.
+        `force` takes a bundle that seems to be for another task, or that the guard has stopped.
         """
         live = service.find(name)
-        try:
-            await live.reload(force=force)
-        except StoreError:
-            raise
-        except ShotpickError as error:
-            version = live.now.base.manifest.version
-            raise HTTPException(409, f"{error}. Version {version} is still being served") from None
-        return SelectorInfo.of(live.now.selector)
+        with versions_explained(live):
+            await live.rollout.reload(force=force)
+        info, weights = described(live), live.rollout.traffic.weights
+        if weights and (share := weights.get(info.version, 0)) < 1:
+            info.warnings = [
+                f"traffic is split, and version {info.version} gets {share:.0%} of it; change or "
+                "end the split to give it more"
+            ]
+        return info
 
-    @routes.post(
-        "/selectors/{name}/purge",
-        dependencies=admins(service.settings),
-        responses=documented(401, 403, 404, 503),
-    )
+    @routes.post("/selectors/{name}/purge")
+    @needs(Need.ADMIN)
     async def purge_selector(name: str) -> Revision:
-        """Compact the edit log now, and clear removed and replaced examples from its store."""
-        return Revision(pool_revision=await service.find(name).compact(scrub=True))
+        """Clear removed and replaced examples from the stores and from every version's files."""
+        live = service.find(name)
+        async with service.erasing.taking(""):
+            with versions_explained(live):
+                warnings = await live.rollout.redact()
+            await forget_removed(live)
+            return Revision(
+                pool_revision=await service.scrub(live, None), warnings=warnings or None
+            )
 
     return routes

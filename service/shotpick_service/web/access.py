@@ -1,21 +1,107 @@
-"""Who may do what: the read key, the admin key, and keys for one namespace."""
+"""Who may do what. Every route states its `Need`, and `admit` alone decides."""
 
 import hashlib
 import hmac
-from typing import Annotated
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Literal, NamedTuple, TypeVar
 
 import jwt
-from fastapi import Depends, HTTPException, Request, params
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import HTTPException
 
 from shotpick_service.settings import ServerSettings
-from shotpick_service.web.keys import Grant, read_key
+from shotpick_service.web.keys import read_key
 
-Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
+
+
+class Need(Enum):
+    NOTHING = auto()
+    """Probes, and the console's files."""
+    SHARED = auto()
+    """Any key; or for the shared pool none, on a server that has no read key."""
+    KEY = auto()
+    """Any key."""
+    OPERATOR = auto()
+    """The read key or the admin key, since it concerns every namespace."""
+    WRITE = auto()
+    """The admin key, or a namespace's key that may write."""
+    ADMIN = auto()
+
+
+class Caller(NamedTuple):
+    """What a request's key allows."""
+
+    role: Literal["anonymous", "reader", "customer", "admin"]
+    namespace: str = ""
+    """The only one that a customer may use."""
+    write: bool = False
+
+    def within(self, asked: str | None) -> str:
+        """Return the namespace to work in, or "" for the shared pool. A customer's is its own."""
+        if self.role == "anonymous" and asked:
+            raise _unauthorized("a namespace needs its own key, the read key or the admin key")
+        if self.namespace and asked not in (None, self.namespace):
+            raise HTTPException(403, f"this key works only in the namespace {self.namespace!r}")
+        return self.namespace or asked or ""
+
+
+def needs(need: Need) -> Callable[[Endpoint], Endpoint]:
+    """State what a route needs. One that states nothing needs the admin key."""
+
+    def declare(endpoint: Endpoint) -> Endpoint:
+        vars(endpoint)["need"] = need
+        return endpoint
+
+    return declare
+
+
+def admit(settings: ServerSettings, header: bytes, need: Need) -> Caller:
+    """Read an `Authorization` header, and answer 401 or 403 unless it meets the need."""
+    if need is Need.NOTHING:
+        return Caller("anonymous")
+    writing = need in (Need.WRITE, Need.ADMIN)
+    if writing and not settings.admin_key:
+        raise HTTPException(403, "writes are off; start the server with SHOTPICK_ADMIN_KEY set")
+    caller = _identify(settings, header)
+    if writing and caller.role in ("anonymous", "reader"):
+        raise _unauthorized(
+            "send the header Authorization: Bearer <the server's SHOTPICK_ADMIN_KEY>"
+        )
+    if caller.role == "anonymous" and settings.api_key:
+        raise _unauthorized("send the header Authorization: Bearer <the server's SHOTPICK_API_KEY>")
+    if caller.role == "anonymous" and need is not Need.SHARED:
+        raise _unauthorized(
+            "this needs a key; start the server with SHOTPICK_API_KEY or SHOTPICK_ADMIN_KEY set, "
+            "and send it as Authorization: Bearer KEY"
+        )
+    if writing and not caller.write:
+        raise HTTPException(403, "this key only reads; make one with `shotpick key --write`")
+    if caller.namespace and need in (Need.OPERATOR, Need.ADMIN):
+        raise HTTPException(
+            403, "this concerns the whole selector; use the admin key, not a namespace's"
+        )
+    return caller
+
+
+def _identify(settings: ServerSettings, header: bytes) -> Caller:
+    scheme, _, given = header.decode("latin-1").partition(" ")
+    given = given.strip() if scheme.lower() == "bearer" else ""
+    if _is(given, settings.admin_key):
+        return Caller("admin", write=True)
+    if _is(given, settings.api_key):
+        return Caller("reader")
+    if not (settings.admin_key and given.startswith("eyJ")):
+        return Caller("anonymous")
+    try:
+        return Caller("customer", *read_key(settings.admin_key, given))
+    except jwt.InvalidTokenError as error:
+        why = "has expired" if isinstance(error, jwt.ExpiredSignatureError) else "is not valid"
+        raise _unauthorized(f"the key {why}; make another with `shotpick key`") from None
 
 
 def _is(given: str, key: str | None) -> bool:
-    """Compares hashes in constant time, so that not even a key's length shows."""
+    """Compare hashes in constant time, so that not even a key's length shows."""
     if not (given and key):
         return False
     sent = hashlib.sha256(given.encode("latin-1")).digest()
@@ -24,65 +110,3 @@ def _is(given: str, key: str | None) -> bool:
 
 def _unauthorized(message: str) -> HTTPException:
     return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-
-
-def authorize(settings: ServerSettings, header: bytes, *, write: bool) -> Grant:
-    """What the `Authorization` header allows, if that is enough."""
-    scheme, _, given = header.decode("latin-1").partition(" ")
-    given = given.strip() if scheme.lower() == "bearer" else ""
-    if write and not settings.admin_key:
-        raise HTTPException(403, "writes are off; start the server with SHOTPICK_ADMIN_KEY set")
-    if _is(given, settings.admin_key):
-        return Grant(write=True)
-    if not write and _is(given, settings.api_key):
-        return Grant()
-    if settings.admin_key and given.startswith("eyJ"):
-        try:
-            grant = read_key(settings.admin_key, given)
-        except jwt.InvalidTokenError as error:
-            why = "has expired" if isinstance(error, jwt.ExpiredSignatureError) else "is not valid"
-            raise _unauthorized(f"the key {why}; make another with `shotpick key`") from None
-        if write and not grant.write:
-            raise HTTPException(403, "this key only reads; make one with `shotpick key --write`")
-        return grant
-    if write or settings.api_key:
-        variable = "SHOTPICK_ADMIN_KEY" if write else "SHOTPICK_API_KEY"
-        raise _unauthorized(f"send the header Authorization: Bearer <the server's {variable}>")
-    return Grant()
-
-
-def namespace_of(http: Request, asked: str | None) -> str | None:
-    """The namespace to work in. A namespace's key needs to name none, and may name no other."""
-    own: str | None = http.scope.get("grant", Grant()).namespace
-    if own and asked not in (None, own):
-        raise HTTPException(403, f"this key works only in the namespace {own!r}")
-    return own or asked
-
-
-def _guard(settings: ServerSettings, *, write: bool, whole: bool = False) -> list[params.Depends]:
-    async def check(http: Request, _: Bearer) -> None:
-        if "grant" not in http.scope:  # Or the middleware has checked, before it read the body.
-            header = dict(http.scope["headers"]).get(b"authorization", b"")
-            http.scope["grant"] = authorize(settings, header, write=write)
-        if whole and http.scope["grant"].namespace:
-            raise HTTPException(
-                403, "this concerns the whole selector; use the admin key, not a namespace's"
-            )
-
-    return [Depends(check)]
-
-
-def readers(settings: ServerSettings, *, whole: bool = False) -> list[params.Depends]:
-    """Guards selection and what shows examples. With `whole`, a namespace's key will not do."""
-    keyed = settings.api_key or settings.admin_key
-    return _guard(settings, write=False, whole=whole) if keyed else []
-
-
-def writers(settings: ServerSettings) -> list[params.Depends]:
-    """Guards edits."""
-    return _guard(settings, write=True)
-
-
-def admins(settings: ServerSettings) -> list[params.Depends]:
-    """Guards what concerns a whole selector."""
-    return _guard(settings, write=True, whole=True)

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 
 from shotpick.limits import MAX_NESTING
-from shotpick_service.edits import StoreError
+from shotpick_service.stores.errors import StoreError
 
 _MOST_PROBLEMS = 20
 _REMEDIES = {
@@ -26,7 +26,7 @@ class Problem(BaseModel):
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """OpenAPI entries for the errors that a route can give."""
+    """Make the OpenAPI entries for the errors that a route can give."""
     return {status: {"model": Problem} for status in statuses}
 
 
@@ -34,17 +34,6 @@ def invalid(location: Sequence[str | int], message: str) -> RequestValidationErr
     return RequestValidationError(
         [{"type": "value_error", "loc": ("body", *location), "msg": message}]
     )
-
-
-async def known_parameters(request: Request) -> None:
-    """A parameter that is ignored, such as a misspelt `namespace`, would change the wrong pool."""
-    if request.scope["query_string"]:
-        known = [field.alias for field in request.scope["route"].dependant.query_params]
-        if unknown := [name for name in request.query_params if name not in known]:
-            message = f"is not a parameter of this route, which takes {known or 'none'}"
-            raise RequestValidationError(
-                [{"type": "value_error", "loc": ("query", unknown[0][:100]), "msg": message}]
-            )
 
 
 def try_later(status: int, message: str) -> HTTPException:

@@ -4,7 +4,6 @@ import hashlib
 import re
 import time
 from functools import lru_cache
-from typing import NamedTuple
 
 import jwt
 
@@ -14,14 +13,8 @@ NAMESPACE = r"^[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}$"
 _AUDIENCE = "shotpick"
 
 
-class Grant(NamedTuple):
-    namespace: str | None = None
-    """None for all of them, and for the shared pool."""
-    write: bool = False
-
-
 def make_key(admin_key: str, namespace: str, *, write: bool = False, days: float = 30) -> str:
-    """A key for one namespace, of every selector on the servers with this admin key.
+    """Make a key for one namespace, of every selector on the servers with this admin key.
 
     Args:
         admin_key: Changing it revokes every key that it signed.
@@ -42,17 +35,19 @@ def make_key(admin_key: str, namespace: str, *, write: bool = False, days: float
     return jwt.encode(claims, _secret(admin_key), "HS256")
 
 
-def read_key(admin_key: str, key: str) -> Grant:
-    """Raises `jwt.InvalidTokenError`."""
+def read_key(admin_key: str, key: str) -> tuple[str, bool]:
+    """Return a key's namespace, and whether it may write. Raises `jwt.InvalidTokenError`."""
     claims = jwt.decode(
         key, _secret(admin_key), ["HS256"], {"require": ["exp", "sub"]}, audience=_AUDIENCE
     )
-    return Grant(claims["sub"], claims.get("write") is True)
+    if not re.fullmatch(NAMESPACE, claims["sub"]):
+        raise jwt.InvalidTokenError
+    return claims["sub"], claims.get("write") is True
 
 
 @lru_cache(maxsize=8)
 def _secret(admin_key: str) -> bytes:
-    """Slow to derive, since a customer who holds a key could otherwise try guesses at speed."""
+    """Derive the signing secret slowly, or a customer could test guesses of the admin key."""
     return hashlib.scrypt(
         admin_key.encode(), salt=b"shotpick namespace key", n=2**13, r=8, p=1, dklen=32
     )

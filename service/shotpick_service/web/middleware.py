@@ -1,4 +1,4 @@
-"""What every request passes through: its id, its limits, its log line and its metrics."""
+"""What every request passes through: its id, its log line and its metrics."""
 
 import logging
 import os
@@ -11,13 +11,11 @@ from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shotpick_service.monitoring.metrics import Metrics
-from shotpick_service.settings import ServerSettings
-from shotpick_service.web.limits import Limited
+from shotpick_service.web.limits import CLIENT_LEFT
 
 logger = logging.getLogger("shotpick.service")
 
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
-_CLIENT_LEFT = 499
 _QUIET_ROUTES = {"/healthz", "/readyz", "/metrics"}
 
 
@@ -30,17 +28,10 @@ class Trace:
 
 
 class Observed:
-    def __init__(
-        self,
-        app: ASGIApp,
-        metrics: Metrics,
-        max_body_bytes: int,
-        settings: ServerSettings | None = None,
-    ) -> None:
-        self._app, self._metrics = (
-            Limited(app, settings or ServerSettings({}), max_body_bytes),
-            metrics,
-        )
+    """Gives each request an id, a log line and metrics, and turns a crash into a 500."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -71,7 +62,7 @@ class Observed:
             detail = f"unexpected error; the server's log has it under {request_id.decode()}"
             await JSONResponse({"detail": detail}, 500)(scope, receive, stamped)
         finally:
-            self._record(scope, trace, status or _CLIENT_LEFT, time.perf_counter() - began)
+            self._record(scope, trace, status or CLIENT_LEFT, time.perf_counter() - began)
         return None
 
     def _record(self, scope: Scope, trace: Trace, status: int, seconds: float) -> None:

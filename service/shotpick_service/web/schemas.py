@@ -1,10 +1,11 @@
 """Bodies that only the service has. `/select` itself uses the library's `Request`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from shotpick import Example, Request, Selection, Selector
+from shotpick.limits import MAX_ID_CHARS
 from shotpick.schema.examples import is_none
 from shotpick.schema.values import Text, few_fields
 from shotpick_service.rollouts.traffic import Version
@@ -77,9 +78,10 @@ class SelectorInfo(BaseModel):
     tools: list[dict[str, Any]] = []
     training: dict[str, Any] | None
     settings: dict[str, Any] = Field(default={}, description="What retraining repeats.")
+    warnings: list[str] | None = Field(default=None, exclude_if=is_none)
 
     @classmethod
-    def of(cls, selector: Selector) -> "SelectorInfo":
+    def of(cls, selector: Selector, revision: int) -> "SelectorInfo":
         manifest = selector.manifest
         return cls(
             name=selector.name,
@@ -89,7 +91,7 @@ class SelectorInfo(BaseModel):
             device=selector.device,
             max_shots=manifest.max_shots,
             pool_size=len(selector.pool),
-            pool_revision=selector.pool_revision,
+            pool_revision=revision,
             fields=list(manifest.template.fields or ()),
             images=manifest.template.images,
             template=manifest.template.text,
@@ -104,6 +106,14 @@ class SelectorList(BaseModel):
     selectors: list[SelectorInfo]
 
 
+ExpectedRevision = Annotated[
+    int | None,
+    Field(
+        ge=0, description="Answer 409 if an example that changes was edited after this revision."
+    ),
+]
+
+
 class Upsert(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -114,10 +124,38 @@ class Upsert(BaseModel):
         },
     )
 
-    examples: list[Example] = Field(min_length=1, max_length=MAX_EXAMPLES, fail_fast=True)
-    replace_answers: bool = Field(
-        default=False, description="Remove other answers to these questions."
+    examples: list[Example] = Field(max_length=MAX_EXAMPLES, fail_fast=True)
+    remove: list[Annotated[Text, Field(max_length=MAX_ID_CHARS)]] = Field(
+        default=[], max_length=MAX_EXAMPLES, fail_fast=True, description="Ids, in the same edit."
     )
+    replace_answers: bool = Field(
+        default=False,
+        description="Remove other answers to these questions, within the scope of their metadata.",
+    )
+    expected_revision: ExpectedRevision = None
+
+    _few_fields = model_validator(mode="before")(few_fields)
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not (self.examples or self.remove):
+            raise ValueError("examples is empty; send at least one")
+        return self
+
+
+class Amendment(BaseModel):
+    """New values for some fields of an example. Fields that are not sent stay as they are."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"output": "card"}]})
+
+    input: Any = Field(default=None, description="Text, or the named fields that change.")
+    output: Any = None
+    metadata: Any = None
+    choices: Any = None
+    image: Any = None
+    history: Any = None
+    steps: Any = None
+    expected_revision: ExpectedRevision = None
 
     _few_fields = model_validator(mode="before")(few_fields)
 
@@ -125,7 +163,13 @@ class Upsert(BaseModel):
 class Edited(BaseModel):
     ids: list[str]
     pool_revision: int
+    replaced: list[str] | None = Field(
+        default=None, exclude_if=is_none, description="The ids of the answers that it replaced."
+    )
     warnings: list[str] | None = Field(default=None, exclude_if=is_none)
+    undo: Upsert | None = Field(
+        default=None, exclude_if=is_none, description="POST it to examples to take this back."
+    )
 
 
 class ExamplePage(BaseModel):
@@ -141,10 +185,12 @@ class Metadata(BaseModel):
 
 class Namespaces(BaseModel):
     namespaces: dict[str, int] = Field(description="How many examples each has.")
+    with_feedback: list[str]
 
 
 class Revision(BaseModel):
     pool_revision: int
+    warnings: list[str] | None = Field(default=None, exclude_if=is_none)
 
 
 class Status(BaseModel):

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-_RESAMPLES = 4000
+from shotpick_training.scoring.paired import paired_test
+
+_RESAMPLES, _MANY_ROWS = 4000, 30
 
 
 def interval(values: Sequence[float], *, binary: bool = False) -> tuple[float, float]:
@@ -29,6 +31,21 @@ def interval(values: Sequence[float], *, binary: bool = False) -> tuple[float, f
 
 
 def paired(scores: Sequence[float], baseline: Sequence[float]) -> tuple[float, tuple[float, float]]:
-    """The mean difference on the same rows, and its interval."""
-    differences = [a - b for a, b in zip(scores, baseline, strict=True)]
-    return float(np.mean(differences)), interval(differences)
+    """Return the mean difference on the same rows, and its interval.
+
+    The interval excludes zero exactly when `paired_test` finds the difference significant.
+    """
+    gaps = np.subtract(scores, baseline, dtype=float)
+    mean, test = float(gaps.mean()), paired_test(scores, baseline)
+    if len(gaps) >= _MANY_ROWS:
+        low, high = interval(gaps.tolist())
+    else:  # A few rows may all agree by chance, so a win and a loss are added (Bonett and Price).
+        size = max(abs(gaps).max(), np.ptp([*scores, *baseline])) or 1.0
+        padded = np.append(gaps, [size, -size])
+        margin = stats.norm.isf(0.025) * padded.std() / len(padded) ** 0.5
+        low = min(mean, max(-size, padded.mean() - margin))
+        high = max(mean, min(size, padded.mean() + margin))
+    if (low > 0 or high < 0) != test.significant:  # Its near end then follows from the p-value.
+        near = mean * (1 - stats.norm.isf(0.025) / max(stats.norm.isf(test.p / 2), 1))
+        low, high = (near, high) if mean > 0 else (low, near)
+    return mean, (float(low), float(high))

@@ -31,6 +31,10 @@ class StoredExamples(Sequence[Example]):
     def __len__(self) -> int:
         return len(self._rows)
 
+    def size_of(self, row: int) -> int:
+        """Return the length of a row's line, without parsing it."""
+        return self._ends.item(row + 1) - self._ends.item(row)  # type: ignore[no-any-return]
+
     @overload
     def __getitem__(self, row: int) -> Example: ...
     @overload

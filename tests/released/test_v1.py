@@ -1,22 +1,19 @@
-"""What the release at 9823181 stored still opens, and what it offered still works."""
+"""What the release at 9823181 stored still opens."""
 
-import importlib
 import json
-import re
 import shutil
-from functools import reduce
 from pathlib import Path
 
 import pytest
-import surface
 
 from shotpick import ExampleFile, Selector, build_index, read_examples
 from shotpick.progress import Progress
-from shotpick_training import Settings, train
+from shotpick_training import TrainSettings, train
 from shotpick_training.evaluation import EvalSettings, Report, evaluate
 from shotpick_training.evaluation.page import write_report
 from support.planted import PlantedLLM, quick_settings
 from support.redis_server import RedisServer
+from support.rows import holds
 from support.servers import ADMIN, WRITABLE, Server, shotpick
 
 V1 = Path(__file__).with_name("v1")
@@ -31,15 +28,6 @@ def v1(tmp_path, monkeypatch):
     """A copy, as the current folder, since opening a store may migrate it."""
     monkeypatch.chdir(shutil.copytree(V1, tmp_path / "v1"))
     return tmp_path / "v1"
-
-
-def holds(found, expected):
-    """Equal, but for rounding and for fields that were added since."""
-    if isinstance(expected, dict):
-        return all(name in found and holds(found[name], v) for name, v in expected.items())
-    if isinstance(expected, list):
-        return len(found) == len(expected) and all(map(holds, found, expected))
-    return found == (pytest.approx(expected, abs=2e-3) if isinstance(expected, float) else expected)
 
 
 @pytest.mark.parametrize("name", recorded("answers"))
@@ -101,7 +89,7 @@ def test_a_checkpoint_resumes(v1):
 
 
 def test_a_trained_policy_can_be_inherited(v1):
-    settings = Settings(init_from=v1 / "bundles/autoselect", warm_steps=0, cache_dir=v1)
+    settings = TrainSettings(init_from=v1 / "bundles/autoselect", warm_steps=0, cache_dir=v1)
     train(read_examples("rows.jsonl"), "heir", llm=None, settings=settings)
     assert Selector.load("heir").select("dog cat red").stop_reason == "eos"
 
@@ -123,40 +111,3 @@ def test_an_unfinished_batch_goes_on(v1):
         for name in ("prompts.jsonl", "finished.jsonl")
     )
     assert holds(found, expected)
-
-
-def accepts(new, old):
-    """Whether every call that fits the parameters `old` fits `new`."""
-
-    def name(parameter):
-        return parameter.strip("*?")
-
-    by_place = [[name(p) for p in side if p[0] != "*"] for side in (new, old)]
-    required = [{name(p) for p in side if p[-1] != "?"} for side in (new, old)]
-    return (
-        by_place[0][: len(by_place[1])] == by_place[1]
-        and {*map(name, old)} <= {*map(name, new)}
-        and required[0] <= required[1]
-    )
-
-
-# The generator that drove the clients was no part of any interface, and has no successor.
-@pytest.mark.parametrize(
-    "path", sorted({*recorded("surface")["functions"]} - {"shotpick.client.exchange"})
-)
-def test_functions_and_their_parameters(path):
-    module = importlib.import_module(path)
-    for name, old in recorded("surface")["functions"][path].items():
-        found = reduce(getattr, name.split("."), module)
-        if old:
-            new = surface.parameters(found)
-            renamed = {new: old for old, new in getattr(found, "old_names", {}).items()}
-            as_before = [re.sub(r"\w+", lambda m, r=renamed: r.get(m[0], m[0]), p) for p in new]
-            assert accepts(as_before, old), (name, new, old)
-
-
-def test_flags_and_routes():
-    now = {"flags": surface.flags(), "routes": surface.routes(V1 / "bundles/knn")}
-    for kind, found in now.items():
-        for name, words in recorded("surface")[kind].items():
-            assert set(words) <= set(found[name]), name

@@ -1,0 +1,173 @@
+"""A request's way to an answer: admission, the choice of a version, the cache and the worker."""
+
+import asyncio
+import difflib
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from pydantic_core import to_json
+
+from shotpick import RequestError, Selection
+from shotpick_service.cache import cache_key
+from shotpick_service.fairness import Share, Turns
+from shotpick_service.live.selector import LiveSelector
+from shotpick_service.live.served import Served
+from shotpick_service.outcomes.selection_id import Provenance, source_of
+from shotpick_service.service import Location, Service, versions_explained
+from shotpick_service.web.access import Caller
+from shotpick_service.web.errors import invalid, try_later
+from shotpick_service.web.middleware import Trace
+from shotpick_service.web.schemas import SelectRequest
+
+_SLICE = 8  # A larger batch goes to the worker in slices, between other requests.
+_MOST_LARGE_BATCHES = 16
+
+
+class _Job(NamedTuple):
+    live: LiveSelector
+    request: SelectRequest
+    location: Location
+
+
+class _Call:
+    """One HTTP request, whose answers share one limit on their size."""
+
+    def __init__(self, caller: Caller, namespace: str, trace: Trace, limit: int) -> None:
+        self.caller, self.namespace, self.trace, self._limit = caller, namespace, trace, limit
+        self._sizes: dict[Location, int] = {}
+
+    def claim(self, location: Location, size: int) -> None:
+        """Note the size of one answer, first as estimated and then as it is."""
+        self._sizes[location] = size
+        if sum([*self._sizes.values()]) > self._limit:
+            raise invalid(
+                [],
+                f"the response would be over the limit of {self._limit:,} bytes; ask for fewer "
+                f"requests or shots",
+            )
+
+
+class Answering:
+    def __init__(self, service: Service) -> None:
+        self._service, self._settings = service, service.settings
+        self._queue = Share(self._settings.max_queue, "the queue is full")
+        self._batches = Share(_MOST_LARGE_BATCHES, "too many batches are under way")
+        self._turns = Turns()
+        service.metrics.queue_depth.set_function(lambda: self._queue.total)
+        service.metrics.queue_capacity.set(self._settings.max_queue)
+
+    async def answers(
+        self, requests: Sequence[tuple[SelectRequest, Location]], caller: Caller, trace: Trace
+    ) -> list[bytes]:
+        """Answer each request, as JSON. They are admitted, or refused, together."""
+        jobs = [self._checked(request, location, caller) for request, location in requests]
+        named = {job.request.namespace or "" for job in jobs}
+        namespace = named.pop() if len(named) == 1 else ""
+        call = _Call(caller, namespace, trace, self._settings.max_response_bytes)
+        if len(jobs) <= _SLICE:
+            with self._queue.holding(namespace, len(jobs)):
+                return await self._together(jobs, call)
+        with self._batches.holding(namespace):
+            for job in jobs:  # Waiting for an edit must not hold up other batches.
+                await self._reach(job)
+            answers: list[bytes] = []
+            # Batches go one after another, so that only one's answers are held at a time.
+            async with self._turns.taking(namespace):
+                for start in range(0, len(jobs), _SLICE):
+                    part = jobs[start : start + _SLICE]
+                    with self._queue.holding(namespace, len(part), check=False):
+                        answers += await self._together(part, call)
+            return answers
+
+    def _checked(self, request: SelectRequest, location: Location, caller: Caller) -> _Job:
+        request.namespace = caller.within(request.namespace) or None
+        live = self._service.find(request.selector, location)
+        try:
+            live.now.selector.check(request)
+        except RequestError as error:
+            raise invalid([*location, error.field], error.problem) from None
+        return _Job(live, request, location)
+
+    async def _together(self, jobs: Sequence[_Job], call: _Call) -> list[bytes]:
+        if len(jobs) == 1:
+            return [await self._answer(jobs[0], call)]
+        answering = (self._answer(job, call) for job in jobs)
+        results = await asyncio.gather(*answering, return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        return [result for result in results if isinstance(result, bytes)]
+
+    async def _reach(self, job: _Job) -> None:
+        wanted, edits = job.request.min_revision, job.live.edits
+        if wanted and not await edits.wait_for(wanted, self._settings.revision_wait):
+            have = edits.now.position.revision
+            raise try_later(503, f"min_revision is {wanted}, and this replica is at {have}; retry")
+
+    async def _answer(self, job: _Job, call: _Call) -> bytes:
+        live, request, location = job
+        await self._reach(job)
+        version, trial = request.version, ""
+        if version:
+            with versions_explained(live):
+                await live.loader.load(version)
+        else:
+            version, trial = await live.rollout.choose(request.unit)
+        now, namespace = live.now, request.namespace or ""
+        try:
+            selection, body = await self._selected(now, version, job, call)
+        except RequestError as error:  # A damaged image, or a reload to another shape of query.
+            raise invalid([*location, error.field], error.problem) from None
+        if namespace and namespace not in now.pools.own and not call.caller.namespace:
+            warning = _unknown_namespace(namespace, now, call.caller)
+            selection.warnings = [*(selection.warnings or ()), warning]
+            body = to_json(selection)
+        call.claim(location, len(body))
+        self._service.metrics.selected(selection)
+        if not (self._settings.record and request.record):
+            return body
+        source = source_of(namespace, request.unit, trial)
+        origin = Provenance(live.name, selection.version, namespace, trial, source)
+        selection_id = live.recorder.note(origin, request, selection)
+        return b'%b,"selection_id":"%b"}' % (body[:-1], selection_id.encode())
+
+    async def _selected(
+        self, now: Served, version: str | None, job: _Job, call: _Call
+    ) -> tuple[Selection, bytes]:
+        service, request, revision = self._service, job.request, now.position.revision
+        cache = service.cache
+        key = cache_key(now, request, version) if cache else None
+        if cache and key and (body := await cache.get(key)):
+            service.metrics.cache.labels("hit").inc()
+            selection = Selection.model_validate_json(body)
+            # Another namespace's edit changes nothing in an answer but the revision.
+            stale = selection.pool_revision != revision
+            return selection, _stamped(selection, revision) if stale else body
+        view, claim = now.view(request.namespace, version), partial(call.claim, job.location)
+        selection, call.trace.seconds = await service.batcher.submit(
+            view, request, call.namespace, claim
+        )
+        body = _stamped(selection, revision)
+        if cache and key:
+            service.metrics.cache.labels("miss").inc()
+            cache.put(key, body)
+        return selection, body
+
+
+def _stamped(selection: Selection, revision: int) -> bytes:
+    selection.pool_revision = revision
+    if selection.explanation:
+        selection.explanation.knn.pool_revision = revision
+    return to_json(selection)
+
+
+def _unknown_namespace(namespace: str, now: Served, caller: Caller) -> str:
+    """Word the warning. Only the admin may know which namespaces there are."""
+    text = f"the namespace {namespace!r} has no examples, so only the shared pool was used"
+    if caller.role != "admin":
+        return text
+    alike = [name for name in now.pools.own if abs(len(name) - len(namespace)) < 3][:200]
+    known = difflib.get_close_matches(namespace, alike, 5, 0.5) or [*islice(now.pools.own, 5)]
+    return f"{text}; those that have some include {known}" if known else text

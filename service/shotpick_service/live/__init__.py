@@ -1,0 +1,1 @@
+"""One served selector, kept in step with its edit log, its versions and its outcomes."""

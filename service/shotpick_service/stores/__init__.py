@@ -1,0 +1,1 @@
+"""The connections that edits, outcomes and the cache are stored through."""
