@@ -6,9 +6,6 @@ saved results.
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
@@ -23,7 +20,6 @@ LABELS = ("trec", "banking77")
 SIZED = ("geosql", "trec")
 SIZES = {"135M": SMALL, "360M": LARGER, "1.7B": "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 BASELINES = ("knn", "bm25", "set-bsr")
-RELEASE = "9823181"
 METRIC = ("--metric", "exact_match")
 
 
@@ -31,32 +27,15 @@ class Structured(Benchmark):
     def task(self, task: str) -> None:
         self.train_feedback(task)
         self.train(task, "none", "none", *METRIC)
-        self.train_released(task)
-        found = self.scores(task, "released", ["policy", *BASELINES], LARGER, 120)
-        found["released"] = found.pop("policy")
-        for name in ("none", "feedback"):
-            found[name] = self.scores(task, name, ["policy"], LARGER, 120)["policy"]
+        found = self.scores(task, "none", ["policy", *BASELINES], LARGER, 120)
+        found["none"] = found.pop("policy")
+        found["feedback"] = self.scores(task, "feedback", ["policy"], LARGER, 120)["policy"]
         manifest = json.loads((self.out / task / "feedback/manifest.json").read_text())
         results.save("structured", task, found | {"winner": manifest["training"]["winner"]})
 
     def train_feedback(self, task: str) -> None:
         recipe = (SMALL, "--tune-encoder") if task in LABELS else (LARGER, "--budget", 500, *METRIC)
         self.train(task, "feedback", *recipe)
-
-    def train_released(self, task: str) -> None:
-        """The warm start of the first release, with that release's own code."""
-        code, data, bundle = self.out / RELEASE, self.data / task, self.out / task / "released"
-        if (bundle / "manifest.json").exists():
-            return
-        code.mkdir(exist_ok=True)
-        archive = subprocess.check_output(
-            ["git", "archive", RELEASE], cwd=Path(__file__).parents[1]
-        )
-        subprocess.run(["tar", "-x", "-C", code], input=archive, check=True)
-        path = os.pathsep.join(str(code / part) for part in ("models", "training", "cli"))
-        command = [sys.executable, "-m", "shotpick_cli", "train", data / "pool.jsonl", *METRIC]
-        command += ["--validation", data / "validation.jsonl", "--out", bundle, "--llm", "none"]
-        subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, check=True)
 
     def labels(self, task: str) -> None:
         self.train_feedback(task)
@@ -100,13 +79,13 @@ def against_knn(file: str, names: Iterable[str]) -> list[list[str]]:
 
 
 def tables() -> str:
-    saved, names = results.load("structured"), [*BASELINES, "released", "none", "feedback"]
+    saved, names = results.load("structured"), [*BASELINES, "none", "feedback"]
     groups = {task: [found] for task, found in saved.items()}
     if len(saved) == len(TASKS):
         groups["mean"] = list(saved.values())
     scores, gaps = (
         [["task", *names]],
-        [["task", "best baseline", "released", "none", "shots", "tokens"]],
+        [["task", "best baseline", "none", "shots", "tokens"]],
     )
     for task, found in groups.items():
         marks = {name: right(*(one[name] for one in found)) for name in names}
@@ -116,9 +95,7 @@ def tables() -> str:
         scores.append([task, *(f"{fmean(marks[name]):.3f}" for name in names)])
         shots = fmean(one["feedback"]["shots"] for one in found)
         tokens = fmean(one["feedback"]["tokens"] / one["none"]["tokens"] for one in found)
-        against = (
-            gap(marks["feedback"], other) for other in (best, marks["released"], marks["none"])
-        )
+        against = (gap(marks["feedback"], other) for other in (best, marks["none"]))
         gaps.append([task, *against, f"{shots:.1f}", f"{tokens:.0%}"])
     titled = {"Exact match": scores, "Feedback, in points over": gaps}
     sizes = (f"{task} {size}" for task in SIZED for size in SIZES)

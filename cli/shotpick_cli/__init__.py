@@ -4,10 +4,6 @@ import io
 import os
 import sys
 
-from shotpick_cli.moved import OLD_PATHS
-
-__getattr__ = OLD_PATHS.install()
-
 
 def main() -> None:
     """Run the command line. An error that Shotpick raised on purpose shows no traceback."""

@@ -18,10 +18,10 @@ from shotpick.schema.tools import Tool, as_tools
 FILE_KINDS = "JSONL, JSON, YAML, CSV, TSV, xlsx or Parquet"
 Examples = Annotated[Path, Argument(metavar="EXAMPLES", help=f"A {FILE_KINDS} file.")]
 InputColumn = Annotated[
-    list[str] | None, Option(metavar="NAME", help="Repeat it for an input with named fields.")
+    list[str] | None, Option(metavar="NAME", help="The input's column. Repeat it for named fields.")
 ]
 OutputColumn = Annotated[
-    list[str] | None, Option(metavar="NAME", help="Repeat it for an output that is an object.")
+    list[str] | None, Option(metavar="NAME", help="The output's column. Repeat it for an object.")
 ]
 FirstChoice = Annotated[
     int | None, Option(min=0, max=1, help="The first choice's number, where answers are numbers.")
@@ -36,20 +36,28 @@ Pinned = Annotated[
 EncoderPrompt = Annotated[
     str | None, Option(help="Put before every text that is embedded. Default: the model's own.")
 ]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="Of a workbook with several.")]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of a text file, such as cp1250. Default: guessed.")
+Sheet = Annotated[
+    str | None, Option(metavar="NAME", help="The sheet to read, in a workbook with several.")
 ]
-SelectorName = Annotated[str | None, Option(metavar="NAME", help="If the server has several.")]
+Encoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="A text file's encoding, such as cp1250. Default: guessed."),
+]
+SelectorName = Annotated[
+    str | None, Option(metavar="NAME", help="The selector, if the server has several.")
+]
 ApiKey = Annotated[
     str | None,
-    Option(envvar=["SHOTPICK_API_KEY", "SHOTPICK_ADMIN_KEY"], help="If the server needs one."),
+    Option(
+        envvar=["SHOTPICK_API_KEY", "SHOTPICK_ADMIN_KEY"],
+        help="The server's read key or admin key.",
+    ),
 ]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A bundle's folder.")]
 Out = Annotated[Path, Option(metavar="BUNDLE", help="The folder to write.")]
 MaxShots = Annotated[int, Option(min=1, max=MAX_SHOTS, help="The most examples in a prompt.")]
 EncoderName = Annotated[
-    str, Option(help="By hub name or folder; or fast, for a table of token vectors.")
+    str, Option(help="A hub name or a folder; or fast, for a table of token vectors.")
 ]
 Index = Annotated[IndexChoice, Option(help="auto is exact for as long as that is quick.")]
 TemplateText = Annotated[
@@ -61,7 +69,6 @@ EmbedFields = Annotated[
     str, Option(metavar="A,B", help="Embed only these fields of an input.", show_default=False)
 ]
 Device = Annotated[DeviceChoice, Option(help="cuda fails where there is no GPU.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
 LLM_FORMS = "hf:MODEL_OR_FOLDER, openai:MODEL, azure:DEPLOYMENT or anthropic:MODEL"
 LlmUrl = Annotated[
     str | None, Option(help="The server's base URL, such as http://127.0.0.1:8080/v1.")
@@ -71,7 +78,6 @@ LlmTimeout = Annotated[float, Option(min=0.01, help="Seconds to wait for a serve
 LlmOption = Annotated[
     list[str] | None, Option(metavar="KEY=JSON", help="A field for every request. Repeatable.")
 ]
-BudgetUsd = Annotated[float | None, Option(help="Hard cap on the money spent.")]
 PriceText = Annotated[
     str | None,
     Option(metavar="IN,OUT", help="Dollars for a million tokens. Default: from a table."),
@@ -79,39 +85,27 @@ PriceText = Annotated[
 DryRun = Annotated[
     bool, Option("--dry-run", help="Print calls, tokens and money, and send nothing.")
 ]
-Database = Annotated[Path | None, Option(metavar="FILE", help="SQLite, for the metric sql.")]
 MaxDistance = Annotated[float | None, Option(help="Leave out examples farther from the query.")]
-BudgetTokens = Annotated[int | None, Option(min=1, help="Hard cap on the LLM's tokens.")]
 LlmFormat = Annotated[
     Literal["text", "messages"] | None,
     Option(help="Send the LLM one text prompt, or chat messages."),
-]
-Task = Annotated[
-    Literal["label", "choice", "text", "number"] | None, Option(help="Default: inferred.")
-]
-Metric = Annotated[
-    str | None,
-    Option(
-        help="accuracy, exact_match, token_f1, mae, json, json_f1, tool_call, sql, final_number or "
-        " MODULE:FUNCTION."
-    ),
 ]
 CacheDir = Annotated[
     Path | None,
     Option(
         envvar="SHOTPICK_CACHE_DIR",
-        help="For LLM replies and checkpoints. Default: ~/.cache/shotpick.",
+        help="The folder for LLM replies and checkpoints. Default: ~/.cache/shotpick.",
     ),
 ]
 
-ShotsAtMost = Annotated[int | None, Option(help="Default: the trained length.")]
+ShotsAtMost = Annotated[int | None, Option(help="The most examples. Default: as trained.")]
 MinShots = Annotated[int, Option(help="Do not stop before this many.")]
 MaxDemoTokens = Annotated[int | None, Option(help="Token budget for examples.")]
 Filter = Annotated[str | None, Option(metavar="JSON", help="Metadata to match.")]
 ExcludeQuery = Annotated[
     bool, Option("--exclude-query", help="Drop examples that equal the query.")
 ]
-MaxPerOutput = Annotated[int | None, Option(help="Cap on equal outputs.")]
+MaxPerOutput = Annotated[int | None, Option(help="The most examples with the same output.")]
 Context = Annotated[str | None, Option(help="Text to show before the query.")]
 
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}

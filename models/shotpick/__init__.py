@@ -15,7 +15,6 @@ from shotpick.errors import (
     ShotpickError,
     UnavailableError,
 )
-from shotpick.moved import OLD_PATHS
 from shotpick.prompts.template import Template
 from shotpick.reading import Columns, ExampleFile, read_examples
 from shotpick.schema.examples import Example
@@ -24,7 +23,6 @@ from shotpick.schema.selection import Demonstration, Selection
 from shotpick.selector import Selector
 
 __version__ = "0.1.0"
-__getattr__ = OLD_PATHS.install()
 
 __all__ = [
     "AsyncClient",

@@ -16,7 +16,7 @@ import numpy as np
 from shotpick.bundle import Bundle, Manifest, write_bundle
 from shotpick.bundle.build import build_index
 from shotpick.bundle.fitting import as_template, columns_for
-from shotpick.bundle.model import LoadedModel, with_features
+from shotpick.bundle.model import LoadedModel
 from shotpick.encoders import DEFAULT_ENCODER, Encoder
 from shotpick.errors import BundleError, DataError, RequestError, expect
 from shotpick.pool import Pool, Segment
@@ -25,8 +25,7 @@ from shotpick.pool.replacing import describe_other_answers, other_answers, rival
 from shotpick.prompts.formats import formatted
 from shotpick.prompts.messages import image_of
 from shotpick.prompts.template import Template
-from shotpick.reading import Columns, Rows, as_examples
-from shotpick.runtime.aliases import renamed
+from shotpick.reading import Columns, ExampleSource, as_examples
 from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device, DeviceChoice, resolve_device
 from shotpick.schema.conversation import last_user_turn
@@ -46,7 +45,6 @@ logger = logging.getLogger("shotpick")
 _BATCH = 256
 
 
-@renamed(keyer="model")
 @dataclass(frozen=True, repr=False, eq=False)
 class Selector:
     """Immutable and safe to share between threads.
@@ -95,7 +93,7 @@ class Selector:
     @classmethod
     def from_examples(
         cls,
-        rows: Rows = (),
+        rows: ExampleSource = (),
         *,
         template: Template | str | None = None,
         instruction: str = "",
@@ -217,7 +215,7 @@ class Selector:
     def edited(
         self,
         *,
-        add: Rows = (),
+        add: ExampleSource = (),
         remove: str | Iterable[str] = (),
         revision: int | None = None,
         replace_answers: bool = False,
@@ -286,7 +284,7 @@ class Selector:
         texts, queries, cut = self._embed(requests)
         encoded = time.perf_counter()
         policy, shots = self.model.policy, self.manifest.max_shots
-        featured = with_features(policy, queries, texts)
+        featured = policy.features.of_queries(queries, texts)
         states = run_loop(
             policy, self.pool, featured, requests, shots, self._pinned, self._unrolled
         )

@@ -26,7 +26,11 @@ def calls(http, secret_id):
     for path, methods in http.get("/openapi.json").json()["paths"].items():
         for method, operation in methods.items():
             url = path.format(
-                name="topics", namespace="acme", id=secret_id if "proposals" in path else "own"
+                name="topics",
+                version="0" * 16,
+                file="manifest.json",
+                namespace="acme",
+                id=secret_id if "proposals" in path else "own",
             )
             asked = {"query": "secret"}
             shared, spaced = (
@@ -77,7 +81,10 @@ def test_no_route_is_open_by_accident(operate, read_key):
             for name, (method, url, body), _ in calls(http, "none")
             if http.request(method, url, json=body, headers=headers).status_code != 401
         }
-        assert passed == PROBES | SHARED | OWN | {f"GET {AT}/traffic"}
+        assert passed == PROBES | SHARED | OWN | {
+            f"GET {AT}/traffic",
+            f"GET {AT}/versions/{{version}}/{{file}}",
+        }
     assert acme.get("own").input == "classified"
     assert http.get("/selectors/topics/outcomes/export?namespace=acme").text == before
 

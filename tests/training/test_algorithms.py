@@ -9,15 +9,15 @@ from shotpick.encoders import fetch_encoder, open_encoder
 from shotpick.progress import SILENT
 from shotpick.prompts.tokens import TokenCounter
 from shotpick_training import TrainingError, TrainSettings
-from shotpick_training.data.rows import Rows, embed
+from shotpick_training.data.rows import TrainingRows, embed
 from shotpick_training.data.split import split_rows
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.export import check_export, export_policy
-from shotpick_training.methods.autoselect.feedback.trajectories import generate_trajectories, unroll
-from shotpick_training.methods.autoselect.policy import AutoSelectPolicy
-from shotpick_training.methods.losses import eq11, log_ratio
-from shotpick_training.methods.module import TorchPolicy
-from shotpick_training.methods.trajectories import Shortlists
+from shotpick_training.feedback.losses import eq11, log_ratio
+from shotpick_training.feedback.trajectories import Shortlists
+from shotpick_training.methods.aim.policy import AimingPolicy
+from shotpick_training.methods.aim.rollouts import generate_trajectories, unroll
+from shotpick_training.policy import TorchPolicy
 from shotpick_training.scoring.validation import choose
 from support.rows import topic_rows
 
@@ -41,7 +41,7 @@ def test_eq11_matches_a_case_worked_out_by_hand():
 
 
 def random_policy():
-    policy = AutoSelectPolicy(64, shots=3).eval().requires_grad_(False)
+    policy = AimingPolicy(64, shots=3).eval().requires_grad_(False)
     for parameter in policy.parameters():
         parameter.normal_(std=0.1)
     return policy
@@ -51,7 +51,7 @@ def random_policy():
 def playing(encoder):
     torch.manual_seed(0)
     split = split_rows(topic_rows(80), None, TrainSettings())
-    rows = Rows(split, "label", Template(), TokenCounter(), torch.device("cpu"))
+    rows = TrainingRows(split, "label", Template(), TokenCounter(), torch.device("cpu"))
     vectors = embed(rows, open_encoder(fetch_encoder(str(encoder))), SILENT)
     policy = random_policy()
     return policy, TrainingPool(rows, vectors, TorchPolicy(policy), 3)

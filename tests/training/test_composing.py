@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from shotpick import Example, Selector, read_examples
 from shotpick.selecting.parts import COPIED, MAX_WORDS, of_shape, units
 from shotpick_training import LLM, EvalSettings, Reply, Settings, TrainingError, evaluate, train
-from shotpick_training.methods.autoselect.composing.tagger import PADDING, Tagger, word_roles
-from shotpick_training.methods.autoselect.composing.vocabulary import learn_vocabulary
+from shotpick_training.methods.compose.tagger import PADDING, Tagger, word_roles
+from shotpick_training.methods.compose.vocabulary import learn_vocabulary
 from shotpick_training.scoring import sql
 from shotpick_training.scoring.metrics import find_metric
 from shotpick_training.scoring.paired import paired_test

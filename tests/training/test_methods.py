@@ -7,7 +7,7 @@ from shotpick import Example, Selector
 from shotpick_training.evaluation.methods import METHODS
 from shotpick_training.evaluation.methods.ease import transport
 from shotpick_training.evaluation.setup import Setup
-from shotpick_training.scoring.scorer import Outcome
+from shotpick_training.scoring.scorer import TrialResult
 from shotpick_training.scoring.task import infer_task
 from support.rows import topic_rows
 
@@ -16,7 +16,7 @@ ORDER = ["c", "a", "b"]
 
 
 def outcome(sure=0.9, score=0.0, answer="x"):
-    return Outcome(score, score, 1, answer, (sure, 1 - sure))
+    return TrialResult(score, score, 1, answer, (sure, 1 - sure))
 
 
 def names(examples):

@@ -17,7 +17,7 @@ from shotpick_cli.commands.demo import TICKETS
 from shotpick_training import TrainSettings, train
 from shotpick_training.export.folded import FoldedPolicy
 from shotpick_training.export.policy import export_policy
-from shotpick_training.methods.autoselect.policy import AutoSelectPolicy
+from shotpick_training.methods.aim.policy import AimingPolicy
 from support.planted import PlantedLLM, quick_settings
 from support.rows import ids, topic_rows, write_rows
 
@@ -26,7 +26,7 @@ from support.rows import ids, topic_rows, write_rows
 @torch.no_grad()
 def test_the_folded_policy_computes_what_the_trained_one_does(shots):
     torch.manual_seed(shots)
-    policy = AutoSelectPolicy(48, shots).eval()
+    policy = AimingPolicy(48, shots).eval()
     for tensor in policy.state_dict().values():
         tensor.normal_(0, 0.2)
     folded, queries = FoldedPolicy(policy), torch.randn(7, 48)
@@ -91,7 +91,7 @@ def test_a_number_of_layers_that_cannot_be_had_is_refused(tmp_path, layers):
 def steered(request, encoder, tmp_path_factory):
     """A random policy, whose target moves at every step, on a pool with twins and removals."""
     torch.manual_seed(0)
-    policy = AutoSelectPolicy(64, 4).eval()
+    policy = AimingPolicy(64, 4).eval()
     for tensor in policy.state_dict().values():
         tensor.normal_(0, 0.15)
     rows = topic_rows(600)

@@ -1,26 +1,44 @@
-"""Every knob of training, in one place."""
+"""The options of training and of evaluation. Each field with a help text is also a flag."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from numbers import Real
+from collections.abc import Callable, Sequence
+from dataclasses import field
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Annotated, Any, Literal, Self
 
-from shotpick import Example
+from pydantic import ConfigDict, InstanceOf, ValidationError, model_validator
+from pydantic.dataclasses import dataclass
+
+from shotpick import Example, Selector
 from shotpick.encoders import DEFAULT_ENCODER
 from shotpick.encoders.distil import fast_source
-from shotpick.errors import expect
 from shotpick.limits import MAX_SHOTS
 from shotpick.pool.approximate import IndexChoice
-from shotpick.runtime.aliases import renamed
 from shotpick.runtime.device import DeviceChoice
+from shotpick.runtime.options import OnCommandLine, flag, option
 from shotpick_training.errors import TrainingError
 
 MIN_BUDGET = 20
 
-Method = str
-"""A name in `methods.registry`."""
+_BudgetTokens = Annotated[int | None, option("Hard cap on the tokens of the LLM.", ge=1)]
+_BudgetUsd = Annotated[float | None, option("Hard cap on the money spent, in dollars.", gt=0)]
+_Task = Annotated[
+    Literal["label", "choice", "text", "number"] | None,
+    option("The kind of output. Default: inferred."),
+]
+_Metric = Annotated[
+    str | Callable[[str, Example], float] | None,
+    option(
+        "accuracy, exact_match, token_f1, mae, json, json_f1, tool_call, sql, final_number or "
+        "MODULE:FUNCTION. Default: inferred."
+    ),
+    OnCommandLine(kind=str | None),
+]
+_Seed = Annotated[int, option("Seeds every random choice.", ge=0, lt=2**32)]
+_Database = Annotated[
+    Path | None, option("The SQLite file that the metric sql runs on."), OnCommandLine("FILE")
+]
+_NOT_REPEATED = {"cache_dir", "database", "device", "init_from", "metric", "resume"}
 
 
 def default_cache_dir() -> Path:
@@ -28,30 +46,48 @@ def default_cache_dir() -> Path:
     return Path(os.environ.get("SHOTPICK_CACHE_DIR") or Path(home, "shotpick"))
 
 
-@renamed(gate_share="validation_share")
-@dataclass(frozen=True)
-class TrainSettings:
-    """The first group are options of `shotpick train`; the rest is the recipe."""
+def _explained(cls: type, given: Any, validate: Callable[[Any], Any]) -> Any:
+    """Turn pydantic's complaint into a `TrainingError` that names the flag."""
+    try:
+        return validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        why = problem["msg"].replace("Input should", "it should")
+        raise TrainingError(
+            f"{flag(str(problem['loc'][0]))} is {problem['input']!r}; {why}"
+        ) from None
 
-    budget: int = 1000
-    budget_tokens: int | None = None
-    max_shots: int = 4
-    token_cost: float = 0.01
-    """The reward that one example of average length must earn to be worth showing."""
-    method: Method = "autoselect"
-    pad_length: int = 320
-    episodes: int | None = None
-    """For the papers' methods. Default: what the budget allows; for the ViT, at most 400."""
-    task: str | None = None
-    metric: str | Callable[[str, Example], float] | None = None
-    """A name, or a function from an answer and its example to a score from 0 to 1."""
-    encoder: str = DEFAULT_ENCODER
-    tune_encoder: bool = False
-    index: IndexChoice = "auto"
-    init_from: Path | None = None
-    resume: bool = False
-    seed: int = 0
-    device: DeviceChoice = "auto"
+
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
+class TrainSettings:
+    """How `train` runs. The fields without a help text are the recipe's own numbers."""
+
+    budget: Annotated[int, option("Hard cap on LLM calls."), OnCommandLine("CALLS")] = 1000
+    budget_tokens: _BudgetTokens = None
+    max_shots: Annotated[int, option("The most examples in a prompt.", ge=1, le=MAX_SHOTS)] = 4
+    token_cost: Annotated[
+        float, option("What one average example must add to the reward to be shown.", ge=0, le=1)
+    ] = 0.01
+    method: Annotated[str, option("autoselect; or a paper's own model: autoselect-vit or lsd.")] = (
+        "autoselect"
+    )
+    pad_length: Annotated[int, option("For autoselect-vit: the tokens in a matrix.")] = 320
+    episodes: Annotated[
+        int | None, option("For autoselect-vit and lsd. Default: what the budget allows.", ge=1)
+    ] = None
+    task: _Task = None
+    metric: _Metric = None
+    encoder: Annotated[
+        str, option("A hub name or a folder; or fast, for a table of token vectors.")
+    ] = DEFAULT_ENCODER
+    tune_encoder: Annotated[bool, option("Fine-tune the encoder with the policy.")] = False
+    index: Annotated[IndexChoice, option("auto is exact for as long as that is quick.")] = "auto"
+    init_from: Annotated[
+        Path | None, option("Start from this bundle's policy and encoder."), OnCommandLine("BUNDLE")
+    ] = None
+    resume: Annotated[bool, option("Reuse the warm start too, as LLM replies always are.")] = False
+    seed: _Seed = 0
+    device: Annotated[DeviceChoice, option("cuda fails where there is no GPU.")] = "auto"
     cache_dir: Path = field(default_factory=default_cache_dir)
 
     training_rows: int = 20_000
@@ -60,93 +96,95 @@ class TrainSettings:
     tune_epochs: int = 4
     tune_steps: tuple[int, int] = (300, 1500)
     """The fewest and the most steps of encoder tuning, whatever the pool's size."""
-
     validation_share: float = 0.4
-    """Of the budget, for comparing the finished candidates."""
+    """The part of the budget for comparing the finished candidates."""
     explore_share: float = 0.35
-    """Of the budget, for the calls that the reward model is first fitted to."""
+    """The part of the budget for the calls that the reward model is first fitted to."""
     trust: float = 0.3
     """The correlation on held-back calls below which the reward model is not used."""
     simulated_episodes: int = 120
     queries_per_episode: int = 32
     rollouts: int = 3
     """K in Algorithm 1."""
-    beta: float = 0.5
-    """Eq. 11's temperature: a lower one follows the rewards more closely."""
+    beta: float | None = None
+    """Eq. 11's temperature: a lower one follows the rewards more closely. Default: the method's."""
     replay_capacity: int = 200
     replay_batch: int = 10
 
-    picks: Literal["auto", "compose", "aim"] = "auto"
-    """`--picks`. `aim` bets every shot on one guess; `auto` composes where outputs are text."""
-    prefer_short: bool = False
-    """`--prefer-short`: let a shorter prompt win although it scores a little less."""
-    budget_usd: float | None = None
-    pinned: int = 0
-    database: Path | None = None
-    encoder_prompt: str | None = None
-    precision: Literal["auto", "int8", "float32"] = "auto"
-    """`--precision`. `auto` is int8 when training on a CPU, if the picks hold."""
-    encoder_layers: int | None = None
-    """`--encoder-layers`: distil the tuned encoder into this many."""
-    start: Literal["paper", "nearest"] = "paper"
-    """`--start`. With `nearest`, an untrained ViT or LSD picks nearest neighbours."""
-    reward: Literal["aggregate", "query"] = "aggregate"
-    """`--reward`, for the ViT: the mean over five queries (Appendix B), or one query's (Eq. 5)."""
+    picks: Annotated[
+        Literal["auto", "compose", "aim"],
+        option("Cover the answer's parts, or bet on one guess. auto composes for text."),
+    ] = "auto"
+    prefer_short: Annotated[bool, option("Accept a slightly lower score for a shorter prompt.")] = (
+        False
+    )
+    budget_usd: _BudgetUsd = None
+    pinned: Annotated[
+        int,
+        option("Open every prompt with so many fixed examples, to be cached.", ge=0, le=MAX_SHOTS),
+    ] = 0
+    database: _Database = None
+    encoder_prompt: Annotated[
+        str | None, option("Put before every text that is embedded. Default: the model's own.")
+    ] = None
+    precision: Annotated[
+        Literal["auto", "int8", "float32"],
+        option("The encoder's precision on CPUs. auto is int8 if the picks hold."),
+    ] = "auto"
+    encoder_layers: Annotated[
+        int | None, option("With --tune-encoder: distil it into this many layers.", ge=1)
+    ] = None
+    start: Annotated[
+        Literal["paper", "nearest"],
+        option("For autoselect-vit and lsd: nearest begins as nearest neighbours."),
+    ] = "paper"
+    reward: Annotated[
+        Literal["aggregate", "query"],
+        option("For autoselect-vit: the mean over five queries, or each query's own."),
+    ] = "aggregate"
 
-    def __post_init__(self) -> None:
-        expect(
-            "budget, max_shots, seed and pinned",
-            self.budget,
-            Real,
-            self.max_shots,
-            self.seed,
-            self.pinned,
-        )
-        if self.budget_usd is not None and not self.budget_usd > 0:
-            raise TrainingError(f"--budget-usd is {self.budget_usd}; give more than 0")
-        if not 1 <= self.max_shots <= MAX_SHOTS:
-            raise TrainingError(f"--max-shots is {self.max_shots}; use 1 to {MAX_SHOTS}")
-        if not 0 <= self.token_cost <= 1:
-            raise TrainingError(f"--token-cost is {self.token_cost}; use 0 to 1")
-        if not 0 <= self.seed < 2**32:
-            raise TrainingError(f"--seed is {self.seed}; use 0 to {2**32 - 1}")
-        if self.episodes is not None and self.episodes < 1:
-            raise TrainingError(f"--episodes is {self.episodes}; use at least 1")
-        for name in ("picks", "precision", "start", "reward"):
-            known = get_args(TrainSettings.__annotations__[name])
-            if (given := getattr(self, name)) not in known:
-                raise TrainingError(
-                    f"--{name} is {given!r}; use {', '.join(known[:-1])} or {known[-1]}"
-                )
-        tunes_layers = self.tune_encoder and not fast_source(self.encoder)
-        if self.encoder_layers is not None and not (tunes_layers and self.encoder_layers > 0):
+    _explain = model_validator(mode="wrap")(classmethod(_explained))  # type: ignore[arg-type]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.encoder_layers and (not self.tune_encoder or fast_source(self.encoder)):
             raise TrainingError(
-                "--encoder-layers takes at least 1, and needs --tune-encoder without fast"
+                "--encoder-layers needs --tune-encoder, and an encoder other than fast"
             )
-        from shotpick_training.methods.registry import find_method  # It imports this module.
-
-        find_method(self)
         if self.init_from and (self.tune_encoder or self.encoder != DEFAULT_ENCODER):
             raise TrainingError(
                 "--init-from keeps that bundle's encoder as it is; "
                 "leave out --encoder and --tune-encoder"
             )
+        return self
 
-    @property
-    def method_options(self) -> set[str]:
-        """The options in use that not every method takes."""
-        used = {
-            "--init-from": self.init_from,
-            "--tune-encoder": self.tune_encoder,
-            "--encoder fast": fast_source(self.encoder),
-            "--picks": self.picks != "auto",
-            "--precision int8": self.precision == "int8",
-            "--episodes": self.episodes,
-            "--pad-length": self.pad_length != TrainSettings.pad_length,
-            "--start": self.start != TrainSettings.start,
-            "--reward": self.reward != TrainSettings.reward,
-        }
-        return {option for option, value in used.items() if value}
+    def to_repeat(self) -> dict[str, Any]:
+        """List the settings that a manifest keeps for `retrain`: no path, and no code to run."""
+        return {name: value for name, value in vars(self).items() if name not in _NOT_REPEATED}
 
 
-Settings = TrainSettings  # Its earlier name.
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
+class EvalSettings:
+    """How `evaluate` runs."""
+
+    methods: Sequence[str] = ()
+    """Default: the cheap ones. `all` is every one that suits the task. kNN always runs."""
+    budget: Annotated[
+        int | None,
+        option("Give every method this many calls to configure."),
+        OnCommandLine("CALLS"),
+    ] = None
+    budget_tokens: _BudgetTokens = None
+    task: _Task = None
+    metric: _Metric = None
+    seed: _Seed = 0
+    cache_dir: Path = field(default_factory=default_cache_dir)
+    budget_usd: _BudgetUsd = None
+    database: _Database = None
+    against: Annotated[
+        str | Path | InstanceOf[Selector],
+        option("What the verdict compares the policy with: a method, or another bundle."),
+        OnCommandLine("METHOD|BUNDLE", str),
+    ] = "knn"
+
+    _explain = model_validator(mode="wrap")(classmethod(_explained))  # type: ignore[arg-type]

@@ -1,22 +1,23 @@
 """What a training run did, as kept in the bundle's manifest."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from shotpick.bundle import Manifest
 from shotpick_training.scoring.paired import PairedTest
-from shotpick_training.scoring.validation import Standing
+from shotpick_training.scoring.validation import CandidateScore
 
 
 @dataclass(frozen=True)
-class Findings:
+class MethodSummary:
     """The part of a summary that the training method knows."""
 
     winner: str
     """`feedback`, `warm start` or `knn`; or a paper's method, which is compared with nothing."""
     validation_rows: int = 0
-    validation: dict[str, Standing] = field(default_factory=dict)
+    validation: dict[str, CandidateScore] = field(default_factory=dict)
     feedback: str | None = None
     """Which form of feedback learning gave that candidate."""
     reward_model_correlation: float | None = None
@@ -28,7 +29,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Summary:
-    """A run's `Findings`, with what it learned from and what it spent."""
+    """A run's `MethodSummary`, with what it learned from and what it spent."""
 
     winner: str
     llm: str
@@ -39,7 +40,7 @@ class Summary:
     llm_calls: int = 0
     llm_tokens: int = 0
     validation_rows: int = 0
-    validation: dict[str, Standing] = field(default_factory=dict)
+    validation: dict[str, CandidateScore] = field(default_factory=dict)
     feedback: str | None = None
     reward_model_correlation: float | None = None
     episodes: int | None = None
@@ -47,6 +48,10 @@ class Summary:
     against_knn: PairedTest | None = None
     token_cost: float | None = None
     loss: list[float] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What `retrain` repeats."""
+    continues: str | None = None
+    """The version whose taught policy it went on from."""
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Summary | None":

@@ -15,10 +15,10 @@ from shotpick.errors import expect
 from shotpick.progress import SILENT, Progress
 from shotpick.prompts.template import InputCheck
 from shotpick.prompts.tokens import TokenCounter
-from shotpick.reading import Rows as Given
-from shotpick.reading import as_examples, hints_of, origin_of
+from shotpick.reading import ExampleSource, as_examples, hints_of, origin_of
 from shotpick.runtime.device import resolve_device
-from shotpick_training.data.rows import Rows
+from shotpick_training.data.experience import Experience
+from shotpick_training.data.rows import TrainingRows
 from shotpick_training.data.split import sample_rows
 from shotpick_training.errors import TrainingError
 from shotpick_training.export import check_export, export_policy
@@ -29,7 +29,6 @@ from shotpick_training.llm.dry import DryLLM
 from shotpick_training.llm.meter import Meter, Usage
 from shotpick_training.methods.base import Run
 from shotpick_training.methods.registry import find_method
-from shotpick_training.production.experience import Experience
 from shotpick_training.scoring.health import Health
 from shotpick_training.scoring.metrics import Compare
 from shotpick_training.scoring.scorer import Scorer
@@ -53,11 +52,11 @@ class Trained:
 
 
 def train(
-    examples: Given,
+    examples: ExampleSource,
     out: str | os.PathLike[str],
     *,
     llm: LLM | str | None,
-    validation: Given = None,
+    validation: ExampleSource = None,
     template: Template | str | None = None,
     settings: TrainSettings | None = None,
     progress: Progress = SILENT,
@@ -73,7 +72,7 @@ def train(
         out: The folder to write. A bundle that is there is replaced only on success.
         llm: A name such as `openai:MODEL`, or from `open_llm`.
             With None, training stops after the warm start.
-        validation: Rows that are not in the pool. Default: some are held back.
+        validation: TrainingRows that are not in the pool. Default: some are held back.
         template: How examples are written out.
         settings: The budget, the method and the rest of the recipe.
         progress: Told about each stage.
@@ -84,6 +83,7 @@ def train(
     expect("settings", settings, TrainSettings | None)
     expect("out", out, str | os.PathLike)
     settings = settings or TrainSettings()
+    method = find_method(settings)
     check_destination(Path(out))
     if llm not in (None, "none") and settings.budget < MIN_BUDGET:
         raise TrainingError(
@@ -119,7 +119,7 @@ def train(
     # Training on CUDA needs only torch's GPU build; the ONNX graphs use the GPU if they can.
     onnx_device = resolve_device("cpu" if device.type == "cpu" else "auto")
     tokenizer = teacher.tokenizer if teacher else experience.tokenizer
-    rows = Rows(split, task.kind, check.template, TokenCounter(tokenizer), device)
+    rows = TrainingRows(split, task.kind, check.template, TokenCounter(tokenizer), device)
     if settings.max_shots >= (asked := len(rows.asks[rows.pool].unique())):
         raise TrainingError(
             f"--max-shots is {settings.max_shots}, but only {asked} different examples are left "
@@ -132,8 +132,8 @@ def train(
         else None
     )
     torch.manual_seed(settings.seed)
-    run = Run(rows, count, task.kind, scorer, settings, onnx_device, progress, experience.logged)
-    fitted = find_method(settings).train(run)
+    run = Run(rows, count, task.kind, scorer, settings, onnx_device, progress, experience)
+    fitted = method.train(run)
     used, paid = (scorer.meter.used, scorer.meter.paid) if scorer else (Usage(), Usage())
     summary = Summary(
         llm=teacher.name if teacher else "none",
@@ -144,6 +144,8 @@ def train(
         llm_calls=used.calls,
         llm_tokens=used.tokens,
         token_cost=settings.token_cost,
+        settings=settings.to_repeat(),
+        continues=experience.version if experience.taught else None,
         **vars(fitted.findings),
     )
     known = dict(

@@ -10,7 +10,6 @@ from typing import Annotated, Literal, NamedTuple
 from typer import Exit, Option
 
 from shotpick_cli import options
-from shotpick_cli.commands.serve import Host, Port
 
 TICKETS = Path(__file__).parents[1] / "demo_data/tickets.jsonl"
 _COMMAND = [sys.executable, "-m", "shotpick_cli"]
@@ -44,8 +43,10 @@ _DEMOS = {
 
 
 def demo(
-    port: Port = 8000,
-    host: Host = "127.0.0.1",
+    port: Annotated[int, Option(envvar="SHOTPICK_PORT", help="0 takes a free one.")] = 8000,
+    host: Annotated[
+        str, Option(envvar="SHOTPICK_HOST", help="The address to listen on.")
+    ] = "127.0.0.1",
     out: Annotated[
         Path | None, Option(metavar="BUNDLE", help="Default: bundles/demo, or bundles/tools.")
     ] = None,

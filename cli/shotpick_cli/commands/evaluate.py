@@ -1,7 +1,8 @@
 """`shotpick eval`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from rich import box
 from rich.console import Console
@@ -14,8 +15,11 @@ from shotpick.prompts.template import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import printable, progress
 from shotpick_cli.llms import Llms
+from shotpick_cli.settings_options import takes_settings
+from shotpick_training import EvalSettings
 
 
+@takes_settings(EvalSettings)
 def evaluate(
     bundle: options.BundlePath,
     test: Annotated[Path, Argument(metavar="TEST", help="Rows that are not in the pool.")],
@@ -29,10 +33,6 @@ def evaluate(
     sheet: options.Sheet = None,
     limit: Annotated[int | None, Option(min=1, help="Use only this many rows.")] = None,
     skip: Annotated[int, Option(min=0, help="Leave out this many rows at the start.")] = 0,
-    budget: Annotated[
-        int | None, Option(metavar="CALLS", help="Give every method this many calls to configure.")
-    ] = None,
-    budget_tokens: options.BudgetTokens = None,
     validation: Annotated[
         Path | None, Option(metavar="FILE", help="For baselines to tune on. Default: pool rows.")
     ] = None,
@@ -44,25 +44,19 @@ def evaluate(
     llm_format: options.LlmFormat = None,
     llm_concurrency: options.LlmConcurrency = 8,
     llm_timeout: options.LlmTimeout = 60,
-    task: options.Task = None,
-    metric: options.Metric = None,
-    seed: options.Seed = 0,
     device: options.Device = "auto",
     cache_dir: options.CacheDir = None,
     encoding: options.Encoding = None,
     first_choice: options.FirstChoice = None,
     llm_option: options.LlmOption = None,
-    budget_usd: options.BudgetUsd = None,
     price: options.PriceText = None,
     dry_run: options.DryRun = False,
-    database: options.Database = None,
-    against: Annotated[
-        str, Option(metavar="METHOD|BUNDLE", help="What the verdict compares the policy with.")
-    ] = "knn",
+    **chosen: Any,
 ) -> None:
     """Compare a bundle with kNN and other methods: score, LLM calls and prompt length."""
     options.require_training("eval")
-    selector = Selector.load(bundle, device=device)
+    names = [name.strip().lower() for name in methods.split(",") if name.strip()]
+    settings, selector = EvalSettings(names, **chosen), Selector.load(bundle, device=device)
     check = InputCheck(selector.manifest.template)
     columns = options.make_columns(
         input_column, output_column, sheet, check.template, encoding, first_choice
@@ -93,18 +87,7 @@ def evaluate(
             llm=answering,
             config_llm=llms.open(config_llm, config_llm_url, usual) if config_llm else None,
             validation=labelled,
-            settings=evaluation.EvalSettings(
-                methods=[name.strip().lower() for name in methods.split(",") if name.strip()],
-                budget=budget,
-                budget_tokens=budget_tokens,
-                task=task,
-                metric=metric,
-                seed=seed,
-                cache_dir=cache,
-                budget_usd=budget_usd,
-                database=database,
-                against=against,
-            ),
+            settings=replace(settings, cache_dir=cache),
             progress=progress(),
         )
     if dry_run:

@@ -48,16 +48,20 @@ def _describe(result: "Retrained") -> str:
         "",
         f"{result.outcomes:,} outcomes gave {result.answered:,} queries with known answers.",
     ]
-    if summary.feedback:
+    if summary.continues:
+        lines.append(f"It keeps what feedback taught version {summary.continues}.")
+    if summary.feedback and summary.feedback.endswith("logged rewards"):
         lines.append(f"The scores predicted well enough to learn from: {summary.feedback}.")
     if found := result.comparison:
-        lines += ["", f"{f'{found.rows} latest queries':22}{'agreement':>10}  shots"]
+        title, scores = (
+            ("predicted", found.predicted) if found.predicted else ("agreement", found.agreement)
+        )
+        lines += ["", f"{f'{found.rows} latest queries':22}{title:>10}  shots"]
+        lines += [f"{name:22}{scores[name]:10.3f}{found.shots[name]:7.1f}" for name in scores]
         lines += [
-            f"{name:22}{found.agreement[name]:10.3f}{found.shots[name]:7.1f}"
-            for name in found.shots
-        ]
-        lines += [
-            "Agreement is how well the picks' outputs match the right answer.",
+            "That is the LLM's score, as a model of the logged scores predicts it."
+            if found.predicted
+            else "That is how well the picks' outputs match the right answer, not the LLM's score.",
             f"The new version {found.test.sentence('the serving one')}.",
         ]
     else:

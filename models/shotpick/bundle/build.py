@@ -13,12 +13,12 @@ from shotpick.encoders.distil import distil, fast_source
 from shotpick.pool.approximate import IndexChoice
 from shotpick.progress import SILENT, Progress
 from shotpick.prompts.template import Template
-from shotpick.reading import Columns, Rows, as_examples, hints_of
+from shotpick.reading import Columns, ExampleSource, as_examples, hints_of
 from shotpick.runtime.device import DeviceChoice, resolve_device
 
 
 def build_index(
-    examples: Rows,
+    examples: ExampleSource,
     out: str | os.PathLike[str],
     *,
     template: Template | None = None,

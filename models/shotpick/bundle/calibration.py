@@ -9,7 +9,6 @@ from shotpick.pool import Pool, Segment
 from shotpick.pool.index import Index, IndexKind, IndexSpec
 from shotpick.schema.request import Request
 from shotpick.selecting.loop import run_loop
-from shotpick.selecting.parts import QUERY_WIDTH
 from shotpick.selecting.policy import Policy
 
 _QUERIES = 256
@@ -26,7 +25,7 @@ def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots:
     rows = np.sort(np.random.default_rng(0).choice(size, min(size, _QUERIES), replace=False))
     requests = [Request.about(base.examples[row], min_shots=shots) for row in rows.tolist()]
 
-    queries = np.hstack([base.vectors[rows], base.features[rows, -QUERY_WIDTH:]])
+    queries = policy.features.as_queries(base.vectors[rows], base.features[rows])
 
     def picks(pool: Pool) -> list[list[int]]:
         states = run_loop(policy, pool, queries, requests, shots)

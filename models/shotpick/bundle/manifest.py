@@ -57,9 +57,17 @@ class Manifest(BaseModel):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The options of `train` that would make such a bundle again."""
+        """The options of `train` that would make such a bundle again.
+
+        What the bundle itself shows settles any that were `auto`, and is all there is to go by for
+        one that `index` built or that stores no settings.
+        """
         encoder, table = self.encoder, self.encoder.kind == "table"
         found = {
+            **(self.training or {}).get("settings", {}),
+            "method": self.policy.method
+            if self.policy.method in ("lsd", "autoselect-vit")
+            else None,
             "max_shots": self.max_shots,
             "pinned": len(self.pinned),
             "encoder": f"fast:{encoder.source}" if table else encoder.source,

@@ -1,7 +1,6 @@
 """All of a bundle but its examples. It makes keys from content alone, so that a new example
 needs no retraining."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,8 +13,8 @@ from shotpick.prompts.tokens import TokenCounter
 from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example
-from shotpick.schema.values import as_number, as_text
-from shotpick.selecting.policy import KnnPolicy, OnnxPolicy, Policy, PolicySpec, vocabulary_of
+from shotpick.schema.values import as_text
+from shotpick.selecting.policy import KnnPolicy, OnnxPolicy, Policy, PolicySpec
 
 KnownVectors = Callable[[Example], Floats | None]
 """Looks up the vector of an input that this encoder has embedded already."""
@@ -24,21 +23,6 @@ KnownVectors = Callable[[Example], Floats | None]
 def texts_of(template: Template, examples: Sequence[Example]) -> tuple[list[str], list[str]]:
     """The inputs as they are embedded, and the outputs."""
     return [template.embedded_example(e) for e in examples], [as_text(e.output) for e in examples]
-
-
-def with_features(policy: Policy, vectors: Floats, texts: Sequence[str]) -> Floats:
-    """Embedded queries as the policy takes them."""
-    vocabulary = vocabulary_of(policy)
-    return np.hstack([vectors, vocabulary.of_queries(texts)]) if vocabulary else vectors
-
-
-def example_features(examples: Sequence[Example]) -> Floats:
-    """What embeddings miss: an example's length (log characters), and its output as a number."""
-    rows = [
-        (math.log1p(len(as_text(e.input)) + len(as_text(e.output))), as_number(e.output) or 0.0)
-        for e in examples
-    ]
-    return np.array(rows, np.float32).reshape(-1, 2)
 
 
 @dataclass(frozen=True)
@@ -56,13 +40,13 @@ class LoadedModel:
         for example in examples:
             check(example)
         keys = inputs = self._inputs(examples)
-        sparse = None
-        if vocabulary := vocabulary_of(self.policy):
-            sparse = vocabulary.of_examples(*texts_of(self.template, examples))
-            keys = self.policy.keys(inputs, inputs, sparse)
-        elif not isinstance(self.policy, KnnPolicy):  # kNN has no use for embedded outputs.
-            outputs = self.encoder.encode_outputs([as_text(e.output) for e in examples])
-            keys = self.policy.keys(inputs, outputs, example_features(examples))
+        features, sparse = self.policy.features, None
+        if not isinstance(self.policy, KnnPolicy):  # kNN has no use for anything else.
+            texts, outputs = texts_of(self.template, examples)
+            described = features.of_examples(examples, texts)
+            sparse = described if features.stored else None
+            embedded = inputs if features.stored else self.encoder.encode_outputs(outputs)
+            keys = self.policy.keys(inputs, embedded, described)
         tokens = self.counter.count([self.template.demonstration(e) for e in examples])
         return Segment.of(examples, keys, tokens, inputs, sparse, self.template.output_group)
 

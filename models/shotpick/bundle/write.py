@@ -29,7 +29,6 @@ from shotpick.reading import origin_of
 from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example, distinct
 from shotpick.schema.origin import Origin
-from shotpick.selecting.parts import WIDTH
 from shotpick.selecting.policy import KnnPolicy
 
 
@@ -106,7 +105,7 @@ def _write_pool(
         (folder / names.EXAMPLES).open("w", encoding="utf-8", newline="\n") as file,
         growing_array(folder / names.KEYS, loaded.policy.spec.key_size) as add_keys,
         growing_array(folder / names.VECTORS, loaded.encoder.dimension) as add_vectors,
-        growing_array(folder / names.FEATURES, WIDTH) as add_features,
+        growing_array(folder / names.FEATURES, loaded.policy.features.width) as add_features,
     ):
         while chunk := list(islice(rows, loaded.encoder.chunk)):
             if loaded.template.fields is None:
@@ -122,7 +121,7 @@ def _write_pool(
             advance(len(chunk))
     if not trained:  # Its keys are its vectors.
         (folder / names.VECTORS).unlink()
-    if not (scoring := loaded.policy.spec.targets):
+    if not (scoring := loaded.policy.features.stored):
         (folder / names.FEATURES).unlink()
     joined = Segment.joined(parts or [Segment.of([], np.empty((0, 0), np.float32), [])])
     np.save(folder / names.FACTS, joined.facts)

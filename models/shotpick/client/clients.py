@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 import httpx
 import tenacity
 
+from shotpick.bundle.manifest import MANIFEST, POOL_FILES, read_manifest
 from shotpick.client import retrying
 from shotpick.client.routes import Call, Routes, ServedOptions, T
 from shotpick.errors import ServiceError, expect
-from shotpick.reading import Rows
+from shotpick.reading import ExampleSource
 from shotpick.schema.examples import Example
 from shotpick.schema.outcome import Outcome
 from shotpick.schema.request import Query
@@ -90,7 +92,11 @@ class Client(_Connection[httpx.Client]):
         return self._send(self._routes.describe())
 
     def add(
-        self, examples: Rows, *, replace_answers: bool = False, expected_revision: int | None = None
+        self,
+        examples: ExampleSource,
+        *,
+        replace_answers: bool = False,
+        expected_revision: int | None = None,
     ) -> list[str]:
         """Add or overwrite examples, and return their ids. This client's next selections see them.
 
@@ -215,6 +221,13 @@ class Client(_Connection[httpx.Client]):
         """End any split, and let this version answer, also after restarts and new builds."""
         return self._send(self._routes.make_default(self._name(), version))
 
+    def download_model(self, folder: Path, version: str) -> None:
+        """Fetch all of a version's bundle but its pool, for `retrain`."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self._send(self._routes.model_file(name := self._name(), version, folder / MANIFEST))
+        for file in read_manifest(folder).files.keys() - POOL_FILES:
+            self._send(self._routes.model_file(name, version, folder / file))
+
     def fine_examples(self) -> list[str]:
         """List the ids that a reviewer has told the audit to leave out."""
         return self._send(self._routes.fine_examples(self._name()))
@@ -254,7 +267,11 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
         return await self._send(self._routes.describe())
 
     async def add(
-        self, examples: Rows, *, replace_answers: bool = False, expected_revision: int | None = None
+        self,
+        examples: ExampleSource,
+        *,
+        replace_answers: bool = False,
+        expected_revision: int | None = None,
     ) -> list[str]:
         call = self._routes.add(await self._name(), examples, replace_answers, expected_revision)
         return await self._send(call)

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from shotpick import errors
 from shotpick.client.retrying import RETRIED
 from shotpick.errors import expect
-from shotpick.reading import Rows, as_examples
+from shotpick.reading import ExampleSource, as_examples
 from shotpick.schema.examples import Example
 from shotpick.schema.outcome import Feedback, Outcome
 from shotpick.schema.request import Options, Query, Request, make_request, make_requests
@@ -94,7 +94,11 @@ class Routes:
         return Call("GET", "selectors", read)
 
     def add(
-        self, name: str, examples: Rows, replace_answers: bool, expected_revision: int | None
+        self,
+        name: str,
+        examples: ExampleSource,
+        replace_answers: bool,
+        expected_revision: int | None,
     ) -> Call[list[str]]:
         given = as_examples([examples] if isinstance(examples, Example) else examples)
         body: dict[str, Any] = {"examples": [example.model_dump() for example in given]}
@@ -108,6 +112,10 @@ class Routes:
 
     def make_default(self, name: str, version: str) -> Call[dict[str, Any]]:
         return Call("PUT", _path(name, "default"), _reported, {"version": version})
+
+    def model_file(self, name: str, version: str, file: Path) -> Call[int]:
+        path = _path(name, "versions", version, file.name)
+        return Call("GET", path, lambda answer: file.write_bytes(answer.content))
 
     def fine_examples(self, name: str) -> Call[list[str]]:
         return Call("GET", _path(name, "audit", "fine"), _field("ids"), params=self._within)

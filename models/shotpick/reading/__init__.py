@@ -3,7 +3,7 @@
 from shotpick.reading.columns import Columns
 from shotpick.reading.examples import (
     ExampleFile,
-    Rows,
+    ExampleSource,
     as_examples,
     hints_of,
     origin_of,
@@ -15,9 +15,9 @@ from shotpick.reading.rows import RowFile
 __all__ = [
     "Columns",
     "ExampleFile",
+    "ExampleSource",
     "Record",
     "RowFile",
-    "Rows",
     "as_examples",
     "hints_of",
     "origin_of",

@@ -24,7 +24,7 @@ def delimited(opened: Callable[[], TextIO], columns: Columns, *, tabs: bool) -> 
         sample = list(islice(file, _SAMPLE_LINES))
     declared = re.fullmatch(r'"?sep=(.)"?\s*', sample[0]) if sample else None
     separators = declared[1] if declared else "\t,;|" if tabs else ",;\t|"
-    separator = max(separators, key=lambda one: _merit(sample, one, columns))
+    separator = max(separators, key=lambda one: _header_fit(sample, one, columns))
     dialect: dict[str, Any] = {"delimiter": separator}
     if separator == "\t" and not _uses_quotes(opened):
         dialect["quoting"] = csv.QUOTE_NONE
@@ -35,7 +35,7 @@ def delimited(opened: Callable[[], TextIO], columns: Columns, *, tabs: bool) -> 
         yield from table.records(islice(rows, bool(declared), None), columns)
 
 
-def _merit(sample: list[str], separator: str, columns: Columns) -> tuple[int, int]:
+def _header_fit(sample: list[str], separator: str, columns: Columns) -> tuple[int, int]:
     head: list[Record] = []
     with suppress(csv.Error):
         rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)

@@ -17,7 +17,7 @@ from shotpick.reading.chat import taught_by
 from shotpick.reading.choices import Options, chosen, first_index, index_of
 from shotpick.reading.columns import Columns
 from shotpick.reading.fields import UNLABELLED, fields_of
-from shotpick.reading.findings import Findings
+from shotpick.reading.findings import FileNotes
 from shotpick.reading.frames import MemoryRows
 from shotpick.reading.hints import Hints, find_hints
 from shotpick.reading.logs import take_log
@@ -32,7 +32,7 @@ from shotpick.schema.values import as_text
 logger = logging.getLogger("shotpick")
 
 _SENTENCE_WORDS = 7
-Rows = Any
+ExampleSource = Any
 """Examples in any form that `as_examples` takes."""
 Check = Callable[[Example], object]
 
@@ -52,7 +52,7 @@ def read_examples(
     return ExampleList(ExampleFile(path, check=check, columns=columns))
 
 
-def as_examples(rows: Rows, columns: Columns | None = None) -> Iterable[Example]:
+def as_examples(rows: ExampleSource, columns: Columns | None = None) -> Iterable[Example]:
     """Examples from a file's path, dicts, a pandas frame or a Hugging Face data set.
 
     Columns are found as in a file. What is made of `Example`s already is passed on as it is.
@@ -103,15 +103,15 @@ class ExampleFile:
         self._check, self._unseen = check, unseen
         self.origin: Origin | None = None
         """Set while reading, if the file is a server's export."""
-        self.findings: Findings | None = None
+        self.findings: FileNotes | None = None
         """Set, and logged, once the file has been read to its end."""
 
     def __iter__(self) -> Iterator[Example]:
         rows, identities, findings = self._rows, Identities(), self.findings
         self.origin = None
         for record in rows:
-            findings = Findings(rows.unit) if findings is None else findings
-            noted = findings if self.findings is None else Findings(rows.unit)
+            findings = FileNotes(rows.unit) if findings is None else findings
+            noted = findings if self.findings is None else FileNotes(rows.unit)
             with self._naming(record):
                 found = list(filter(identities.is_new, self._examples(record, noted)))
             yield from found
@@ -143,7 +143,7 @@ class ExampleFile:
             place = f", {self._rows.unit} {record.number}" if record else ""
             raise DataError(f"{self._rows.path}{place}: {error}") from None
 
-    def _examples(self, record: Record, findings: Findings) -> Iterator[Example]:
+    def _examples(self, record: Record, findings: FileNotes) -> Iterator[Example]:
         if record.problem:
             raise DataError(record.problem)
         if origin := parse_origin(record.content):
@@ -165,7 +165,7 @@ class ExampleFile:
                 yield example
 
     def _example(
-        self, row: dict[str, Any], columns: Columns, number: int, findings: Findings
+        self, row: dict[str, Any], columns: Columns, number: int, findings: FileNotes
     ) -> Example | None:
         is_table = self._rows.is_table
         fields, options = fields_of(row, columns, is_table=is_table)

@@ -11,7 +11,7 @@ from shotpick.schema.examples import Example
 _LISTED = 10
 
 
-class Findings:
+class FileNotes:
     """Keeps three numbers for each example, so that a large file needs little memory."""
 
     def __init__(self, unit: str) -> None:

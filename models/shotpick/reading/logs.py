@@ -24,6 +24,10 @@ _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 _UNSPOKEN = ("thinking", "redacted_thinking")
 
 
+def is_log(row: dict[str, Any]) -> bool:
+    return take_log(dict(row)) is not None
+
+
 def take_log(row: dict[str, Any]) -> list[Any] | None:
     """Take a row's turns out of it, if it is a conversation."""
     if "input" in row:

@@ -48,7 +48,7 @@ class RowFile:
         except OSError as error:
             raise DataError(f"{self.path}: cannot read it: {error.strerror}") from None
         except DataError as error:
-            comma = "," if str(error).startswith(("line ", "row ")) else ":"
+            comma = "," if str(error).startswith(("line ", "row ", "item ")) else ":"
             raise DataError(f"{self.path}{comma} {error}") from None
 
     @property
@@ -103,6 +103,7 @@ class RowFile:
         head = list(islice(records, 2))
         if len(head) == 1 and (rows := rows_within(head[0].content, self.columns)):
             head, self._by_item = [Record(0, row) for row in rows], True
+        self._by_item |= self.kind == "json"
         self._by_item |= len(head) == 2 and head[0].number == head[1].number
         if not self._by_item:
             return chain(head, records)

@@ -18,19 +18,19 @@ def filled(rows: Iterable[Record]) -> Iterator[Record]:
 
 def find_header(head: Sequence[Record], columns: Columns) -> tuple[tuple[int, int], int]:
     """How convincing the best header is, and its place. Titles and notes may stand above it."""
-    merits = [
+    fits = [
         (0, 0) if row.problem else (columns.recognised(row.content), _width(row.content))
         for row in head
     ]
-    if not merits:
+    if not fits:
         return (0, 0), 0
-    known = max(count for count, _ in merits)
-    widths = Counter(width for _, width in merits)
+    known = max(count for count, _ in fits)
+    widths = Counter(width for _, width in fits)
     usual = max(widths, key=lambda width: (widths[width], width))
     # A one-word title can read like a column's name, so prefer a row as wide as most are.
-    ranks = [(count == known, width >= usual) for count, width in merits]
+    ranks = [(count == known, width >= usual) for count, width in fits]
     place = ranks.index(max(ranks))
-    return merits[place], place
+    return fits[place], place
 
 
 def _width(cells: Sequence[str]) -> int:

@@ -2,7 +2,6 @@
 
 import codecs
 import logging
-import mmap
 import re
 from pathlib import Path
 from typing import TextIO
@@ -18,7 +17,7 @@ UNDECODABLE = "has bytes that do not fit the rest of the file; save it as UTF-8,
 # Code pages cannot be told apart in short texts, so only the commonest one is ever guessed.
 _GUESSED = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _MOST_MESS = 0.6  # Above Western text that is full of signs, and below another alphabet misread.
-_TELLING = re.compile(rb"(?s)(?:\0.{0,64}|[\x80-\xff])[^\n]{0,4096}[\x80-\xff]*")
+_SAMPLE_BYTES = 4 << 20
 _BROKEN = re.compile("[\udc00-\udcff]+")
 
 
@@ -44,22 +43,12 @@ def open_text(path: Path, encoding: str) -> TextIO:
 
 
 def find_encoding(path: Path, shown: str) -> str:
-    """Judged by the file's first line that is not plain ASCII."""
+    """Guess a file's encoding from its first lines. `shown` is its name in messages."""
     with path.open("rb") as file:
-        sample = b""
-        if path.stat().st_size:
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                if found := _TELLING.search(content):
-                    start = max(content.rfind(b"\n", 0, found.start()) + 1, found.start() - 64)
-                    sample = content[start - start % 4 : found.end()]
-    if 8 * sample.count(0) <= len(sample) and not undecodable(
-        sample.decode(errors="shotpick.mark")
-    ):
-        return "utf-8"  # Nothing to guess. UTF-16 would have many more zero bytes.
+        sample = b"".join(file.readlines(_SAMPLE_BYTES))
     sample += b" " * (len(sample) % 2)  # UTF-16 has two bytes to a letter.
     best = charset_normalizer.from_bytes(sample, cp_isolation=_GUESSED, threshold=_MOST_MESS).best()
-    encoding = best.encoding if best else None
-    if encoding is None:
+    if (encoding := best.encoding if best else None) is None:
         raise DataError(
             "is neither UTF-8 nor Windows-1252 text, nor xlsx or Parquet; name its encoding "
             "with --encoding, or save it as UTF-8"
@@ -69,6 +58,6 @@ def find_encoding(path: Path, shown: str) -> str:
             "%s is not UTF-8, so it is read as Windows-1252: %r. If that looks wrong, name its "
             "encoding with --encoding",
             shown,
-            sample[:100].decode(encoding).strip(),
+            next((line for line in str(best).splitlines() if not line.isascii()), "")[:100],
         )
     return encoding

@@ -119,8 +119,6 @@ class Example(BaseModel):
         """Equal for examples that look the same in a prompt."""
         return fingerprint(self._content)
 
-    question_print, content_print = question_hash, content_hash  # Their earlier names.
-
     @property
     def _content(self) -> list[Any]:
         return [

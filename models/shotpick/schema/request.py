@@ -174,8 +174,6 @@ class Request(BaseModel):
         turns = [*self.earlier, *self.later] if self.messages else ()
         return query_fingerprint(self.query, self.choices, self.image, turns)
 
-    question_print = question_hash  # Its earlier name.
-
     @field_validator("query")
     @classmethod
     def _short_enough(cls, query: Input) -> Input:

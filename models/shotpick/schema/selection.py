@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from shotpick.schema.examples import is_none
+from shotpick.schema.examples import Example, is_none
 
 StopReason = Literal["eos", "max_shots", "max_demo_tokens", "max_distance", "pool_exhausted"]
 
@@ -68,6 +68,13 @@ class Selection(BaseModel):
     selection_id: str | None = Field(
         default=None, exclude_if=is_none, description="For feedback, from a server that records."
     )
+
+    def picked(self) -> list[Example]:
+        """List the examples picked for this query, in prompt order, without the pinned."""
+        shown = (one for one in self.demonstrations if not one.pinned)
+        return [
+            Example.model_construct(**one.model_dump(exclude={"score", "pinned"})) for one in shown
+        ]
 
 
 Explanation.model_rebuild()

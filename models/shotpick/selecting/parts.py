@@ -1,8 +1,8 @@
 """Sparse features: the parts that an output is built from, and the phrases and words of an input.
 
-An output's *units* are its words and runs of signs, with what is copied from the input masked: an
+An output's *units* are its words and punctuation, with what is copied from the input masked: an
 LLM can copy a name itself, and needs to see where it goes. Its *shape* is all its units in order.
-Its *parts* are the runs of one to three of them, with the signs and without.
+Its *parts* are the runs of one to three of them, with punctuation and without.
 """
 
 import json
@@ -31,7 +31,7 @@ UNKNOWN_WORDS = 1024
 """Words that training never saw share this many numbers, so that they still match each other."""
 COPIED = "\0"
 
-# One letter of a script without spaces, a word, or a run of signs.
+# One letter of a script without spaces, a word, or a punctuation.
 _PIECE = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+|[^\w\s]+")
 _MAX_PIECES, _MAX_CHARS = 512, 32_768
 
@@ -43,7 +43,7 @@ class Unit(NamedTuple):
 
 
 def pieces(text: str) -> list[str]:
-    """Split the start of a text into words, runs of signs, and letters of unspaced scripts."""
+    """Split the start of a text into words, punctuation, and letters of unspaced scripts."""
     return _PIECE.findall(text, 0, _MAX_CHARS)[:_MAX_PIECES]
 
 
@@ -77,7 +77,7 @@ def runs(items: Sequence[str]) -> list[str]:
 
 
 def of_shape(shape: Sequence[str]) -> list[str]:
-    """Its parts. Only a run without signs can show which key of a JSON object follows which."""
+    """List a shape's parts. Runs without punctuation show which JSON key follows which."""
     words = [unit for unit in shape if unit == COPIED or is_word(unit)]
     return list(dict.fromkeys([*runs(words), *runs(shape)]))
 
@@ -166,9 +166,9 @@ class Vocabulary:
 
 
 def _kind(piece: str) -> int:
-    """From 1: a sign, a number, in capitals, capitalised, or plain."""
-    signs = (not is_word(piece), piece[0].isdigit(), piece.isupper(), piece[0].isupper(), True)
-    return 1 + signs.index(True)
+    """Number a piece from 1: punctuation, a number, in capitals, capitalised, or plain."""
+    kinds = (not is_word(piece), piece[0].isdigit(), piece.isupper(), piece[0].isupper(), True)
+    return 1 + kinds.index(True)
 
 
 def _padded(rows: Iterable[Iterable[int]], count: int, width: int) -> Floats:

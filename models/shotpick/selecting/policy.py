@@ -10,7 +10,7 @@ import numpy as np
 
 from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device, open_graph
-from shotpick.selecting.parts import Vocabulary
+from shotpick.selecting.features import Features, PlainFeatures, features_in
 
 Metric = Literal["l2", "inner_product"]
 
@@ -59,9 +59,10 @@ class Policy(Protocol):
     """An auto-regressive selector. Rows of a batch must not influence each other."""
 
     spec: PolicySpec
+    features: Features
 
     def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
-        """Flattened keys, from examples' embedded inputs and outputs and their features."""
+        """Make flattened keys, from examples' embedded inputs and outputs and their features."""
 
     def start(self, queries: Floats) -> State:
         """The state before the first pick."""
@@ -71,19 +72,10 @@ class Policy(Protocol):
 
 
 class ScoringPolicy(Policy, Protocol):
-    """One that ranks candidates itself, with sparse features from its `vocabulary`.
-
-    Each query that it is given is followed by the query's features, and each key by its example's.
-    """
-
-    vocabulary: Vocabulary | None
+    """A policy that ranks candidates itself. Each key that it is given ends in its features."""
 
     def score(self, memory: Floats, candidates: Floats) -> Floats:
         """For one row of memory, a score for each of its candidates."""
-
-
-def vocabulary_of(policy: Policy) -> Vocabulary | None:
-    return getattr(policy, "vocabulary", None)
 
 
 class KnnPolicy:
@@ -91,6 +83,7 @@ class KnnPolicy:
 
     def __init__(self, dimension: int) -> None:
         self.spec = PolicySpec("knn", (dimension,), order="reversed")
+        self.features: Features = PlainFeatures()
 
     def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
         return inputs
@@ -116,9 +109,8 @@ class OnnxPolicy:
         # A GPU would be sent the pool's keys with every call.
         unrolled = graphs.get(self.UNROLLED) if device == "cpu" else None
         self.unrolled = open_graph(unrolled, device) if unrolled else None
-        self.vocabulary = None
+        self.features = features_in(graphs)
         if spec.targets:
-            self.vocabulary = Vocabulary.from_bytes(graphs[Vocabulary.FILE])
             self._score = open_graph(graphs[self.SCORE], device)
             self.sessions.append(self._score)
 

@@ -23,7 +23,7 @@ from shotpick_service.web.schemas import Amendment, Edited
 _CLAIM_SECONDS = 30.0  # If a replica dies in the middle of accepting, the proposal is free again.
 _TRIES = 10
 
-Step = Callable[[Outcome, Proposal | None], tuple[Outcome, Proposal | None]]
+Decision = Callable[[Outcome, Proposal | None], tuple[Outcome, Proposal | None]]
 
 
 async def accept(live: LiveSelector, id: str, origin: Provenance, amendment: Amendment) -> Edited:
@@ -111,7 +111,7 @@ def _open(outcome: Outcome, proposal: Proposal | None) -> Proposal:
     return proposal
 
 
-async def _step(live: LiveSelector, id: str, origin: Provenance, step: Step) -> Proposal | None:
+async def _step(live: LiveSelector, id: str, origin: Provenance, step: Decision) -> Proposal | None:
     """Replace an outcome and its proposal by what `step` makes of them, as one step."""
     for _ in range(_TRIES):
         if not (old := await live.store.get("feedback", id)):

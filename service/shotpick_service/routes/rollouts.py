@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import FileResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from shotpick.bundle.manifest import MANIFEST
+from shotpick.bundle.manifest import MANIFEST, POOL_FILES, read_manifest
 from shotpick_service.live.selector import LiveSelector
 from shotpick_service.rollouts import guard
 from shotpick_service.rollouts.traffic import KNN, Traffic, TrafficRequest
@@ -59,6 +60,17 @@ def router(service: Service) -> APIRouter:
     async def list_versions(name: str) -> Versions:
         """List the version in the bundle's folder, and the earlier ones, newest first."""
         return await asyncio.to_thread(_versions, service.find(name))
+
+    @routes.get("/versions/{version}/{file}", response_class=FileResponse)
+    @needs(Need.OPERATOR)
+    async def get_model_file(name: str, version: str, file: str) -> FileResponse:
+        """Give a version's manifest, or a file of its encoder or policy, for retraining."""
+        with versions_explained(live := service.find(name)):
+            folder = await asyncio.to_thread(live.loader.folders.find, version)
+            known = {MANIFEST, *read_manifest(folder).files} - POOL_FILES
+        if file not in known:
+            raise HTTPException(404, f"there is no such file; use one of {sorted(known)}")
+        return FileResponse(folder / file, media_type="application/octet-stream")
 
     @routes.get("/traffic")
     @needs(Need.OPERATOR)

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from shotpick import Example, Template
-from shotpick.bundle.model import example_features, texts_of
+from shotpick.bundle.model import texts_of
 from shotpick.encoders import Encoder
 from shotpick.progress import Progress
 from shotpick.prompts.tokens import TokenCounter
-from shotpick.runtime.aliases import alias
 from shotpick.runtime.arrays import Floats
+from shotpick.selecting.features import PlainFeatures
 from shotpick_training.data.output_similarity import OutputSimilarity
 from shotpick_training.data.split import Split
 
 
-class Rows:
+class TrainingRows:
     """Pool, practice and validation rows in one numbering, the pool first."""
 
     def __init__(
@@ -36,7 +36,7 @@ class Rows:
         self.pool, self.practice, self.validation = parts
         self.agreement = OutputSimilarity(self.examples, kind, device)
         self.texts = texts_of(template, self.examples)
-        self.features = torch.from_numpy(example_features(self.examples)).to(device)
+        self.features = torch.from_numpy(PlainFeatures().of_examples(self.examples)).to(device)
         tokens = counter.count([template.demonstration(e) for e in self.examples])
         self.tokens = torch.tensor(tokens, device=device)
         asks = [e.question_hash for e in self.examples]
@@ -57,8 +57,6 @@ class Rows:
         same = self.contents[shown][..., None] == self.contents[candidates][..., None, :]
         return same & (shown >= 0)[..., None]
 
-    gate, same_question = alias("validation"), blocked  # Their earlier names.
-
 
 @dataclass(frozen=True)
 class Embedded:
@@ -69,7 +67,7 @@ class Embedded:
 
 
 def embed(
-    rows: Rows, encoder: Encoder, progress: Progress, *, with_outputs: bool = True
+    rows: TrainingRows, encoder: Encoder, progress: Progress, *, with_outputs: bool = True
 ) -> Embedded:
     """Without `with_outputs`, every output gets the vector of an empty text."""
     inputs = [rows.template.embedded_example(e) for e in rows.examples]

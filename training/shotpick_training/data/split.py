@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from shotpick import Example
 from shotpick.progress import Progress
-from shotpick.runtime.aliases import renamed
 from shotpick.schema.examples import distinct
 from shotpick_training.errors import TrainingError
 from shotpick_training.settings import TrainSettings
@@ -16,7 +15,6 @@ _MAX_HELD_BACK = 400
 _MAX_PRACTICE = 1000
 
 
-@renamed(gate="validation")
 @dataclass(frozen=True)
 class Split:
     pool: list[Example]

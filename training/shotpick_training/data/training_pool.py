@@ -6,9 +6,8 @@ from torch import Tensor
 from shotpick import Request
 from shotpick.pool import Pool, Segment
 from shotpick.selecting.loop import run_loop
-from shotpick.selecting.parts import QUERY_WIDTH
-from shotpick.selecting.policy import Policy, vocabulary_of
-from shotpick_training.data.rows import Embedded, Rows
+from shotpick.selecting.policy import Policy
+from shotpick_training.data.rows import Embedded, TrainingRows
 from shotpick_training.scoring.scorer import Trial
 
 
@@ -18,17 +17,18 @@ class TrainingPool:
     A *sequence* is a row of pool rows in the order picked, padded with -1.
     """
 
-    def __init__(self, rows: Rows, vectors: Embedded, policy: Policy, shots: int) -> None:
+    def __init__(self, rows: TrainingRows, vectors: Embedded, policy: Policy, shots: int) -> None:
         self.rows, self.vectors, self.shots = rows, vectors, shots
         self._order = -1 if policy.spec.order == "reversed" else 1
-        self.features, self.queries = rows.features, vectors.inputs
-        if vocabulary := vocabulary_of(policy):
-            self.features = torch.from_numpy(vocabulary.of_examples(*rows.texts)).to(rows.device)
-            self.queries = torch.cat([vectors.inputs, self.features[:, -QUERY_WIDTH:]], 1)
+        features = policy.features.of_examples(rows.examples, rows.texts[0])
+        queries = policy.features.as_queries(vectors.inputs.cpu().numpy(), features)
+        self.features, self.queries = (
+            torch.from_numpy(a).to(rows.device) for a in (features, queries)
+        )
         parts = (vectors.inputs, vectors.outputs, self.features)
         keys = policy.keys(*(part[: rows.size].cpu().numpy() for part in parts))
         self.keys = torch.from_numpy(keys).to(rows.device)
-        sparse = self.features[: rows.size].cpu().numpy() if vocabulary else None
+        sparse = features[: rows.size] if policy.features.stored else None
         tokens = rows.tokens[: rows.size].tolist()
         segment = Segment.of(rows.examples[: rows.size], keys, tokens, sparse=sparse)
         self._pool = Pool(segment, policy.spec.metric)

@@ -11,7 +11,7 @@ from onnxruntime.quantization import quantize_dynamic
 
 from shotpick.encoders import EncoderFiles, open_encoder
 from shotpick.progress import Progress
-from shotpick_training.data.rows import Rows
+from shotpick_training.data.rows import TrainingRows
 from shotpick_training.errors import TrainingError
 from shotpick_training.settings import TrainSettings
 
@@ -21,7 +21,7 @@ _NEAR, _MUST_HOLD = 3, 0.97
 
 
 def with_int8(
-    files: EncoderFiles, rows: Rows, settings: TrainSettings, progress: Progress
+    files: EncoderFiles, rows: TrainingRows, settings: TrainSettings, progress: Progress
 ) -> EncoderFiles:
     """With that graph, if `--precision` asks for it, or allows it and the picks hold."""
     forced = settings.precision == "int8"
@@ -61,7 +61,7 @@ def quantised(graph: bytes) -> bytes:
         logging.root.handlers = handlers
 
 
-def _picks_that_hold(exact: EncoderFiles, quick: EncoderFiles, rows: Rows) -> float:
+def _picks_that_hold(exact: EncoderFiles, quick: EncoderFiles, rows: TrainingRows) -> float:
     """How often a row's nearest neighbour is one of float32's nearest, or has the same output."""
     inputs, outputs = (np.array(texts[:_CHECKED_ROWS], object) for texts in rows.texts)
     ranked = []

@@ -7,14 +7,14 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shotpick_training.evaluation.report import MethodReport, Report
+from shotpick_training.evaluation.results import MethodReport, Results
 
 _COLOURS = {"policy": "#c2410c", "knn": "#1d4ed8"}
 _OTHERS = "#6b7280"
 _LABEL_GAP = 0.042  # Of the axis's height.
 
 
-def charts(report: Report) -> dict[str, str]:
+def charts(report: Results) -> dict[str, str]:
     """From each chart's title to its SVG."""
     return {
         "Score against LLM calls": _scatter(
@@ -27,7 +27,7 @@ def charts(report: Report) -> dict[str, str]:
     }
 
 
-def _scatter(report: Report, label: str, cost: Callable[[MethodReport], float]) -> str:
+def _scatter(report: Results, label: str, cost: Callable[[MethodReport], float]) -> str:
     figure, axes = _figure(max(4.0, 0.27 * len(report.methods)))
     for name, method in report.methods.items():
         colour, x = _COLOURS.get(name, _OTHERS), cost(method)
@@ -57,7 +57,7 @@ def _scatter(report: Report, label: str, cost: Callable[[MethodReport], float]) 
     return _svg(figure)
 
 
-def _lengths(report: Report) -> str:
+def _lengths(report: Results) -> str:
     figure, axes = _figure(2.6)
     name = "policy" if "policy" in report.methods else "knn"
     shots = report.methods[name].shots

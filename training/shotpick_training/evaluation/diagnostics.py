@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from shotpick import Example
-from shotpick.runtime.aliases import renamed
 from shotpick.schema.values import as_number
-from shotpick_training.evaluation.report import Diagnostics
+from shotpick_training.evaluation.results import Diagnostics
 from shotpick_training.evaluation.setup import Setup
 
 
-@renamed(bench="setup")
 def diagnose(setup: Setup, test: Sequence[Example], shown: Sequence[list[Example]]) -> Diagnostics:
     """Each figure is a mean over the queries that have enough picks for it."""
     to_query, between, spread = [], [], []

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from shotpick import Columns, Example, Selector, Template
@@ -12,7 +12,7 @@ from shotpick.errors import expect
 from shotpick.pool.segment import QUERY
 from shotpick.progress import SILENT, Advance, Progress
 from shotpick.prompts.template import InputCheck
-from shotpick.reading import Rows, as_examples
+from shotpick.reading import ExampleSource, as_examples
 from shotpick_training.errors import TrainingError
 from shotpick_training.evaluation import tally
 from shotpick_training.evaluation.diagnostics import diagnose
@@ -27,38 +27,19 @@ from shotpick_training.llm.spending import FREE
 from shotpick_training.scoring.metrics import Compare
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.task import Task, infer_task
-from shotpick_training.settings import MIN_BUDGET, default_cache_dir
+from shotpick_training.settings import MIN_BUDGET, EvalSettings
 from shotpick_training.summary import Summary
 
 _ROWS_AT_ONCE = 64
 
 
-@dataclass(frozen=True)
-class EvalSettings:
-    methods: Sequence[str] = ()
-    """Default: the cheap ones. `all` is every one that suits the task. kNN always runs."""
-    budget: int | None = None
-    """The calls that each method may spend on configuration."""
-    budget_tokens: int | None = None
-    """A cap on all tokens sent to the LLM that answers."""
-    task: str | None = None
-    metric: str | Compare | None = None
-    seed: int = 0
-    cache_dir: Path = field(default_factory=default_cache_dir)
-    budget_usd: float | None = None
-    """A cap on the money spent, on both LLMs together."""
-    database: Path | None = None
-    against: str | os.PathLike[str] | Selector = "knn"
-    """What the verdict compares the policy with: a method's name, or another bundle."""
-
-
 def evaluate(
     selector: Selector | str | os.PathLike[str],
-    test: Rows,
+    test: ExampleSource,
     *,
     llm: LLM | str,
     config_llm: LLM | None = None,
-    validation: Rows = (),
+    validation: ExampleSource = (),
     settings: EvalSettings | None = None,
     progress: Progress = SILENT,
     metric: str | Compare | None = None,
@@ -68,7 +49,7 @@ def evaluate(
 
     Args:
         selector: Or its folder. Its pool, template and number of shots are every method's.
-        test: Rows that are not in the pool, in any form that `train` takes.
+        test: ExampleSource that are not in the pool, in any form that `train` takes.
         llm: Answers the test rows.
         config_llm: What methods consult to choose their examples. Default: `llm`.
         validation: Labelled rows for methods to tune on. Default: pool rows.
@@ -172,7 +153,7 @@ def evaluate(
     )
 
 
-def _rows(given: Rows, template: Template, columns: Columns | None) -> list[Example]:
+def _rows(given: ExampleSource, template: Template, columns: Columns | None) -> list[Example]:
     """For a pool of text inputs, a row's `context` is shown as `/select` shows it."""
     rows = list(as_examples(given, columns_for(template, columns)))
     for i, row in enumerate(rows):
@@ -197,7 +178,8 @@ def _rival(against: str | os.PathLike[str] | Selector) -> tuple[str, Selector | 
 
 def _task(selector: Selector, settings: EvalSettings) -> Task:
     """As the bundle was trained, unless the settings say otherwise."""
-    kind, metric = settings.task, settings.metric
+    kind: str | None = settings.task
+    metric = settings.metric
     if not kind and (trained := Summary.of(selector.manifest)):
         kind, metric = trained.task, metric or (None if settings.database else trained.metric)
     if (
@@ -240,7 +222,7 @@ def _method_names(wanted: Sequence[str], setup: Setup, config_llm: LLM) -> list[
 
 def _run(
     method: Method, test: Sequence[Example], scorer: Scorer, config_name: str, advance: Advance
-) -> tally.Run:
+) -> tally.MethodRun:
     method.configure()
     upfront = method.calls
     shown, outcomes, seconds = [], [], []
@@ -260,11 +242,14 @@ def _run(
     trained = Summary.of(method.setup.selector.manifest)
     if trained and isinstance(method, PolicyPicks | FixedLength):
         upfront, config_name = trained.llm_calls, trained.llm
-    return tally.Run(shown, outcomes, seconds, upfront, per_query, config_name)
+    return tally.MethodRun(shown, outcomes, seconds, upfront, per_query, config_name)
 
 
 def _notes(
-    selector: Selector, test: Sequence[Example], runs: dict[str, tally.Run], settings: EvalSettings
+    selector: Selector,
+    test: Sequence[Example],
+    runs: dict[str, tally.MethodRun],
+    settings: EvalSettings,
 ) -> list[str]:
     notes = []
     pooled = set(selector.pool.facts[QUERY].tolist())

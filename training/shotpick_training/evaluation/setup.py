@@ -14,10 +14,10 @@ from shotpick.progress import SILENT, Progress
 from shotpick.runtime.arrays import Floats
 from shotpick.selecting.policy import KnnPolicy
 from shotpick_training.encoders.in_torch import fetch_or_export_encoder, stock_of
-from shotpick_training.scoring.scorer import Outcome, Trial
+from shotpick_training.scoring.scorer import Trial, TrialResult
 from shotpick_training.scoring.task import Task
 
-Ask = Callable[[Sequence[Trial]], list[Outcome]]
+Ask = Callable[[Sequence[Trial]], list[TrialResult]]
 """The LLM that methods may consult. Each trial is one call."""
 
 
@@ -109,11 +109,7 @@ def picks(selector: Selector, query: Example, shots: int, *, fixed: bool = False
         max_shots=shots,
         min_shots=shots if fixed else 1,
     )
-    return [
-        Example.model_construct(**demonstration.model_dump(exclude={"score", "pinned"}))
-        for demonstration in selection.demonstrations
-        if not demonstration.pinned  # The scorer adds those, for every method alike.
-    ]
+    return selection.picked()  # The scorer adds the pinned examples, for every method alike.
 
 
 def usable(query: Example, examples: Sequence[Example]) -> list[Example]:

@@ -8,25 +8,25 @@ from dataclasses import dataclass, replace
 from shotpick import Example
 from shotpick.schema.values import as_text
 from shotpick_training.evaluation.intervals import interval, paired
-from shotpick_training.evaluation.report import Contest, Diagnostics, MethodReport, Picked
+from shotpick_training.evaluation.results import Contest, Diagnostics, MethodReport, Picked
 from shotpick_training.scoring.metrics import Metric
-from shotpick_training.scoring.scorer import Outcome
+from shotpick_training.scoring.scorer import TrialResult
 
 _MOST_PICKED = 15
 
 
 @dataclass(frozen=True)
-class Run:
+class MethodRun:
     """One method over all test rows."""
 
     shown: list[list[Example]]
-    outcomes: list[Outcome]
+    outcomes: list[TrialResult]
     seconds: list[float]
     upfront_calls: int
     query_calls: int
     configured_with: str | None
 
-    def only(self, rows: Sequence[int]) -> "Run":
+    def only(self, rows: Sequence[int]) -> "MethodRun":
         return replace(
             self, shown=[self.shown[i] for i in rows], outcomes=[self.outcomes[i] for i in rows]
         )
@@ -37,7 +37,7 @@ class Run:
 
 
 def method_report(
-    run: Run, knn: Run, metric: Metric, answering: str, diagnostics: Diagnostics
+    run: MethodRun, knn: MethodRun, metric: Metric, answering: str, diagnostics: Diagnostics
 ) -> MethodReport:
     calls = run.upfront_calls + run.query_calls
     difference, difference_interval = paired(run.scores, knn.scores)
@@ -61,7 +61,7 @@ def method_report(
     )
 
 
-def most_picked(run: Run) -> list[Picked]:
+def most_picked(run: MethodRun) -> list[Picked]:
     examples = {example.id: example for shown in run.shown for example in shown}
     counts = Counter(example.id for shown in run.shown for example in shown)
     return [
@@ -76,7 +76,7 @@ def _asked(example: Example) -> str:
 
 
 def contests(
-    test: Sequence[Example], runs: Mapping[str, Run], better: str, worse: str, metric: Metric
+    test: Sequence[Example], runs: Mapping[str, MethodRun], better: str, worse: str, metric: Metric
 ) -> list[Contest]:
     """The queries on which one method beat another, by the widest margin first."""
     sign = -1 if metric.lower_is_better else 1
@@ -86,7 +86,7 @@ def contests(
 
 
 def both_wrong(
-    test: Sequence[Example], runs: Mapping[str, Run], rival: str, metric: Metric
+    test: Sequence[Example], runs: Mapping[str, MethodRun], rival: str, metric: Metric
 ) -> list[Contest]:
     """The queries on which the policy and its rival tied, short of the best score."""
     best = 0 if metric.lower_is_better else 1
@@ -95,7 +95,7 @@ def both_wrong(
 
 
 def _listed(
-    test: Sequence[Example], runs: Mapping[str, Run], rows: list[int], *names: str
+    test: Sequence[Example], runs: Mapping[str, MethodRun], rows: list[int], *names: str
 ) -> list[Contest]:
     return [
         Contest(

@@ -8,7 +8,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from shotpick_training.methods.module import PolicyModule, StateTensors
+from shotpick_training.policy import PolicyModule, StateTensors
 
 
 class FoldedPolicy(nn.Module):

@@ -8,17 +8,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from shotpick.runtime.aliases import renamed
-from shotpick.selecting.parts import QUERY_WIDTH, WIDTH, Vocabulary
 from shotpick.selecting.policy import OnnxPolicy, State
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.errors import TrainingError
 from shotpick_training.export.folded import FoldedPolicy
-from shotpick_training.export.onnx_graph import to_onnx
 from shotpick_training.export.unrolled import unrolled_graph
-from shotpick_training.methods.module import PolicyModule, TorchPolicy
-
-WEIGHTS = "policy.safetensors"
+from shotpick_training.onnx_graph import to_onnx
+from shotpick_training.policy import WEIGHTS, PolicyModule, TorchPolicy
 
 _CHECKED_QUERIES = 200
 _ALLOWED_MISMATCH, _ROUNDING = 0.02, 1e-5
@@ -37,20 +33,17 @@ def export_policy(policy: PolicyModule) -> dict[str, bytes]:
     """A bundle's policy files: its graphs, and any weights for `--init-from`."""
     policy = copy.deepcopy(policy).cpu().eval()
     vectors = torch.ones(2, policy.dimension)
-    examples = {"inputs": vectors, "outputs": vectors.clone(), "features": torch.ones(2, 2)}
-    queries, files = vectors, {}
-    if policy.vocabulary:
-        examples["features"] = torch.ones(2, WIDTH)
-        queries = torch.ones(2, policy.dimension + QUERY_WIDTH)
+    features, files = torch.ones(2, policy.features.width), policy.features.files()
+    examples = {"inputs": vectors, "outputs": vectors.clone(), "features": features}
+    queries = torch.from_numpy(policy.features.as_queries(vectors.numpy(), features.numpy()))
     memory, picked = policy.start(queries)[2].detach(), policy.keys(*examples.values()).detach()
-    if policy.vocabulary:
+    if policy.features.stored:
         picked = torch.cat([picked, examples["features"]], 1)
         scored = {"memory": memory, "candidates": picked[:, None].repeat(1, 3, 1)}
         several = dict.fromkeys(("candidates", "scores"), ("batch", "candidates"))
         files[OnnxPolicy.SCORE] = to_onnx(
             _Method(policy, "score"), scored, ["scores"], own_axes=several
         )
-        files[Vocabulary.FILE] = policy.vocabulary.to_bytes()
     folded = FoldedPolicy(policy)
     graphs = [
         to_onnx(_Method(policy, "keys"), examples, ["keys"]),
@@ -65,7 +58,6 @@ def export_policy(policy: PolicyModule) -> dict[str, bytes]:
     return files
 
 
-@renamed(arena="training_pool")
 def check_export(
     policy: PolicyModule, files: dict[str, bytes], training_pool: TrainingPool
 ) -> float:

@@ -8,7 +8,7 @@ from torch.nn.functional import linear
 
 from shotpick.selecting.unrolled import FAR, RIVALS, Lists
 from shotpick_training.export.folded import FoldedPolicy
-from shotpick_training.export.onnx_graph import to_onnx
+from shotpick_training.onnx_graph import to_onnx
 
 
 class _WithoutPadding(torch.autograd.Function):

@@ -21,7 +21,7 @@ from shotpick_training.errors import BudgetError, LLMError
 from shotpick_training.llm.base import LLM, Call, Reply
 from shotpick_training.llm.spending import Slack
 from shotpick_training.llm.thinking import thinks_aloud
-from shotpick_training.scoring.metrics import label_form
+from shotpick_training.replies import label_form
 
 _FIRST_ROOM, _GROWTH, _MOST_ROOM = 2048, 4, 32_768
 _SECONDS_PER_THOUGHT_TOKEN = 0.05
@@ -112,7 +112,7 @@ class RemoteLLM(LLM):
         return f"{self.name} {self._public_url} {self.scoring}{mark}"
 
     def trusts(self, call: Call, cached: Reply) -> bool:
-        """The first release took thinking for the answer, and cached what it made of that."""
+        """Refuse a reply from a cache of format 1 that may have taken thinking for the answer."""
         if cached.answer_only or cached.text is None:
             return True
         labels = [label_form(answer) for answer in call.answers]

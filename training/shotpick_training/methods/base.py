@@ -1,33 +1,23 @@
 """What a training method is given, and what it hands back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from shotpick import Example
-from shotpick.encoders import EncoderFiles
 from shotpick.progress import Progress
 from shotpick.runtime.device import Device
-from shotpick_training.data.rows import Rows
-from shotpick_training.data.training_pool import TrainingPool
+from shotpick_training.data.experience import Experience
+from shotpick_training.data.rows import TrainingRows
 from shotpick_training.errors import TrainingError
-from shotpick_training.methods.module import PolicyModule
+from shotpick_training.feedback.validated import Fitted
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.settings import TrainSettings
-from shotpick_training.summary import Findings
-
-
-class Logged(NamedTuple):
-    """A served selection whose query's right answer is known, and how the LLM then scored."""
-
-    query: Example
-    shown: Sequence[Example]
-    score: float
 
 
 @dataclass(frozen=True)
 class Run:
-    rows: Rows
+    """All that a method trains with."""
+
+    rows: TrainingRows
     pool_size: int
     """Of the bundle. `rows` may be a sample of it."""
     kind: str
@@ -38,8 +28,8 @@ class Run:
     device: Device
     """For ONNX graphs. Torch's is `rows.device`."""
     progress: Progress
-    logged: Sequence[Logged] = ()
-    """Rewards from production, to learn from where there is no scorer."""
+    experience: Experience
+    """From production, to learn from where there is no scorer."""
 
     def required_scorer(self) -> Scorer:
         if self.scorer is None:
@@ -47,16 +37,6 @@ class Run:
                 f"--method {self.settings.method} learns only from an LLM; give --llm"
             )
         return self.scorer
-
-
-@dataclass(frozen=True)
-class Fitted:
-    encoder: EncoderFiles
-    training_pool: TrainingPool
-    """The rows as that encoder sees them."""
-    policy: PolicyModule | None
-    """None for nearest neighbours."""
-    findings: Findings
 
 
 @dataclass(frozen=True)

@@ -5,27 +5,28 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from shotpick import BundleError, Client, Example, ExampleFile, Request, Selection, Selector
-from shotpick.bundle import Bundle, check_destination
-from shotpick.bundle.manifest import LLM_TOKENIZER
+from shotpick import Client, Example, ExampleFile, Request, Selector
+from shotpick.bundle import Bundle, check_destination, write_bundle
 from shotpick.bundle.publish import staged
 from shotpick.errors import expect
 from shotpick.progress import SILENT, Progress
 from shotpick.schema.outcome import GOOD, Outcome
-from shotpick_training.methods.base import Logged
-from shotpick_training.production.comparison import Comparison, compare
-from shotpick_training.production.experience import Experience
+from shotpick_training.data.experience import Experience, Logged
+from shotpick_training.llm.meter import Usage
+from shotpick_training.production.comparison import Comparison, compare, predicted_scores
 from shotpick_training.settings import TrainSettings
+from shotpick_training.summary import Summary
 from shotpick_training.trainer import Trained, train
 
 _HELD_SHARE, _MOST_HELD = 0.15, 300
 _LATEST = 20_000  # Outcomes that are learned from.
+_FRESH = {"encoder", "tune_encoder", "encoder_layers", "encoder_prompt", "precision", "picks"}
 
 
 @dataclass(frozen=True)
@@ -64,28 +65,82 @@ def retrain(
     settings = TrainSettings(**about["settings"] | changes)
     with tempfile.TemporaryDirectory() as folder:
         client.export(exported := Path(folder, "pool.jsonl"))
-        pool, taught = ExampleFile(exported), _taught(outcomes)
+        client.download_model(served := Path(folder, "served"), about["version"])
+        pool, taught, serving = ExampleFile(exported), _taught(outcomes), Bundle(served)
+        model, before, bundle = (
+            serving.model(),
+            Summary.of(serving.manifest),
+            Path(folder, "bundle"),
+        )
         held = taught[len(taught) - min(_MOST_HELD, int(_HELD_SHARE * len(taught))) :]
         experience = _experience(pool, taught, {example.question_hash for _, example in held})
-        experience = replace(experience, tokenizer=_tokenizer(out))
-        bundle = Path(folder, "bundle")
-        trained = train(
-            pool, bundle, llm=None, settings=settings, progress=progress, experience=experience
+        # Another encoder or another kind of policy cannot take over what this one has learned.
+        same = all(about["settings"].get(name) == changes[name] for name in _FRESH & changes.keys())
+        goes_on = bool(
+            same and model.policy and before and (before.winner == "feedback" or before.continues)
+        )
+        experience = replace(
+            experience,
+            tokenizer=model.llm_tokenizer,
+            version=about["version"],
+            taught=model if goes_on else None,
         )
         comparison = None
-        if held:
-            asked = [example for _, example in held]
-            serving = [_select(client, e, version=about["version"], record=False) for e in asked]
-            selector = trained.selector
-            new = [_select(selector, example) for example in asked]
-            comparison = compare(
-                asked, _weights(held, outcomes), serving, new, trained.summary.task
+        if before and settings.method != "autoselect":  # The papers' models learn only from an LLM.
+            trained = _repooled(serving, before, pool, bundle, settings, progress)
+        else:
+            trained = train(
+                pool, bundle, llm=None, settings=settings, progress=progress, experience=experience
             )
-        if kept := force or not (comparison and comparison.worse):
+            asked, new, kind = (
+                [example for _, example in held],
+                trained.selector,
+                trained.summary.task,
+            )
+            if held:
+                picks = {
+                    "serving": [
+                        _picks(client, e, version=about["version"], record=False) for e in asked
+                    ],
+                    "new": [_picks(new, example) for example in asked],
+                }
+                predicted = predicted_scores(
+                    new, experience.logged, asked, picks, kind, settings.trust
+                )
+                comparison = compare(asked, _weights(held, outcomes), picks, kind, predicted)
+        judged = comparison and comparison.predicted
+        if before and before.winner == "knn" and same and not (judged or force):
+            # The LLM chose nearest neighbours over a warm start, and nothing says otherwise now.
+            trained, comparison = _repooled(serving, before, pool, bundle, settings, progress), None
+        # Agreement is the warm start's own objective, and cannot judge what feedback taught.
+        if kept := force or not (comparison and comparison.worse and (judged or not goes_on)):
             with staged(out) as staging:
                 shutil.copytree(bundle, staging, dirs_exist_ok=True)
     trained = replace(trained, path=out if kept else None)
     return Retrained(trained, about["version"], len(outcomes), len(taught), comparison)
+
+
+def _repooled(
+    serving: Bundle,
+    summary: Summary,
+    pool: ExampleFile,
+    out: Path,
+    settings: TrainSettings,
+    progress: Progress,
+) -> Trained:
+    """Write the serving model as it is, with the live pool."""
+    old, summary = serving.manifest, replace(summary, continues=serving.manifest.version)
+    manifest = write_bundle(
+        out,
+        serving.model(),
+        pool,
+        max_shots=old.max_shots,
+        training=asdict(summary),
+        index=settings.index,
+        progress=progress,
+        pinned=old.pinned,
+    )
+    return Trained(manifest, summary, Usage(), path=out)
 
 
 def _taught(outcomes: Sequence[Outcome]) -> list[tuple[Outcome, Example]]:
@@ -130,14 +185,7 @@ def _weights(held: Sequence[tuple[Outcome, Example]], outcomes: Sequence[Outcome
     return [len(groups[good := outcome.score >= GOOD]) / known[good] for outcome, _ in held]
 
 
-def _select(source: Client | Selector, example: Example, **options: Any) -> Selection:
-    """An accepted proposal must not be shown to its own query."""
+def _picks(source: Client | Selector, example: Example, **options: Any) -> list[Example]:
+    """Select for an example's question. An accepted proposal is not shown to its own query."""
     asked: dict[str, Any] = {**Request.about(example).body(), **options}
-    return source.select(**asked)
-
-
-def _tokenizer(out: Path) -> bytes | None:
-    """The LLM's, so that token budgets count as before. No route gives it."""
-    with suppress(BundleError):
-        return Bundle(out).read(LLM_TOKENIZER)
-    return None
+    return source.select(**asked).picked()

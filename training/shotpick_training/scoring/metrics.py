@@ -14,6 +14,7 @@ from shotpick import Example
 from shotpick.schema.tools import calls_of
 from shotpick.schema.values import as_number, as_text
 from shotpick_training.errors import TrainingError
+from shotpick_training.replies import label_form
 from shotpick_training.scoring.sql import Database
 from shotpick_training.scoring.structured import (
     calls_in,
@@ -45,11 +46,6 @@ class Metric:
     @property
     def lower_is_better(self) -> bool:
         return self.name == "mae"
-
-
-def label_form(text: str) -> str:
-    """A label without the case, quotes, emphasis and full stop that chat models add."""
-    return text.strip().strip("\"'`*. ").casefold() or text.strip()
 
 
 def accuracy(answer: str, example: Example) -> float:

@@ -13,8 +13,9 @@ from shotpick.schema.values import as_text
 from shotpick_training.llm import Call, Reply
 from shotpick_training.llm.meter import Meter
 from shotpick_training.llm.thinking import after_thinking
+from shotpick_training.replies import label_form
 from shotpick_training.scoring.health import Health
-from shotpick_training.scoring.metrics import first_number, label_form
+from shotpick_training.scoring.metrics import first_number
 from shotpick_training.scoring.task import Task
 
 _CALL_TOKENS = 100  # For a native call's framing, and the few words that models say before it.
@@ -23,7 +24,7 @@ Trial = tuple[Example, Sequence[Example]]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     score: float
     """The task's metric."""
     reward: float
@@ -49,7 +50,7 @@ class Scorer:
     """They open every prompt, as in serving."""
     health: Health = field(default_factory=Health)
 
-    def __call__(self, trials: Sequence[Trial]) -> list[Outcome]:
+    def __call__(self, trials: Sequence[Trial]) -> list[TrialResult]:
         replies = self.meter.ask([self.call(*trial) for trial in trials])
         outcomes = [self.outcome(q, reply) for (q, _), reply in zip(trials, replies, strict=True)]
         for (query, _), reply, outcome in zip(trials, replies, outcomes, strict=True):
@@ -106,11 +107,11 @@ class Scorer:
             return "\n"
         return template.separator + template.text.partition("{")[0].rstrip()
 
-    def outcome(self, query: Example, reply: Reply) -> Outcome:
+    def outcome(self, query: Example, reply: Reply) -> TrialResult:
         options, gold = self.task.options(query), as_text(query.output)
         metric = self.task.metric
         if reply.refused:
-            return Outcome(0.0, 0.0, reply.prompt_tokens, None, skipped=True)
+            return TrialResult(0.0, 0.0, reply.prompt_tokens, None, skipped=True)
         if reply.logprobs is not None and options:
             logprobs = np.array(reply.logprobs)
             answer = options[int(logprobs.argmax())]
@@ -120,7 +121,7 @@ class Scorer:
                 reward = _label_reward(logprobs, options.index(gold))
             elif metric.lower_is_better:
                 reward = max(0.0, 1 - score / self.task.span)
-            return Outcome(
+            return TrialResult(
                 score, reward, reply.prompt_tokens, answer, (*softmax(logprobs).tolist(),)
             )
         if reply.logprobs is not None:
@@ -133,21 +134,21 @@ class Scorer:
                 else len(self.template.answer("")) - len(self.template.tail)
             )
             tokens = tuple((end - gap, (top + math.exp(p / 2)) / 2) for end, p, top in steps)
-            return Outcome(
+            return TrialResult(
                 score, reward, reply.prompt_tokens, gold if score else None, tokens=tokens
             )
         answer = self._answer(reply)
         score = metric.compare(answer, query)
         if metric.lower_is_better:
             reward = max(0.0, 1 - score / self.task.span)
-            return Outcome(
+            return TrialResult(
                 score, reward, reply.prompt_tokens, answer, (), first_number(answer) is None
             )
         hits = [float(label_form(option) == label_form(answer)) for option in options]
         spread = tuple(hit / sum(hits) if any(hits) else 1 / len(hits) for hit in hits)
         reward = metric.credit(answer, query) if metric.credit else score
         readable = any(hits) if hits else metric.readable(answer, query)
-        return Outcome(score, reward, reply.prompt_tokens, answer, spread, not readable)
+        return TrialResult(score, reward, reply.prompt_tokens, answer, spread, not readable)
 
 
 def _label_reward(logprobs: np.ndarray, gold: int) -> float:

@@ -9,31 +9,31 @@ from scipy import stats
 
 from shotpick_training.errors import BudgetError
 from shotpick_training.scoring.paired import PairedTest, paired_test
-from shotpick_training.scoring.scorer import Outcome, Scorer, Trial
+from shotpick_training.scoring.scorer import Scorer, Trial, TrialResult
 
 _ROWS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class Standing:
+class CandidateScore:
     score: float
     mean_shots: float
     mean_prompt_tokens: float
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Validated:
     winner: str
     rows: int
-    standings: dict[str, Standing]
+    standings: dict[str, CandidateScore]
     against_knn: PairedTest | None = None
 
 
 def compare(
     scorer: Scorer, candidates: Mapping[str, Sequence[Trial]], *, prefer_short: bool = False
-) -> Verdict:
+) -> Validated:
     """Score as many rows as the budget allows, each for every candidate."""
-    outcomes: dict[str, list[Outcome]] = {name: [] for name in candidates}
+    outcomes: dict[str, list[TrialResult]] = {name: [] for name in candidates}
     rows, total, meter = 0, len(next(iter(candidates.values()))), scorer.meter
     at_once = _ROWS_AT_ONCE
     while at_once and rows < total:
@@ -57,7 +57,7 @@ def compare(
             "compare the policy with kNN; raise --budget, --budget-tokens or --budget-usd"
         )
     standings = {
-        name: Standing(
+        name: CandidateScore(
             statistics.fmean(outcome.score for outcome in found),
             statistics.fmean(len(candidates[name][row][1]) for row in kept),
             statistics.fmean(outcome.prompt_tokens for outcome in found),
@@ -69,7 +69,7 @@ def compare(
     tokens = {name: standing.mean_prompt_tokens for name, standing in standings.items()}
     winner = choose(scores, tokens, float(prefer_short))
     against = paired_test(scores[winner], scores["knn"]) if "knn" in scores else None
-    return Verdict(winner, len(kept), standings, against)
+    return Validated(winner, len(kept), standings, against)
 
 
 def choose(

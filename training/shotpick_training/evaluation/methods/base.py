@@ -7,12 +7,10 @@ from typing import ClassVar
 from scipy import special
 
 from shotpick import Example
-from shotpick.runtime.aliases import renamed
 from shotpick_training.evaluation.setup import Ask, Setup, usable
-from shotpick_training.scoring.scorer import Outcome
+from shotpick_training.scoring.scorer import TrialResult
 
 
-@renamed(bench="setup")
 class Method(ABC):
     """Making one costs nothing and fixes its plan. `configure` and `select` then carry it out."""
 
@@ -45,7 +43,7 @@ class Method(ABC):
         """The answer, for a method that gives one without the LLM."""
         return None
 
-    def ask(self, trials: Iterable[tuple[Example, Sequence[Example]]]) -> list[Outcome]:
+    def ask(self, trials: Iterable[tuple[Example, Sequence[Example]]]) -> list[TrialResult]:
         listed = [(query, usable(query, shown)) for query, shown in trials]
         self.calls += len(listed)
         return self._ask(listed)

@@ -12,7 +12,7 @@ from shotpick import Example
 from shotpick_training.evaluation.methods.base import Method, Static, entropy
 from shotpick_training.evaluation.methods.retrieval import Random
 from shotpick_training.evaluation.setup import picks, usable
-from shotpick_training.scoring.scorer import Outcome
+from shotpick_training.scoring.scorer import TrialResult
 
 MDL_CANDIDATES = 10
 
@@ -48,13 +48,13 @@ class _BestOrder(Static):
         )
 
     @abstractmethod
-    def merit(self, outcomes: list[Outcome]) -> float: ...
+    def merit(self, outcomes: list[TrialResult]) -> float: ...
 
 
 class GlobalE(_BestOrder):
     """Lu et al. (2022): the order whose predicted labels are the most evenly spread."""
 
-    def merit(self, outcomes: list[Outcome]) -> float:
+    def merit(self, outcomes: list[TrialResult]) -> float:
         counts = Counter(outcome.answer for outcome in outcomes)
         return entropy(count / len(outcomes) for count in counts.values())
 
@@ -65,7 +65,7 @@ class LocalE(_BestOrder):
     kinds = ("label", "choice")
     needs_probabilities = True
 
-    def merit(self, outcomes: list[Outcome]) -> float:
+    def merit(self, outcomes: list[TrialResult]) -> float:
         return statistics.fmean(entropy(outcome.probabilities) for outcome in outcomes)
 
 

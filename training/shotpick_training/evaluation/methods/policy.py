@@ -38,6 +38,3 @@ class Majority(PolicyPicks):
     def answer(self, shown: Sequence[Example]) -> str:
         votes = Counter(as_text(example.output) for example in reversed(shown))
         return max(votes, key=votes.__getitem__, default="")
-
-
-Policy = PolicyPicks  # Its earlier name.

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize, pad
 
 from shotpick.selecting.policy import PolicySpec
 from shotpick_training.methods.context import ContextPolicy
-from shotpick_training.methods.module import StateTensors, zeroed
+from shotpick_training.policy import StateTensors, zeroed
 
 CANDIDATES = 200
 

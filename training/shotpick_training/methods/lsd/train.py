@@ -17,16 +17,17 @@ from shotpick.bundle.fitting import fit_encoder
 from shotpick.encoders import open_encoder
 from shotpick.progress import Progress
 from shotpick.runtime.device import Device
-from shotpick_training.data.rows import Rows, embed
+from shotpick_training.data.rows import TrainingRows, embed
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.encoders.in_torch import fetch_or_export_encoder
 from shotpick_training.errors import BudgetError, TrainingError
-from shotpick_training.methods.base import Fitted, TrainingMethod
+from shotpick_training.feedback.validated import Fitted
+from shotpick_training.methods.base import TrainingMethod
 from shotpick_training.methods.lsd.policy import CANDIDATES, LsdPolicy, NearestLsdPolicy
-from shotpick_training.methods.module import TorchPolicy
+from shotpick_training.policy import TorchPolicy
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.settings import TrainSettings
-from shotpick_training.summary import Findings
+from shotpick_training.summary import MethodSummary
 
 _PAPER_STEPS = 100_000
 _LEARNING_RATE, _TAU, _BUFFER, _BATCH = 5e-6, 0.005, 50_000, 32
@@ -46,7 +47,7 @@ class Transition(NamedTuple):
 
 
 def train_lsd(
-    rows: Rows, scorer: Scorer, settings: TrainSettings, device: Device, progress: Progress
+    rows: TrainingRows, scorer: Scorer, settings: TrainSettings, device: Device, progress: Progress
 ) -> Fitted:
     shots, files = (
         settings.max_shots,
@@ -83,7 +84,9 @@ def train_lsd(
             advance(count)
     if not done:
         raise BudgetError("the budget does not cover the first episodes; raise it")
-    return Fitted(files, training_pool, policy.eval(), Findings(settings.method, episodes=done))
+    return Fitted(
+        files, training_pool, policy.eval(), MethodSummary(settings.method, episodes=done)
+    )
 
 
 def _shuffled(count: int) -> Iterator[int]:

@@ -10,15 +10,15 @@ from torch.nn.functional import one_hot
 
 from shotpick.encoders import DEFAULT_ENCODER, EncoderFiles, MatrixEncoder
 from shotpick.progress import Progress
-from shotpick_training.data.rows import Rows, embed
+from shotpick_training.data.rows import TrainingRows, embed
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.encoders.in_torch import token_embeddings
 from shotpick_training.errors import BudgetError, TrainingError
-from shotpick_training.methods.algorithm1 import Algorithm1
-from shotpick_training.methods.base import Fitted, TrainingMethod
-from shotpick_training.methods.losses import eq11
-from shotpick_training.methods.module import TorchPolicy
-from shotpick_training.methods.trajectories import Collection, Reward, Shortlists, collect
+from shotpick_training.feedback.algorithm1 import Algorithm1
+from shotpick_training.feedback.losses import eq11
+from shotpick_training.feedback.trajectories import Collection, Reward, Shortlists, collect
+from shotpick_training.feedback.validated import Fitted
+from shotpick_training.methods.base import TrainingMethod
 from shotpick_training.methods.vit.policy import (
     CANDIDATES,
     FINAL_GAMMA,
@@ -27,9 +27,10 @@ from shotpick_training.methods.vit.policy import (
     PULL,
     VitPolicy,
 )
+from shotpick_training.policy import TorchPolicy
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.settings import TrainSettings
-from shotpick_training.summary import Findings
+from shotpick_training.summary import MethodSummary
 
 EMBEDDINGS = "openai-community/gpt2"
 _MAX_KEY_BYTES = 512 << 20
@@ -40,7 +41,7 @@ _FIRST_GAMMA, _EOS_NOISE = 0.1, 0.01
 _NEVER = -1e9
 
 
-def _encoder(rows: Rows, pool_size: int, settings: TrainSettings) -> EncoderFiles:
+def _encoder(rows: TrainingRows, pool_size: int, settings: TrainSettings) -> EncoderFiles:
     """Refuses what the ViT cannot take."""
     name = EMBEDDINGS if settings.encoder == DEFAULT_ENCODER else settings.encoder
     length = settings.pad_length
@@ -64,7 +65,7 @@ def _encoder(rows: Rows, pool_size: int, settings: TrainSettings) -> EncoderFile
 
 
 def train_vit(
-    rows: Rows, pool_size: int, scorer: Scorer, settings: TrainSettings, progress: Progress
+    rows: TrainingRows, pool_size: int, scorer: Scorer, settings: TrainSettings, progress: Progress
 ) -> Fitted:
     encoder = MatrixEncoder(files := _encoder(rows, pool_size, settings))
     pull = PULL if settings.start == "nearest" else 0.0
@@ -99,11 +100,11 @@ def train_vit(
     if not done:
         raise BudgetError("the budget does not cover one episode; raise it")
     loss = [round(part.mean().item(), 3) for part in torch.tensor(learner.losses).chunk(4)]
-    findings = Findings(settings.method, episodes=done, loss=loss)
+    findings = MethodSummary(settings.method, episodes=done, loss=loss)
     return Fitted(files, training_pool, policy.eval(), findings)
 
 
-def _raw_norm(rows: Rows, encoder: MatrixEncoder) -> float:
+def _raw_norm(rows: TrainingRows, encoder: MatrixEncoder) -> float:
     """A typical matrix's norm before it is scaled, so that EOS's noise can be scaled with it."""
     texts = map(rows.template.demonstration, rows.examples[: rows.size])
     squares = [(encoder.table[encoder.tokenize(t)[0]].astype(float) ** 2).sum() for t in texts]
@@ -117,7 +118,7 @@ class VitLearner(Algorithm1):
         self, policy: VitPolicy, training_pool: TrainingPool, settings: TrainSettings
     ) -> None:
         optimizer = torch.optim.AdamW(policy.parameters(), _LEARNING_RATE, fused=True)
-        super().__init__(optimizer, eq11, replace(settings, beta=_BETA, replay_capacity=_BUFFER))
+        super().__init__(optimizer, eq11, replace(settings, replay_capacity=_BUFFER), _BETA)
         self._policy, self._training_pool = policy, training_pool
         self._options = torch.cat([training_pool.keys, policy.eos[None]])
         self._squares = self._options.square().sum(1)

@@ -1,0 +1,1 @@
+"""The policy for labels, choices, numbers and images: it aims at one guess of the answer."""

@@ -1,1 +1,0 @@
-"""The default method: a warm start without the LLM, and then its feedback."""

@@ -1,1 +1,0 @@
-"""Learning from the LLM's feedback, by way of a reward model."""

@@ -1,0 +1,60 @@
+"""The default method: it aims or composes, by the kind of output, and follows the shared recipe."""
+
+from typing import Any
+
+import torch
+
+from shotpick.bundle import Bundle, Model
+from shotpick.encoders.distil import fast_source
+from shotpick_training.encoders.preparing import embedded_inputs, starting_point
+from shotpick_training.errors import TrainingError
+from shotpick_training.feedback.protocol import Trainable
+from shotpick_training.feedback.validated import Fitted, learn_and_validate
+from shotpick_training.methods.aim.learning import Aiming
+from shotpick_training.methods.aim.preparing import prepare
+from shotpick_training.methods.base import Run, TrainingMethod
+from shotpick_training.methods.compose.learning import Composing
+from shotpick_training.methods.compose.warm_start import warm_start
+
+
+def train_default(run: Run) -> Fitted:
+    rows, settings, progress = run.rows, run.settings, run.progress
+    earlier = Bundle(settings.init_from).model() if settings.init_from else run.experience.taught
+    composes, start = _composes(run, earlier), starting_point(settings, rows, progress, earlier)
+    method: Trainable[Any]
+    if not composes:
+        prepared = prepare(run, start)
+        torch.manual_seed(settings.seed)  # The same from here on, resumed or not.
+        vectors, method = prepared.vectors, Aiming(prepared, rows, settings, progress)
+    else:
+        # An encoder is tuned together with an aim, of which composing has no further use.
+        tunes = not earlier and (settings.tune_encoder or fast_source(settings.encoder))
+        vectors = (
+            prepare(run, start).vectors
+            if tunes
+            else embedded_inputs(start, rows, run.device, progress)
+        )
+        torch.manual_seed(settings.seed)
+        listed = warm_start(
+            rows, vectors.vectors, settings, progress, tuned=vectors.encoder.spec.tuned
+        )
+        method = Composing(listed, start.weights, settings, progress)
+    return learn_and_validate(
+        method, vectors, run.scorer, settings, progress, run.experience.logged
+    )
+
+
+def _composes(run: Run, earlier: Model | None) -> bool:
+    """Choose the policy. Whole labels and numbers have no parts to compose, and images no words."""
+    picks, images = run.settings.picks, run.rows.template.images
+    if earlier:
+        return bool(earlier.policy and earlier.policy.targets)
+    if picks == "compose" and images:
+        raise TrainingError("--picks compose reads the query's words, and the examples have images")
+    return picks == "compose" or (picks == "auto" and run.kind == "text" and not images)
+
+
+METHOD = TrainingMethod(
+    train_default,
+    frozenset({"--init-from", "--tune-encoder", "--encoder fast", "--picks", "--precision int8"}),
+)
