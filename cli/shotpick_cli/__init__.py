@@ -13,8 +13,8 @@ def main() -> None:
     from shotpick import ShotpickError
     from shotpick_cli.app import app
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack the user's letters.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale's may lack the user's letters.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="shotpick")
     except ShotpickError as error:

@@ -13,6 +13,7 @@ from shotpick.limits import MAX_SHOTS
 from shotpick.pool.approximate import IndexChoice
 from shotpick.runtime.device import DeviceChoice
 from shotpick.runtime.extras import installed
+from shotpick.schema.request import Placement
 from shotpick.schema.tools import Tool, as_tools
 
 FILE_KINDS = "JSONL, JSON, YAML, CSV, TSV, xlsx or Parquet"
@@ -33,6 +34,14 @@ Pinned = Annotated[
     int,
     Option(min=0, max=MAX_SHOTS, help="Open every prompt with the same examples, to be cached."),
 ]
+KeepValues = Annotated[
+    bool, Option("--keep-values", help="Do not mask the ids, names and addresses in a log.")
+]
+PlacementOption = Annotated[
+    Placement | None,
+    Option("--placement", help="Show examples as turns, or in a note after the conversation."),
+]
+MaxTools = Annotated[int | None, Option(help="Return only the likeliest tools. Default: 128.")]
 EncoderPrompt = Annotated[
     str | None, Option(help="Put before every text that is embedded. Default: the model's own.")
 ]
@@ -139,10 +148,19 @@ def make_columns(
     template: Template,
     encoding: str | None = None,
     first_choice: int | None = None,
+    *,
+    keep_values: bool = False,
 ) -> Columns:
     outputs = tuple(output) if isinstance(output, list) else output
     outputs = outputs[0] if isinstance(outputs, tuple) and len(outputs) == 1 else outputs or None
-    given = Columns(tuple(inputs or ()), outputs, sheet, (), encoding, True, first_choice)
+    given = Columns(
+        tuple(inputs or ()),
+        outputs,
+        sheet,
+        encoding=encoding,
+        first_choice=first_choice,
+        keep_values=keep_values,
+    )
     return columns_for(template, given)
 
 

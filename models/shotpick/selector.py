@@ -39,6 +39,7 @@ from shotpick.selecting.query_state import QueryState
 from shotpick.selecting.topic import earlier_questions, topic_of
 from shotpick.selecting.unrolled import UnrolledLoop
 from shotpick.selecting.warnings import request_warnings
+from shotpick.steps.guide import Guidance, Guide
 
 logger = logging.getLogger("shotpick")
 
@@ -263,6 +264,8 @@ class Selector:
                 "messages" if request.messages else "query" if problem[0] == "input" else "image"
             )
             raise RequestError(field, problem[1])
+        if request.placement == "note" and self.model.template.images:
+            raise RequestError("placement", "cannot be note, since a note shows no images")
 
     def run(
         self,
@@ -285,19 +288,21 @@ class Selector:
         encoded = time.perf_counter()
         policy, shots = self.model.policy, self.manifest.max_shots
         featured = policy.features.of_queries(queries, texts)
+        guided = [*map(self._guide.guidance, requests, queries)]
+        steerings = [guidance.steering for guidance in guided]
         states = run_loop(
-            policy, self.pool, featured, requests, shots, self._pinned, self._unrolled
+            policy, self.pool, featured, requests, shots, self._pinned, self._unrolled, steerings
         )
         looped = time.perf_counter()
         selections = []
         for i, (request, state) in enumerate(zip(requests, states, strict=True)):
-            both = (
-                [state, self._nearest(request, queries[i : i + 1])] if request.explain else [state]
-            )
+            both = [state]
+            if request.explain:
+                both.append(self._nearest(request, queries[i : i + 1], guided[i]))
             if claims:  # An example stands in `demonstrations`, and again in the prompt.
                 rows = [row for s in both for row in [*s.pinned, *(row for row, _ in s.picks)]]
                 claims[i](2 * sum(map(self.pool.size_of, rows)))
-            selection, *knn = (self._render(request, one, cut[i]) for one in both)
+            selection, *knn = (self._render(request, one, cut[i], guided[i]) for one in both)
             if knn:
                 selection.explanation = Explanation(steps=state.steps(), knn=knn[0])
             selections.append(selection)
@@ -328,7 +333,7 @@ class Selector:
     def _image(self, request: Request) -> str | None:
         if request.image or not (request.messages and self.model.template.images):
             return request.image
-        found = image_of(request.messages[last_user_turn(request.messages) or 0])
+        found = image_of(request.turns[last_user_turn(request.turns) or 0])
         try:
             return as_base64(found[1]) if found else None
         except DataError as error:
@@ -337,7 +342,7 @@ class Selector:
     @cached_property
     def as_knn(self) -> "Selector":
         """Nearest neighbours on the same pool and encoder. It cannot be edited or saved."""
-        model = replace(self.model, policy=KnnPolicy(self.model.encoder.dimension))
+        model = replace(self.model, policy=KnnPolicy(self.model.encoder.dimension), actions=None)
         manifest = self.manifest.model_copy(update={"version": "knn"})
         return replace(self, manifest=manifest, model=model, pool=self.pool.by_input(), bundle=None)
 
@@ -349,13 +354,22 @@ class Selector:
     def _unrolled(self) -> UnrolledLoop | None:
         return UnrolledLoop.of(self.model.policy, self.pool)
 
-    def _nearest(self, request: Request, query: Floats) -> QueryState:
-        knn, shots = self.as_knn, self.manifest.max_shots
-        return run_loop(knn.model.policy, knn.pool, query, [request], shots, self._pinned)[0]
+    @cached_property
+    def _guide(self) -> Guide:
+        return Guide(self.model, self.pool)
 
-    def _render(self, request: Request, state: QueryState, truncated: bool) -> Selection:
-        pinned = [self.pool.example(row) for row in state.pinned]
-        picked = [self.pool.example(row) for row, _ in state.shown]
+    def _nearest(self, request: Request, query: Floats, guidance: Guidance) -> QueryState:
+        knn, shots = self.as_knn, self.manifest.max_shots
+        steering = guidance.steering and replace(guidance.steering, plan=[], ends_with_plan=False)
+        policy, pinned = knn.model.policy, self._pinned
+        return run_loop(policy, knn.pool, query, [request], shots, pinned, None, [steering])[0]
+
+    def _render(
+        self, request: Request, state: QueryState, truncated: bool, guidance: Guidance
+    ) -> Selection:
+        template = self.model.template
+        pinned = [template.shown(self.pool.example(row)) for row in state.pinned]
+        picked = [template.shown(self.pool.example(row)) for row, _ in state.shown]
         shown = [Demonstration(**vars(example), score=0, pinned=True) for example in pinned]
         shown += [
             Demonstration(**vars(example), score=round(score, 4))
@@ -374,7 +388,8 @@ class Selector:
                 request, self.pool, picked=bool(picked), pinned=bool(self.manifest.pinned)
             )
             or None,
-            **formatted(self.model.template, request, pinned, picked),
+            tools_left_out=guidance.tools_left_out or None,
+            **formatted(template, request, pinned, picked, guidance.tools),
         )
 
 

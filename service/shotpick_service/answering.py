@@ -130,7 +130,7 @@ class Answering:
             return body
         source = source_of(namespace, request.unit, trial)
         origin = Provenance(live.name, selection.version, namespace, trial, source)
-        selection_id = live.recorder.note(origin, request, selection)
+        selection_id = live.recorder.note(origin, request, selection, now.base.manifest.template)
         return b'%b,"selection_id":"%b"}' % (body[:-1], selection_id.encode())
 
     async def _selected(

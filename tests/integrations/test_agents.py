@@ -348,7 +348,7 @@ def test_batch_files_carry_conversations_calls_and_tools(home, tmp_path):
 def test_large_photos_are_shrunk_for_anthropic():
     noise = np.random.default_rng(0).integers(0, 255, (2000, 3000, 3), np.uint8)
     photo = Example(input="What?", output="noise", image=saved(Image.fromarray(noise), "JPEG"))
-    from shotpick.prompts.messages import for_anthropic
+    from shotpick.prompts.anthropic import for_anthropic
 
     _, turns = for_anthropic(Template(images=True).messages([photo], "What?", image=photo.image))
     sent = turns[0]["content"][0]["source"]["data"]

@@ -173,11 +173,11 @@ def test_what_is_ambiguous_or_broken_is_explained(saved, text, encoding, message
         found(saved(text, encoding=encoding))
 
 
-def test_a_long_json_list_is_streamed_and_its_errors_have_lines(saved):
+def test_a_long_json_list_is_streamed_and_its_errors_name_the_item(saved):
     rows = [{"text": f"row {n} " + "x" * 90, "label": n} for n in range(3000)]
     text = json.dumps(rows, indent=1)
     assert [output for _, output, _ in found(saved(text, "a.json"))] == list(range(3000))
-    with pytest.raises(DataError, match=r"a\.json, line 12000: is not valid JSON"):
+    with pytest.raises(DataError, match=r"a\.json, item 3000: is not valid JSON"):
         found(saved(text.replace("2999\n", "oops\n"), "a.json"))
 
 

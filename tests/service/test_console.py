@@ -18,7 +18,7 @@ from support.programs import program
 from support.rows import topic_rows
 from support.servers import ADMIN_KEY, Server, client_of, wait_for
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=10_000)
 MARKUP = "<img src=x onerror='window.ran = 1'>"
 
 
@@ -106,6 +106,7 @@ def test_a_conversation(visit, served):
 def test_search_filter_and_edit_the_pool(visit, served):
     url, client = served
     page = visit(f"{url}/#pool")
+    expect(page.locator("#found")).to_have_text("62 examples; showing 1 to 24")
     press(page, "Next")
     expect(page.locator("#found")).to_have_text("62 examples; showing 25 to 48")
     page.get_by_label("With metadata").fill('{"lang": "de"}')

@@ -6,7 +6,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from shotpick.prompts.messages import text_of
+from shotpick.schema.conversation import text_of
 
 
 def tokens(text):

@@ -12,7 +12,15 @@ from hypothesis import strategies as st
 
 from shotpick import Example, Selector, read_examples
 from shotpick.selecting.parts import COPIED, MAX_WORDS, of_shape, units
-from shotpick_training import LLM, EvalSettings, Reply, Settings, TrainingError, evaluate, train
+from shotpick_training import (
+    LLM,
+    EvalSettings,
+    Reply,
+    TrainingError,
+    TrainSettings,
+    evaluate,
+    train,
+)
 from shotpick_training.methods.compose.tagger import PADDING, Tagger, word_roles
 from shotpick_training.methods.compose.vocabulary import learn_vocabulary
 from shotpick_training.scoring import sql
@@ -99,7 +107,7 @@ def test_a_bare_score_teaches_it_too(encoder, tmp_path):
 
 
 def test_a_mixture_is_inherited_with_no_calls(composed, tmp_path):
-    settings = Settings(
+    settings = TrainSettings(
         **QUICK | {"warm_steps": 300}, init_from=composed.path, cache_dir=tmp_path, index="ivf"
     )
     right, shots = covered(train(POOL, tmp_path / "b", llm=None, settings=settings).selector)

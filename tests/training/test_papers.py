@@ -181,7 +181,7 @@ def test_reports_compare_the_vit_with_sentence_knn(vit, tmp_path):
         ({"episodes": 3}, "--episodes"),
         ({"start": "nearest"}, "--start"),
         ({"method": "lsd", "reward": "query"}, "--reward"),
-        ({"method": "lsd", "start": "knn"}, "use paper or nearest"),
+        ({"method": "lsd", "start": "knn"}, "'paper' or 'nearest'"),
     ],
 )
 def test_refusals(gpt2, tmp_path, options, message):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from shotpick import Columns, Selector, Template
@@ -17,6 +18,8 @@ from shotpick.prompts.template import InputCheck
 from shotpick.prompts.tokens import TokenCounter
 from shotpick.reading import ExampleSource, as_examples, hints_of, origin_of
 from shotpick.runtime.device import resolve_device
+from shotpick.steps import actions
+from shotpick_training.actions import learn_actions
 from shotpick_training.data.experience import Experience
 from shotpick_training.data.rows import TrainingRows
 from shotpick_training.data.split import sample_rows
@@ -72,7 +75,7 @@ def train(
         out: The folder to write. A bundle that is there is replaced only on success.
         llm: A name such as `openai:MODEL`, or from `open_llm`.
             With None, training stops after the warm start.
-        validation: TrainingRows that are not in the pool. Default: some are held back.
+        validation: Rows that are not in the pool. Default: some are held back.
         template: How examples are written out.
         settings: The budget, the method and the rest of the recipe.
         progress: Told about each stage.
@@ -102,7 +105,7 @@ def train(
         [*sample, *experience.answered],
         settings.task,
         metric or settings.metric,
-        tools=bool(check.template.tools),
+        tools=check.template.tools,
         database=settings.database,
     )
     pinned = choose_pinned(experience.own(split.pool), check.template, settings.pinned)
@@ -113,6 +116,8 @@ def train(
 
     if teacher := llm_for(llm, check.template, settings.device):
         teacher.check_images(check.template.images)
+        if check.template.tools:
+            teacher.expect_tools()
         progress.note(f"LLM: {teacher}")
 
     device = torch_device(settings.device)
@@ -163,6 +168,14 @@ def train(
             summary, export_agreement=check_export(policy, files, fitted.training_pool)
         )
         model = replace(model, policy=policy.spec, policy_files=files)
+    if rows.template.is_agent and not rows.template.images and fitted.encoder.spec.kind != "matrix":
+        progress.note("Learning which action follows each step")
+        steps = [rows.examples[row] for row in rows.pool.tolist()]
+        vectors = np.array([known[example.question_hash] for example in steps])
+        predictor = learn_actions(steps, vectors, taught=summary.winner == "feedback")
+        model = replace(
+            model, policy_files={**model.policy_files, actions.FILE: predictor.stored()}
+        )
     manifest = write_bundle(
         Path(out),
         model,

@@ -11,14 +11,14 @@ from shotpick import BundleError, Columns, DataError, Request, RequestError, Sel
 from shotpick.reading import Record, cells
 from shotpick.reading.chat import as_query
 from shotpick.reading.columns import named
-from shotpick.reading.logs import take_log
+from shotpick.reading.logs import find_log
 from shotpick.reading.pictures import load_image
 from shotpick.runtime.device import DeviceChoice
 from shotpick.schema.request import make_request
 from shotpick.schema.values import check_json
 
 _ROW_OPTIONS = Request.model_fields.keys() - {"query", "format", "image", "messages"}
-_TEXT_OPTIONS = {"context"}
+_TEXT_OPTIONS = {"context", "placement"}
 _LOADING = threading.Lock()
 
 
@@ -80,8 +80,8 @@ def _request(job: Job, record: Record, is_table: bool) -> tuple[Request, dict[st
     if record.problem:
         raise DataError(record.problem)
     row, options = dict(record.content), dict(job.options)
-    if not job.columns.inputs and take_log(dict(row)) is not None:
-        query = (row := as_query(row)).pop("messages")
+    if not job.columns.inputs and (log := find_log(row)):
+        query = (row := as_query(log)).pop("messages")
     elif job.images or job.columns.input_columns(row):
         query = job.columns.input_of(row)
     else:

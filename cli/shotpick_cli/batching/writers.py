@@ -28,6 +28,7 @@ _ANY_SHAPE = {
     "tool_calls",
     "tools",
     "warnings",
+    "system",
 }
 _ROWS_PER_GROUP = 2048
 
@@ -88,7 +89,7 @@ def _parquet(format: str, spool: Path, out: Path) -> list[Path]:
 
     text, number, real = pa.string(), pa.int64(), pa.float64()
     shown = dict.fromkeys(("id", "input", "output", "image", "metadata", "history", "steps"), text)
-    fields = {"row": number, "pool_revision": number, "demo_tokens": number}
+    fields = dict.fromkeys(("row", "pool_revision", "demo_tokens", "tools_left_out"), number)
     fields |= dict.fromkeys(
         ("id", "metadata", "selector", "version", "stop_reason", "tools", "warnings"), text
     )
@@ -96,6 +97,8 @@ def _parquet(format: str, spool: Path, out: Path) -> list[Path]:
     fields["demonstrations"] = pa.list_(pa.struct({**shown, "score": real, "pinned": pa.bool_()}))
     if format == "text":
         fields["prompt"] = text
+    elif format == "responses":
+        fields |= {"instructions": text, "input": text}
     else:
         fields["messages"] = pa.list_(
             pa.struct(dict.fromkeys(("role", "content", "tool_calls", "tool_call_id"), text))

@@ -19,7 +19,8 @@ def batch(
     queries: Annotated[Path, Argument(metavar="QUERIES", help=f"A {options.FILE_KINDS} file.")],
     out: Annotated[Path, Option(metavar="FILE", help="JSON Lines, unless it ends in .parquet.")],
     format: Annotated[
-        Literal["text", "messages", "anthropic", "openai-batch"], Option(help="Of each prompt.")
+        Literal["text", "messages", "anthropic", "responses", "openai-batch"],
+        Option(help="Of each prompt."),
     ] = "text",
     model: Annotated[
         str | None, Option(help="For openai-batch. Default: the bundle's LLM.")
@@ -44,6 +45,8 @@ def batch(
     device: options.Device = "auto",
     encoding: options.Encoding = None,
     max_distance: options.MaxDistance = None,
+    placement: options.PlacementOption = None,
+    max_tools: options.MaxTools = None,
 ) -> None:
     """Turn a file of queries into prompts. After a kill, run it again and it goes on.
 
@@ -68,7 +71,8 @@ def batch(
         "context": context,
         "format": "messages" if format == "openai-batch" else format,
     }
-    defaults |= {} if max_distance is None else {"max_distance": max_distance}
+    optional = {"max_distance": max_distance, "placement": placement, "max_tools": max_tools}
+    defaults |= {name: value for name, value in optional.items() if value is not None}
     images = queries.absolute().parent if manifest.template.images else None
     job = Job(str(bundle.absolute()), manifest.version, device, columns, defaults, images)
     runner = choose_runner(workers, scheduler)

@@ -61,6 +61,7 @@ def evaluate(
     columns = options.make_columns(
         input_column, output_column, sheet, check.template, encoding, first_choice
     )
+    columns = replace(columns, own_tools=True)
     file = ExampleFile(test, check=check, columns=columns)
     rows = list(file)[skip:][:limit]
     file.warn_of_overlap(selector.pool.facts[QUERY])

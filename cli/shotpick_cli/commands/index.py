@@ -25,11 +25,12 @@ def index(
     tools: options.Tools = None,
     pinned: options.Pinned = 0,
     encoder_prompt: options.EncoderPrompt = None,
+    keep_values: options.KeepValues = False,
 ) -> None:
     """Build a nearest-neighbour bundle. Needs no LLM and no torch."""
     layout = options.make_template(template, instruction, embed_fields, tools)
     columns = options.make_columns(
-        input_column, output_column, sheet, layout, encoding, first_choice
+        input_column, output_column, sheet, layout, encoding, first_choice, keep_values=keep_values
     )
     manifest = build_index(
         ExampleFile(examples, check=InputCheck(layout), columns=columns),

@@ -2,8 +2,9 @@
 
 from itertools import islice
 
-from shotpick import ExampleFile
+from shotpick import ExampleFile, Request
 from shotpick.bundle.fitting import SAMPLE, fit_template
+from shotpick.prompts.formats import formatted
 from shotpick.prompts.template import InputCheck
 from shotpick.schema.kinds import infer_kind
 from shotpick.schema.tools import tool_names
@@ -25,11 +26,18 @@ def inspect(
     instruction: options.Instruction = "",
     embed_fields: options.EmbedFields = "",
     tools: options.Tools = None,
+    keep_values: options.KeepValues = False,
 ) -> None:
     """Show what is understood of a file, without building anything."""
     check = InputCheck(options.make_template(template, instruction, embed_fields, tools))
     columns = options.make_columns(
-        input_column, output_column, sheet, check.template, encoding, first_choice
+        input_column,
+        output_column,
+        sheet,
+        check.template,
+        encoding,
+        first_choice,
+        keep_values=keep_values,
     )
     file = ExampleFile(examples, check=check, columns=columns)
     with quiet_logs() as findings:
@@ -44,6 +52,7 @@ def inspect(
         "Output": "the call or answer after it" if layout.chat else ", ".join(outputs),
         "Metadata": ", ".join(dict.fromkeys(key for e in sample for key in e.metadata)),
         "Tools": ", ".join(tool_names(layout.tools)),
+        "Masked": file.findings and file.findings.masked and file.findings.describe_masked(),
         "Not embedded": layout.shared_opening
         and f"the {len(layout.shared_opening):,} characters that open every input",
         "Task": "tool calls" if layout.tools else infer_kind(sample),
@@ -58,8 +67,10 @@ def inspect(
         "A prompt:",
     ]
     if layout.llm_format and not layout.images:
-        turns = layout.messages(shown, last.input, last.choices, conversation=last.conversation)
-        lines += map(as_text, turns)
+        asked = last.conversation or [{"role": "user", "content": as_text(last.input)}]
+        request = Request.about(last, format="messages")
+        request = request.model_copy(update={"messages": asked}) if layout.chat else request
+        lines += map(as_text, formatted(layout, request, [], shown, [])["messages"])
     else:
         lines.append(layout.prompt(shown, last.input, last.choices))
     print(printable("\n".join(lines)))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from shotpick import Selector
+from shotpick import Request, Selector
 from shotpick.schema.request import Format
 from shotpick_cli import options
 from shotpick_cli.console import printable
@@ -30,6 +30,8 @@ def select(
     format: Annotated[Format, Option(help="Other than text, implies --json.")] = "text",
     device: options.Device = "auto",
     max_distance: options.MaxDistance = None,
+    placement: options.PlacementOption = None,
+    max_tools: options.MaxTools = None,
 ) -> None:
     """Print the prompt for one query."""
     selector = Selector.load(bundle, device=device)
@@ -48,6 +50,8 @@ def select(
         format=format,
         explain=explain,
         max_distance=max_distance,
+        placement=placement,
+        max_tools=Request.model_fields["max_tools"].default if max_tools is None else max_tools,
     )
     for warning in selection.warnings or ():
         print(f"Warning: {printable(warning)}", file=sys.stderr)

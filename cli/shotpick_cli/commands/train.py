@@ -47,6 +47,7 @@ def train(
     price: options.PriceText = None,
     dry_run: options.DryRun = False,
     cache_dir: options.CacheDir = None,
+    keep_values: options.KeepValues = False,
     **chosen: Any,
 ) -> None:
     """Train a selector from an LLM's feedback, and export it as a bundle."""
@@ -54,7 +55,13 @@ def train(
     settings = training.TrainSettings(**chosen)
     check = InputCheck(options.make_template(template, instruction, embed_fields, tools))
     columns = options.make_columns(
-        input_column, output_column, sheet, check.template, encoding, first_choice
+        input_column,
+        output_column,
+        sheet,
+        check.template,
+        encoding,
+        first_choice,
+        keep_values=keep_values,
     )
     held = ExampleFile(validation, check=check, columns=columns) if validation else None
     pool = ExampleFile(examples, check=check, columns=columns, unseen=held)

@@ -40,11 +40,12 @@ def as_template(
 def columns_for(template: Template, columns: Columns | None = None) -> Columns:
     """With the fields that the template or its pool has."""
     expect("columns", columns, Columns | None)
-    columns = columns or Columns(each_turn=True)
+    columns = columns or Columns()
     return replace(
         columns,
         fields=columns.fields or template.columns,
         text_only=columns.text_only or template.fields == (),
+        keep_values=columns.keep_values or template.values == "kept",
     )
 
 
@@ -63,6 +64,9 @@ def fit_template(template: Template | None, examples: Iterable[Example], hints: 
         embed_fields=given.embed_fields or exported.embed_fields,
         chat=given.chat or hints.chat or exported.chat,
         tools=given.tools or hints.tools or exported.tools,
+        values=given.values
+        or exported.values
+        or (None if not hints.chat else "masked" if hints.values else "kept"),
         shared_opening="",
     )
     opening, count = None, 0

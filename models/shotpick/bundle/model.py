@@ -3,6 +3,7 @@ needs no retraining."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example
 from shotpick.schema.values import as_text
 from shotpick.selecting.policy import KnnPolicy, OnnxPolicy, Policy, PolicySpec
+from shotpick.steps import actions
+from shotpick.steps.actions import ActionModel
+from shotpick.steps.toolbox import Descriptions
 
 KnownVectors = Callable[[Example], Floats | None]
 """Looks up the vector of an input that this encoder has embedded already."""
@@ -34,6 +38,11 @@ class LoadedModel:
     policy: Policy
     counter: TokenCounter
     known: KnownVectors | None = None
+    actions: ActionModel | None = None
+
+    @cached_property
+    def descriptions(self) -> Descriptions:
+        return Descriptions(self.encoder)
 
     def segment(self, examples: Sequence[Example]) -> Segment:
         check = InputCheck(self.template)
@@ -76,6 +85,6 @@ class Model:
             if self.policy
             else KnnPolicy(encoder.dimension)
         )
-        return LoadedModel(
-            self.template, encoder, policy, TokenCounter(self.llm_tokenizer), self.known
-        )
+        stored, counter = self.policy_files.get(actions.FILE), TokenCounter(self.llm_tokenizer)
+        predictor = ActionModel.restored(stored) if stored else None
+        return LoadedModel(self.template, encoder, policy, counter, self.known, predictor)

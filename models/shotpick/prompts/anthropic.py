@@ -1,16 +1,18 @@
 """From OpenAI's chat form to Anthropic's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shotpick.errors import RequestError
 from shotpick.schema.conversation import SYSTEM_ROLES, Message, text_of
 from shotpick.schema.images import image_in, shrunk
+from shotpick.schema.sources.openai_chat import rewritten
 from shotpick.schema.tools import Tool, calls_of
 
 Block = dict[str, Any]
 _NOTHING = '""'  # That API refuses a turn without text.
+_OPENAI_PARTS = ("image_url", "input_audio", "file", "refusal")
 _LONGEST_EDGE, _MOST_PIXELS = 1568, 1_150_000  # It scales larger images down to this itself.
 
 
@@ -21,10 +23,11 @@ def for_anthropic(turns: Iterable[Message], cached: int = 0) -> tuple[str, list[
     for number, turn in enumerate(turns, 1):
         if turn["role"] in SYSTEM_ROLES:
             system.append(text_of(turn))
-            continue
+            if not converted:
+                continue
         role, blocks = "assistant" if turn["role"] == "assistant" else "user", _blocks(turn)
         if number == cached:
-            blocks[-1]["cache_control"] = {"type": "ephemeral"}
+            blocks[-1] = blocks[-1] | {"cache_control": {"type": "ephemeral"}}
         if converted and converted[-1][0] == role:  # Results and the next question share a turn.
             converted[-1][1].extend(blocks)
         else:
@@ -37,6 +40,30 @@ def for_anthropic(turns: Iterable[Message], cached: int = 0) -> tuple[str, list[
         for role, b in converted
     ]
     return "\n\n".join(system), messages
+
+
+def is_anthropic(turns: Iterable[Message]) -> bool:
+    """Tell whether that API would take these turns as they are."""
+    for turn in turns:
+        content = turn.get("content")
+        blocks = [{"text": content}] if isinstance(content, str) else content
+        if turn.keys() != {"role", "content"} or turn["role"] not in ("user", "assistant"):
+            return False
+        if not blocks or any(b.get("type") in _OPENAI_PARTS or _is_blank(b) for b in blocks):
+            return False
+    return True
+
+
+def system_of(turns: Sequence[Message]) -> str | list[Block]:
+    """Join the system's turns. They stay blocks if one is marked for the cache."""
+    blocks = [block for turn in turns for block in _blocks(turn)]
+    if any("cache_control" in block for block in blocks):
+        return blocks
+    return "\n\n".join(map(text_of, turns))
+
+
+def _is_blank(block: Block) -> bool:
+    return not str(block.get("text", "no text")).strip()
 
 
 def tools_for_anthropic(tools: Iterable[Tool]) -> list[dict[str, Any]]:
@@ -54,22 +81,18 @@ def _blocks(turn: Message) -> list[Block]:
         return [
             {
                 "type": "tool_result",
-                "tool_use_id": _id(turn["tool_call_id"]),
+                "tool_use_id": _id(str(turn.get("tool_call_id"))),
                 "content": text_of(turn),
             }
         ]
     content, calls = turn.get("content") or "", turn.get("tool_calls") or []
-    parts = [{"text": content}] if isinstance(content, str) else content
-    blocks = [block for block in map(_block, parts) if block.get("text", "no text").strip()]
-    blocks += [
-        {
-            "type": "tool_use",
-            "id": _id(given["id"]),
-            "name": call["name"],
-            "input": call["arguments"],
-        }
-        for given, call in zip(calls, calls_of(calls), strict=True)
-    ]
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    blocks = [block for block in map(_block, parts) if not _is_blank(block)]
+    for use in rewritten({"tool_calls": calls, "content": []})["content"]:
+        made = calls_of({"name": use["name"], "arguments": use["input"]})
+        blocks.append(
+            use | {"id": _id(str(use["id"])), "input": made[0]["arguments"] if made else {}}
+        )
     return blocks or [{"type": "text", "text": _NOTHING}]
 
 
@@ -80,6 +103,8 @@ def _block(part: dict[str, Any]) -> Block:
     match part:
         case {"image_url": {"url": str(url)}}:
             return {"type": "image", "source": {"type": "url", "url": url}}
+        case {"type": kind} if kind not in _OPENAI_PARTS:
+            return part
         case {"text": str(text)} | {"refusal": str(text)}:
             return {"type": "text", "text": text}
     raise RequestError(

@@ -1,33 +1,115 @@
-"""A request's finished prompt, in the format that it asks for."""
+"""Builds a request's finished prompt, in the format that it asks for."""
 
 import copy
-from typing import Any
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from shotpick.errors import DataError, RequestError
-from shotpick.prompts.anthropic import for_anthropic, tools_for_anthropic
+from shotpick.prompts.anthropic import for_anthropic, is_anthropic, system_of, tools_for_anthropic
+from shotpick.prompts.messages import message, one_call_a_turn, with_text
+from shotpick.prompts.note import note
+from shotpick.prompts.responses import for_responses, tool_for_responses
 from shotpick.prompts.template import Template
+from shotpick.schema.conversation import SYSTEM_ROLES, Message, text_of
 from shotpick.schema.examples import Example
 from shotpick.schema.request import Request
+from shotpick.schema.tools import Tool, as_tools, is_built_in, tool_names
+from shotpick.schema.values import as_text
+
+
+class _Layout(NamedTuple):
+    """A prompt's turns in order. `own` are the caller's, in the form that they came in."""
+
+    system: list[Message]
+    pinned: list[Message]
+    picked: list[Message]
+    own: list[Message]
+    note: list[Message]
+
+
+def uses_note(template: Template, request: Request) -> bool:
+    """Tell where the examples go. For a log's, a note follows a conversation by default."""
+    if request.placement is None:
+        return bool(template.chat and request.messages and not template.images)
+    return request.placement == "note"
 
 
 def formatted(
-    template: Template, request: Request, pinned: list[Example], picked: list[Example]
+    template: Template,
+    request: Request,
+    pinned: Sequence[Example],
+    picked: Sequence[Example],
+    tools: Sequence[Tool],
 ) -> dict[str, Any]:
-    """The fields of a `Selection` that hold it."""
-    shown, asked = [*pinned, *picked], (request.query, request.choices, request.context)
-    tools = copy.deepcopy(list(template.tools)) if template.tools else None
+    """Fill the fields of a `Selection` that hold the prompt and its tools."""
+    fields: dict[str, Any] = {"tools": copy.deepcopy(_tools(request, tools)) or None}
     if request.format == "text":
-        return {"prompt": template.prompt(shown, *asked, request.messages), "tools": tools}
-    turns = template.messages(shown, *asked, request.image, request.messages)
+        asked = (request.query, request.choices, request.context, request.turns)
+        return fields | {"prompt": template.prompt([*pinned, *picked], *asked)}
+    layout = _layout(template, request, pinned, picked)
+    if request.format == "anthropic":
+        return fields | _anthropic(layout, request)
+    rest = [*layout.pinned, *layout.picked, *layout.own, *layout.note]
     if request.format == "messages":
-        return {"messages": turns, "tools": tools}
-    cached = 0
-    if request.cache and pinned:  # All that stands before the first picked example.
-        cached = len(turns) - template.turn_count(picked, request.context, request.messages)
+        return fields | {"messages": [*layout.system, *rest]}
+    if uses_note(template, request):
+        return fields | {"input": [*for_responses([*layout.system, *rest])]}
+    instructions = "\n\n".join(map(text_of, layout.system)) or None
+    return fields | {"instructions": instructions, "input": [*for_responses(rest)]}
+
+
+def _layout(
+    template: Template, request: Request, pinned: Sequence[Example], picked: Sequence[Example]
+) -> _Layout:
+    given, context = request.messages or [], request.context or ""
+    system = list(takewhile(lambda turn: turn.get("role") in SYSTEM_ROLES, given))
+    own, bare = given[len(system) :], bool(given or template.chat or template.tools)
+    if not given:
+        asked = template.turn(request.query, request.choices, bare=bare)
+        own = [message("user", context + template.separator * bool(context) + asked, request.image)]
+    if uses_note(template, request):
+        said = as_text(template.instruction and [t.get("content") for t in given])
+        new = as_text([template.instruction])[2:-2] not in said
+        before = [template.instruction * new, context * bool(given)]
+        text = note(template, [*pinned, *picked], before)
+        return _Layout(system, [], [], own, [message("user", text)] * bool(text))
+    if given and context:
+        opens = own[0].get("role") == "user"
+        first = with_text(own[0], before=context) if opens else message("user", context)
+        own = [first, *own[opens:]]
+    shown = template.turns([*pinned, *picked], own, bare=bare)
+    shown = shown if request.parallel_calls else [[*one_call_a_turn(turns)] for turns in shown]
+    halves = shown[: len(pinned)], shown[len(pinned) :]
+    opening, rest = ([turn for turns in half for turn in turns] for half in halves)
+    return _Layout(template.instructed(system), opening, rest, own, [])
+
+
+def _anthropic(layout: _Layout, request: Request) -> dict[str, Any]:
+    cached = len(layout.pinned) if request.cache else 0
+    shown = [*layout.pinned, *layout.picked]
     try:
-        system, turns = for_anthropic(turns, cached)
+        if request.messages and is_anthropic(layout.own):
+            turns = [*for_anthropic(shown, cached)[1], *layout.own]
+        else:
+            turns = for_anthropic([*shown, *layout.own], cached)[1]
     except DataError as error:
-        raise RequestError(
-            "messages" if request.messages else "image", f"an image {error}"
-        ) from None
-    return {"system": system, "messages": turns, "tools": tools and tools_for_anthropic(tools)}
+        field = "messages" if request.messages else "image"
+        raise RequestError(field, f"an image {error}") from None
+    return {"system": system_of(layout.system), "messages": [*turns, *layout.note]}
+
+
+def _tools(request: Request, tools: Sequence[Tool]) -> list[dict[str, Any]]:
+    """Write the tools in the request's format. The caller's own stay as they are, if they fit."""
+    if request.format == "anthropic":
+        written, mark = tools_for_anthropic(tools), "input_schema"
+    elif request.format == "responses":
+        written, mark = [*map(tool_for_responses, tools)], "parameters"
+    else:
+        written, mark = [*tools], "function"
+    given = request.tools or []
+    own = {
+        tool_names(as_tools([tool]))[0]: tool for tool in given if isinstance(tool.get(mark), dict)
+    }
+    kept = [own.get(name, tool) for name, tool in zip(tool_names(tools), written, strict=True)]
+    return [*filter(is_built_in, given), *kept]

@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
-from shotpick.prompts.anthropic import for_anthropic
-from shotpick.schema.conversation import Message, text_of
+from shotpick.schema.conversation import Message, calling, result, text_of
 from shotpick.schema.images import for_llm, image_in
 from shotpick.schema.tools import ToolCall, as_output, calls_of
 from shotpick.schema.values import as_text
 
-__all__ = ["Message", "for_anthropic", "image_of", "message", "text_of"]
-
-RESULT = "OK"
-"""Of a demonstrated call. A logged result would be stale data for the model to quote."""
+CLOSING = "Done."
+"""Ends a demonstration after its results: some providers refuse a user's turn right there."""
 
 
 def message(role: str, text: str, image: str | None = None) -> Message:
@@ -29,30 +26,35 @@ def image_of(turn: Message) -> tuple[str, str] | None:
     return next(filter(None, map(image_in, parts)), None) if isinstance(parts, list) else None
 
 
-def calling(calls: Sequence[ToolCall], ids: Sequence[str], text: str | None = None) -> Message:
-    made = [
-        {
-            "id": id,
-            "type": "function",
-            "function": {"name": c["name"], "arguments": as_text(c["arguments"])},
-        }
-        for c, id in zip(calls, ids, strict=True)
-    ]
-    return {"role": "assistant", "content": text or None, "tool_calls": made}
-
-
-def result(call_id: str, text: str = RESULT) -> Message:
-    return {"role": "tool", "tool_call_id": call_id, "content": text}
-
-
 def answered(calls: Sequence[ToolCall], fresh: Iterator[str]) -> list[Message]:
+    """Write a demonstration's calls, their results, and the turn that closes it."""
     ids = [next(fresh) for _ in calls]
-    return [calling(calls, ids), *map(result, ids)]
+    return [calling(calls, ids), *map(result, ids), message("assistant", CLOSING)]
+
+
+def one_call_a_turn(turns: Sequence[Message]) -> Iterator[Message]:
+    """Split parallel calls, so that each is followed by its own result."""
+    results = {turn["tool_call_id"]: turn for turn in turns if turn["role"] == "tool"}
+    for turn in turns:
+        for number, call in enumerate(turn.get("tool_calls") or ()):
+            yield turn | {"tool_calls": [call], "content": None if number else turn["content"]}
+            yield results[call["id"]]
+        if turn["role"] != "tool" and not turn.get("tool_calls"):
+            yield turn
+
+
+def with_text(turn: Message, *, before: str = "", after: str = "") -> Message:
+    """Add text to a message, whether its content is text or parts."""
+    if isinstance(content := turn["content"], str):
+        return turn | {"content": "\n\n".join(filter(None, [before, content, after]))}
+    kind = "input_text" if any(part.get("type") == "input_text" for part in content) else "text"
+    first, last = ([{"type": kind, "text": text}] * bool(text) for text in (before, after))
+    return turn | {"content": [*first, *content, *last]}
 
 
 def fresh_ids(turns: Iterable[Message]) -> Iterator[str]:
     """Ids that `turns` do not use. They have nine letters and digits, as some servers demand."""
-    used = {call["id"] for turn in turns for call in turn.get("tool_calls") or ()}
+    used = as_text(list(turns))
     return (id for number in count(1) if (id := f"demo{number:05}") not in used)
 
 

@@ -5,10 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
+from typing import Literal
 
 from shotpick.errors import DataError, expect
-from shotpick.prompts.messages import Message, answered, fresh_ids, message, renumbered, transcript
-from shotpick.schema.conversation import SYSTEM_ROLES, last_user_turn, text_of
+from shotpick.privacy.masking import masked_example
+from shotpick.privacy.values import ValueCounts
+from shotpick.prompts.brief import brief
+from shotpick.prompts.messages import (
+    answered,
+    fresh_ids,
+    message,
+    renumbered,
+    transcript,
+    with_text,
+)
+from shotpick.schema.conversation import SYSTEM_ROLES, Message, last_user_turn, text_of
 from shotpick.schema.examples import Example, Input
 from shotpick.schema.selection import Demonstration
 from shotpick.schema.tools import Tool, ToolCall, as_tools, calls_of, has_broken_call, tool_names
@@ -42,6 +53,9 @@ class Template:
     """OpenAI function schemas. With them, chat formats show an output's calls as native ones."""
     shared_opening: str = ""
     """What every input begins with. It tells none apart, so it is not embedded."""
+
+    values: Literal["masked", "kept"] | None = None
+    """What became of a log's private values. If nothing yet, they are masked as they are shown."""
 
     def __post_init__(self) -> None:
         expect("a template's text and instruction", self.text, str, self.instruction)
@@ -88,15 +102,34 @@ class Template:
 
     def example_misfit(self, example: Example) -> tuple[str, str] | None:
         """`misfit` for a whole example, whose `output` may also call a tool that there is not."""
-        known = tool_names(self.tools)
+        known = tool_names([*self.tools, *(example.tools or ())])
         if unknown := [c["name"] for c in self.calls(example.output) if c["name"] not in known]:
-            return "output", f"calls {unknown[0]!r}, but the tools are {known}"
+            return (
+                "output",
+                f"calls {unknown[0]!r}, but the tools are {known}; send its schema as tools",
+            )
         if has_broken_call(example.output, known):
             return "output", "has a call whose arguments are not a valid JSON object"
         return self.misfit(example.input, example.image)
 
     def calls(self, output: object) -> list[ToolCall]:
         return calls_of(output) if self.tools else []
+
+    @property
+    def is_agent(self) -> bool:
+        """Tell whether the examples are steps from an agent's log."""
+        return self.chat and bool(self.tools)
+
+    def shown(self, example: Example) -> Example:
+        """Make an example what a prompt shows of it: private, and for an agent, short."""
+        if self.chat and self.values is None:
+            example = masked_example(example, self._declared)
+        return brief(example) if self.is_agent else example
+
+    @cached_property
+    def _declared(self) -> ValueCounts:
+        (counts := ValueCounts()).declare(self.tools)
+        return counts
 
     def output_group(self, output: object) -> object:
         """What `max_per_output` counts: the tools that are called, or else the whole output."""
@@ -170,6 +203,7 @@ class Template:
 
     def demonstration(self, example: Example | Demonstration) -> str:
         """One example as it stands in a prompt, with the separator after it."""
+        example = self.shown(example) if isinstance(example, Example) else example
         question = self._mark + self.question(
             _with_steps(example.input, example.steps), example.choices
         )
@@ -188,8 +222,9 @@ class Template:
 
         `conversation`, if given, is the one whose last user turn is `value`.
         """
-        system, turns = self._apart(conversation or [])
-        opening = "".join(text_of(turn) + self.separator for turn in system)
+        system = list(takewhile(lambda turn: turn["role"] in SYSTEM_ROLES, conversation or []))
+        turns = list(conversation or [])[len(system) :]
+        opening = "".join(text_of(turn) + self.separator for turn in self.instructed(system))
         shown = "".join(map(self.demonstration, examples))
         last = last_user_turn(turns) or 0
         asked = self._asked(_with_steps(value, turns[last + 1 :]), choices, context)
@@ -202,44 +237,41 @@ class Template:
         choices: Sequence[str] | None = None,
         context: str | None = None,
         image: str | None = None,
-        conversation: Sequence[Message] | None = None,
     ) -> list[Message]:
-        """The same as `prompt`, as OpenAI chat messages. A `conversation` ends them unchanged."""
-        system, turns = self._apart(conversation or [])
-        bare = self.text == DEFAULT_TEMPLATE and bool(self.chat or self.tools or conversation)
-        fresh, shown = fresh_ids(turns), list[Message]()
-        for e in examples:
-            shown += renumbered(e.history, fresh)
-            shown.append(message("user", self._turn(e.input, e.choices, bare), e.image))
-            shown += renumbered(e.steps, fresh)
+        """Write the same as `prompt`, as OpenAI chat messages."""
+        bare = bool(self.chat or self.tools)
+        shown = [turn for turns in self.turns(examples, [], bare=bare) for turn in turns]
+        asked = (context + self.separator if context else "") + self.turn(value, choices, bare=bare)
+        return [*self.instructed([]), *shown, message("user", asked, image)]
+
+    def turns(
+        self, examples: Sequence[Example], beside: Sequence[Message], *, bare: bool
+    ) -> list[list[Message]]:
+        """Write each example as chat turns, with call ids that those `beside` do not use."""
+        fresh, written = fresh_ids(beside), []
+        for e in map(self.shown, examples):
+            turns = [*renumbered(e.history, fresh)]
+            turns.append(message("user", self.turn(e.input, e.choices, bare=bare), e.image))
+            turns += renumbered(e.steps, fresh)
             calls = self.calls(e.output)
-            shown += answered(calls, fresh) if calls else [message("assistant", as_text(e.output))]
-        if turns:
-            return [*system, *shown, *([message("user", context)] if context else []), *turns]
-        opening = context + self.separator if context else ""
-        return [*system, *shown, message("user", opening + self._turn(value, choices, bare), image)]
+            turns += answered(calls, fresh) if calls else [message("assistant", as_text(e.output))]
+            written.append(turns)
+        return written
 
-    def turn_count(
-        self,
-        examples: Sequence[Example],
-        context: str | None,
-        conversation: Sequence[Message] | None,
-    ) -> int:
-        """How many of `messages` these examples and the question take up."""
-        shown = sum(2 + len(e.turns_around) + len(self.calls(e.output)) for e in examples)
-        return shown + (len(self._apart(conversation)[1]) + bool(context) if conversation else 1)
+    def instructed(self, system: list[Message]) -> list[Message]:
+        """Add the instruction to the last of the system's turns, unless one holds it already."""
+        if not self.instruction or any(self.instruction in text_of(turn) for turn in system):
+            return system
+        if not system:
+            return [message("system", self.instruction)]
+        return [*system[:-1], with_text(system[-1], after=self.instruction)]
 
-    def _apart(self, conversation: Sequence[Message]) -> tuple[list[Message], list[Message]]:
-        """The opening system turns, with the instruction unless they hold it; and the rest."""
-        system = list(takewhile(lambda turn: turn["role"] in SYSTEM_ROLES, conversation))
-        rest = list(conversation[len(system) :])
-        if self.instruction and not any(self.instruction in text_of(turn) for turn in system):
-            system.append(message("system", self.instruction))
-        return system, rest
-
-    def _turn(self, value: Input, choices: Sequence[str] | None, bare: bool) -> str:
+    def turn(self, value: Input, choices: Sequence[str] | None, *, bare: bool) -> str:
+        """Write a question as a user's turn. `bare` leaves out the default template's own words."""
         question = self.question(value, choices)
-        return question.removeprefix("Input: ").removesuffix("\nOutput:") if bare else question
+        if bare and self.text == DEFAULT_TEMPLATE:
+            return question.removeprefix("Input: ").removesuffix("\nOutput:")
+        return question
 
     @cached_property
     def tail(self) -> str:

@@ -12,7 +12,7 @@ _INPUTS = ("query", "text", "question", "prompt")
 _OUTPUTS = ("label", "answer", "completion", "response")
 # These count only where none of the above is there.
 _OTHER_INPUTS = ("instruction", "sentence", "problem", "utterance")
-_OTHER_OUTPUTS = ("answerkey", "answers", "target", "solution", "intent")
+_OTHER_OUTPUTS = ("answerkey", "answers", "target", "solution", "intent", "chosen")
 _PAIRS = (("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2"))
 _PASSAGES = ("context", "passage", "paragraph", "article", "story", "document", "background")
 _ABOUT_AN_IMAGE = "See the image."
@@ -39,12 +39,17 @@ class Columns:
     """A bundle's named fields. Columns with these names are its input, unless `inputs` is given."""
     encoding: str | None = None
     """Of a text file. Default: UTF-8, UTF-16 or Windows-1252, whichever fits."""
-    each_turn: bool = False
+    each_turn: bool = True
     """Make an example of each answer in a conversation without calls, and not only of the last."""
     first_choice: int | None = None
     """The number of the first choice, where answers are numbers. Default: as the file shows."""
     text_only: bool = False
     """The inputs must be text, so a passage beside a question does not become a field."""
+
+    keep_values: bool = False
+    """Leave the values that identify people in a log, which are otherwise masked."""
+    own_tools: bool = False
+    """Each example of a log keeps its row's tools, as a test row must."""
 
     def input_of(self, row: dict[str, Any]) -> Any:
         """Take the input out of `row`."""

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any, cast
@@ -12,7 +13,8 @@ from pydantic import ValidationError
 
 from shotpick.errors import DataError, first_problem
 from shotpick.pool import Pool
-from shotpick.reading import cells
+from shotpick.privacy.masking import Mask
+from shotpick.reading import cells, label_studio
 from shotpick.reading.chat import taught_by
 from shotpick.reading.choices import Options, chosen, first_index, index_of
 from shotpick.reading.columns import Columns
@@ -20,13 +22,14 @@ from shotpick.reading.fields import UNLABELLED, fields_of
 from shotpick.reading.findings import FileNotes
 from shotpick.reading.frames import MemoryRows
 from shotpick.reading.hints import Hints, find_hints
-from shotpick.reading.logs import take_log
+from shotpick.reading.logs import Log, find_log
 from shotpick.reading.pictures import load_image
 from shotpick.reading.record import Record
 from shotpick.reading.rows import RowFile
 from shotpick.runtime.arrays import Ints
-from shotpick.schema.examples import Example, Identities
+from shotpick.schema.examples import ACCEPTED, Example, Identities
 from shotpick.schema.origin import Origin, parse_origin
+from shotpick.schema.sources import normalised
 from shotpick.schema.values import as_text
 
 logger = logging.getLogger("shotpick")
@@ -57,7 +60,7 @@ def as_examples(rows: ExampleSource, columns: Columns | None = None) -> Iterable
 
     Columns are found as in a file. What is made of `Example`s already is passed on as it is.
     """
-    columns = columns or Columns(each_turn=True)
+    columns = columns or Columns()
     if isinstance(rows, Iterator):
         head = list(islice(rows, 1))
         rows = chain(head, rows)
@@ -118,9 +121,15 @@ class ExampleFile:
         if findings is not None and self.findings is None:
             self.findings = findings
             self._warn(findings)
+            if findings.masked:
+                logger.info("%s: masked %s", rows.path, findings.describe_masked())
+            if "hints" in vars(self) and (names := ", ".join(self.hints.disputed)):
+                self._warn([f"several schemas have one name, and the commonest is served: {names}"])
             if self._unseen:
                 self._unseen.warn_of_overlap(findings.questions)
         if not findings:
+            if findings is not None and (why := "; ".join(findings)):
+                raise DataError(f"{rows.path}: holds no examples; {why}")
             raise DataError(f"{rows.path}: holds no examples; a row needs an input and an output")
 
     def warn_of_overlap(self, pool: Ints) -> None:
@@ -151,26 +160,59 @@ class ExampleFile:
                 raise DataError("starts a second export; a bundle can follow only one")
             self.origin = origin
             return
-        rows, columns = [record.content], self._rows.columns
-        if not columns.inputs and take_log(dict(record.content)) is not None:
-            rows, columns = (
-                taught_by(record.content, each_turn=columns.each_turn),
-                Columns(text_only=True),
-            )
-            if not rows:
-                findings.note("left out, with no turn to learn from", record.number)
+        row, columns = record.content, self._rows.columns
+        if self.origin:  # An export holds examples as they were served.
+            rows, columns = [row], replace(columns, output=columns.output or "output")
+        elif not columns.inputs and (log := find_log(row)):
+            rows, columns = self._taught(log, record.number, findings), Columns(text_only=True)
+        elif self._is_open_task(row):
+            rows = []
+            findings.note("left out for having no label", record.number)
+        else:
+            rows = [label_studio.flattened(row)]
         for row in rows:
             if example := self._example(row, columns, record.number, findings):
                 findings.add(record.number, example)
                 yield example
+
+    def _taught(self, log: Log, number: int, findings: FileNotes) -> list[dict[str, Any]]:
+        """Make rows of a conversation, with its private values masked."""
+        if log.bad:
+            findings.note(f"left out, since {log.bad}", number)
+            return []
+        hints, columns, turns = self.hints, self._rows.columns, normalised(log.messages)
+        if hints.values:
+            mask = Mask(turns, hints.values)
+            turns = [mask.turn(turn) for turn in turns]
+            findings.masked.update(mask.kinds)
+
+        def left_out(what: str) -> None:
+            findings.note(f"left out {what}", number)
+
+        own = {"tools": log.tools} if columns.own_tools and log.tools else {}
+        schemas = {} if own else hints.schemas
+        rows = taught_by(log, turns, schemas, left_out, each_turn=columns.each_turn)
+        if not rows:
+            findings.note("left out, with no turn to learn from", number)
+        return [row | own for row in rows]
+
+    def _is_open_task(self, row: dict[str, Any]) -> bool:
+        """Tell a row of Label Studio's JSON-MIN that nobody has labelled. It has only its data."""
+        bare = "id" in row and "annotation_id" not in row and Columns().recognised(row) < 2
+        return bare and self._from_label_studio
+
+    @cached_property
+    def _from_label_studio(self) -> bool:
+        return any(label_studio.is_labelled_task(record.content) for record in self._rows)
 
     def _example(
         self, row: dict[str, Any], columns: Columns, number: int, findings: FileNotes
     ) -> Example | None:
         is_table = self._rows.is_table
         fields, options = fields_of(row, columns, is_table=is_table)
-        if fields["output"] is None and self._rows.kind == "yaml":  # Left blank, like a cell.
-            fields["output"] = UNLABELLED
+        if ACCEPTED in fields["metadata"] and not self.origin:
+            kept = "to teach the whole list, name it with --output-column"
+            findings.note(f"the first of several answers is taught, and any counts; {kept}", number)
         if options and fields["output"] is not UNLABELLED:
             first = None if index_of(fields["output"]) is None else self._first_choice
             answer = chosen(options, fields["output"], first)
@@ -201,7 +243,7 @@ class ExampleFile:
                 name in row
                 and isinstance(value, str)
                 and value.count(" ") >= _SENTENCE_WORDS
-                and not (name == "context" and columns.text_only)
+                and not (name in ("context", "said") and columns.text_only)
             ):
                 remedy = "--instruction" if name == "system" else "--input-column"
                 findings.note(

@@ -7,7 +7,8 @@ from shotpick.errors import DataError
 from shotpick.reading import cells
 from shotpick.reading.choices import Options, take_options
 from shotpick.reading.columns import Columns, named
-from shotpick.schema.tools import parsed
+from shotpick.schema.examples import ACCEPTED
+from shotpick.schema.tools import Tool, as_tools, parsed
 
 UNLABELLED = object()
 """The output of a row that has none."""
@@ -23,7 +24,13 @@ def fields_of(
     outputs = columns.output_columns(names)
     if taken := [name for name in outputs if name not in row]:
         raise DataError(f'"{taken[0]}" cannot be both the input and the output')
-    fields["output"] = _output({name: row.pop(name) for name in outputs}, is_table)
+    given = {name: row.pop(name) for name in outputs}
+    fields["output"] = _output(given, is_table, named=bool(columns.output))
+    if accepted := _accepted(given, named=bool(columns.output)):
+        fields["output"], row[ACCEPTED] = accepted[0], accepted
+    if tools := _tools(row.get("tools")):
+        fields["tools"] = tools
+        del row["tools"]
     if is_table:
         row = {name: value for name, value in row.items() if not cells.is_empty(value)}
     for name in ("id", "image"):
@@ -42,18 +49,41 @@ def _is_nan(value: Any) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
-def _output(values: dict[str, Any], is_table: bool) -> Any:
-    """Null is a real answer only in a JSON field that is called `output`."""
+def _accepted(values: dict[str, Any], *, named: bool) -> list[str]:
+    """List the answers of which any one is right, as question-answering sets give them."""
+    name, value = next(iter(values.items()))
+    if named or name.strip().casefold() not in ("answer", "answers"):
+        return []
+    match parsed(value):
+        case {"text": list(texts), "answer_start": _} if len({*map(str, texts)}) < 2:
+            return []
+        case {"text": list(texts), "answer_start": _} | list(texts):
+            return [*dict.fromkeys(texts)] if all(isinstance(t, str) for t in texts) else []
+    return []
+
+
+def _tools(value: Any) -> list[Tool]:
+    """Read a row's own function schemas. Any other column of that name is metadata."""
+    try:
+        return [*as_tools(value)] if value else []
+    except DataError:
+        return []
+
+
+def _output(values: dict[str, Any], is_table: bool, *, named: bool) -> Any:
+    """Read the answer. Null is a real one only in a JSON field `output` that was named."""
     if len(values) > 1:
         return UNLABELLED if cells.is_empty(values) else values
     ((name, value),) = values.items()
     match value:
         case {"text": list(spans), "answer_start": _}:  # Extracted answers, as SQuAD has them.
             return spans[0] if spans else UNLABELLED
-        case None if name != "output" or is_table:
+        case None if name != "output" or is_table or not named:
             return UNLABELLED
         case str() if is_table and not value.strip():
             return UNLABELLED
+        case str() if name.casefold() == "completion" and value[1:2].strip():
+            return value.removeprefix(" ")  # Fine-tuning files put the gap before the answer here.
     return value
 
 

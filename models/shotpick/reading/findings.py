@@ -1,6 +1,7 @@
 """What is worth knowing about a file's examples, though it stops nothing."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -21,6 +22,13 @@ class FileNotes:
         self.columns: tuple[list[str], list[str]] | None = None
         """Those of the first example's input and output."""
         self._notes: dict[str, array[int]] = {}
+
+        self.masked: Counter[str] = Counter()
+        """How many values of each kind were masked."""
+
+    def describe_masked(self) -> str:
+        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in self.masked.most_common(20))
+        return f"{self.masked.total():,} values: {kinds}" + ", ..." * (len(self.masked) > 20)
 
     def note(self, what: str, number: int) -> None:
         rows = self._notes.setdefault(what, array("q"))

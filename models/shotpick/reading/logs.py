@@ -1,120 +1,164 @@
-"""Chat logs of OpenAI, Anthropic and ShareGPT, all brought into OpenAI's form."""
+"""Finds the conversation in a row by its shape, wherever in the row it lies."""
 
 import re
 from collections.abc import Iterator
-from itertools import count
+from dataclasses import dataclass
 from typing import Any
 
-from shotpick.errors import DataError
-from shotpick.prompts.messages import calling, result
-from shotpick.schema.conversation import Message
-from shotpick.schema.tools import ToolCall, calls_of
-from shotpick.schema.values import as_text
+from shotpick.reading.columns import Columns
+from shotpick.schema.sources import is_message
+from shotpick.schema.tools import parsed
+from shotpick.schema.values import as_number, without_nulls
 
-_COLUMNS = ("messages", "conversations", "conversation")
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(
-        ("assistant", "gpt", "chatgpt", "model", "bot", "ai", "function_call"), "assistant"
-    ),
-    **dict.fromkeys(("tool", "function", "observation", "function_response", "ipython"), "tool"),
-}
-_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
-_UNSPOKEN = ("thinking", "redacted_thinking")
+LOG_COLUMNS = ("messages", "conversations", "conversation", "contents", "gen_ai.input.messages")
+_ASKED = (*LOG_COLUMNS, "input", "inputs", "prompt", "request", "body", "attributes")
+_ANSWERED = (
+    *("chosen", "preferred_output", "gen_ai.output.messages"),
+    *("output", "outputs", "response", "completion", "choices", "candidates", "ideal"),
+)
+_REJECTED = ("rejected", "non_preferred_output")
+_ELSEWHERE = ("history", "steps", "metadata", "tools", *_REJECTED, *_ANSWERED)
+_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
+_TOOLS = ("tools", "functions", "toolConfig", "gen_ai.tool.definitions")
+_CUT_OFF = ("length", "max_tokens", "content_filter", "safety", "error", "failed", "incomplete")
+_ENDINGS = ("status", "level", "finish_reason", "finishReason", "stop_reason", "stopReason")
+_SPEAKER = re.compile(r"\n\n(Human|Assistant): ")
+_DEEPEST = 3
+
+
+@dataclass(frozen=True)
+class Log:
+    """One row's conversation, still in its source's form."""
+
+    messages: list[Any]
+    tools: Any
+    rest: dict[str, Any]
+    """The row's other columns."""
+    bad: str | None
+    """The mark that says not to learn from it."""
 
 
 def is_log(row: dict[str, Any]) -> bool:
-    return take_log(dict(row)) is not None
+    return find_log(row) is not None
 
 
-def take_log(row: dict[str, Any]) -> list[Any] | None:
-    """Take a row's turns out of it, if it is a conversation."""
-    if "input" in row:
+def find_log(row: dict[str, Any]) -> Log | None:
+    """Find a row's messages, its answer and its tools. None for a row of plain columns."""
+    row = {name: _opened(value) for name, value in row.items()} if _may_be_log(row) else {}
+    if not (found := _asked(row)):
         return None
-    if column := next((name for name in _COLUMNS if isinstance(row.get(name), list)), None):
-        return list(row.pop(column))
-    halves = [row.get("prompt"), row.get("completion")]
-    if all(isinstance(half, list) and half and isinstance(half[0], dict) for half in halves):
-        return [*row.pop("prompt"), *row.pop("completion")]
+    column, holder, messages = found
+    answers = ((name, place) for name in _ANSWERED for place in (holder, row) if place.get(name))
+    name, place = next(answers, ("", {}))
+    reply, wrappers = _reply(place.get(name), 0)
+    if holder.get("messages") is not messages and len(reply) > 1 and reply[0] == messages[0]:
+        messages = []  # A preference set repeats the prompt in its answer.
+    elif _has_answered(messages) and not any(map(is_message, reply)):
+        name, reply = "", []
+    reply = [
+        {"role": "assistant", "content": one} if isinstance(one, str) else one for one in reply
+    ]
+    system = next(
+        filter(None, map((row | holder).get, (*_SYSTEM, "gen_ai.system_instructions"))), 0
+    )
+    tools: Any = next(filter(None, map((row | holder).get, _TOOLS)), [])
+    used = {column, name, *_SYSTEM, *_TOOLS, *_REJECTED}
+    return Log(
+        [*_system(system), *messages, *reply],
+        tools.get("tools", []) if isinstance(tools, dict) else _opened(tools),
+        {key: value for key, value in row.items() if key not in used},
+        _bad_mark(row, [row, *wrappers, *reply]),
+    )
+
+
+def _may_be_log(row: dict[str, Any]) -> bool:
+    """Rule most rows of a table out quickly."""
+    return any(
+        isinstance(value, list | dict | bool)
+        or (isinstance(value, str) and value.startswith(("[{", "[\n", "[ ", "{", "\n\nHuman: ")))
+        for value in row.values()
+    )
+
+
+def _opened(value: Any) -> Any:
+    """Parse a cell that holds JSON, as tables and traces store whatever is nested."""
+    return parsed(value) if isinstance(value, str) and value.startswith(("[", "{")) else value
+
+
+def _asked(row: dict[str, Any]) -> tuple[str, dict[str, Any], list[Any]] | None:
+    """Find the column, the object that holds the messages, and the messages."""
+    plain = isinstance(row.get("input"), str)
+    for name in () if plain else LOG_COLUMNS:
+        if isinstance(found := row.get(name), list) and not any(isinstance(m, str) for m in found):
+            return name, row, found
+    own_columns = Columns().recognised(row) == 2
+    others = () if own_columns else (name for name in row if name not in _ELSEWHERE)
+    for name in (*_ASKED, *others):
+        if not plain and (nested := next(_within(row, name, 0), None)):
+            return name, *nested
+    question = next((name for name in ("input", "prompt") if isinstance(row.get(name), str)), "")
+    replies = (_reply(row.get(name), 0)[0] for name in _ANSWERED)
+    judged = "completion" in row and isinstance(row.get("label"), bool)
+    if question and (judged or any(is_message(one) for reply in replies for one in reply)):
+        return question, row, [{"role": "user", "content": row[question]}]
+    if isinstance(chosen := row.get("chosen"), str) and (said := _SPEAKER.split(chosen)[1:]):
+        row["chosen"] = [{"role": r, "content": t} for r, t in zip(*[iter(said)] * 2, strict=True)]
+    return ("chosen", row, row["chosen"][:1]) if _are_messages(row.get("chosen")) else None
+
+
+def _within(holder: dict[str, Any], name: str, depth: int) -> Iterator[tuple[dict[str, Any], Any]]:
+    match _opened(holder.get(name)):
+        case [list(messages)] | list(messages) if _are_messages(messages):
+            yield holder, messages
+        case dict(inner) if depth < _DEEPEST:
+            for key in (key for key in inner if key not in _ELSEWHERE):
+                yield from _within(inner, key, depth + 1)
+            if "model" in inner and isinstance(inner.get("input"), str):
+                yield inner, [{"role": "user", "content": inner["input"]}]
+
+
+def _are_messages(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and is_message(value[0])
+
+
+def _has_answered(messages: list[Any]) -> bool:
+    last = messages[-1] if messages and isinstance(messages[-1], dict) else {}
+    return (last.get("role") or last.get("from")) in ("assistant", "gpt", "model")
+
+
+def _reply(value: Any, depth: int) -> tuple[list[Any], list[Any]]:
+    """Take the answer's messages, or its text, out of a response. Also list what wrapped them."""
+    value = without_nulls(value if depth == 0 or not isinstance(value, str) else _opened(value))
+    if isinstance(opened := _opened(value), list) and _are_messages(opened):
+        return opened, []
+    if isinstance(value, str) or is_message(value):
+        return [value], []
+    if isinstance(value, list) and value and depth <= 2 * _DEEPEST:
+        return _reply(value[0], depth + 1)
+    inside = ("body", "choices", "candidates", "generations", "output", "message", "messages")
+    for name in (*inside, "content") if isinstance(value, dict) and depth <= 2 * _DEEPEST else ():
+        found, wrappers = _reply(value.get(name), depth + 1)
+        if any(map(is_message, found)):
+            return found, [value, *wrappers]
+    return [], []
+
+
+def _system(given: Any) -> list[dict[str, Any]]:
+    if not (given := given if isinstance(given, str) else without_nulls(given)):
+        return []
+    if isinstance(given, dict):
+        return [given | {"role": "system"}]
+    return [{"role": "system", "parts" if isinstance(given, list) else "content": given}]
+
+
+def _bad_mark(row: dict[str, Any], wrappers: list[Any]) -> str | None:
+    for name in ("label", "success", "correct", "passed", "resolved"):
+        if str(row.get(name)).lower() == "false":
+            return f'"{name}" is false'
+    for name in ("reward", "score"):
+        if (number := as_number(row.get(name))) is not None and number <= 0:
+            return f'"{name}" is 0 or less'
+    for wrapper in (wrapper for wrapper in wrappers if isinstance(wrapper, dict)):
+        if wrapper.get("error") or any(str(wrapper.get(k)).lower() in _CUT_OFF for k in _ENDINGS):
+            return "it failed or was cut off"
     return None
-
-
-def normalised(log: list[Any]) -> list[Message]:
-    """Every call gets a numbered id and, unless it ends the log, a result.
-
-    A turn's content is text. It may also have an `image`, and the `weight` that it was given.
-    """
-    turns: list[Message] = []
-    waiting: dict[str, Any] = {}  # From the new id of each unanswered call to the log's.
-    numbers = count(1)
-    for turn in (part for entry in log for part in _turns(entry)):
-        if turn["role"] == "tool":
-            if not waiting:
-                raise DataError("has a tool result that follows no call")
-            new = next((n for n, old in waiting.items() if old == turn["id"]), next(iter(waiting)))
-            turns.append(result(new, turn["content"]))
-            del waiting[new]
-            continue
-        turns += map(result, waiting)
-        calls = turn.pop("calls")
-        waiting = {f"call_{next(numbers)}": old for old, _ in calls}
-        turns.append(
-            turn | calling([c for _, c in calls], [*waiting], turn["content"]) if calls else turn
-        )
-    return turns
-
-
-def _turns(entry: Any) -> Iterator[Message]:
-    """Anthropic's results stand inside a user's turn, so one entry can be several turns."""
-    given = entry.get("role", entry.get("from")) if isinstance(entry, dict) else None
-    if not isinstance(given, str):
-        raise DataError('has a message that is not {"role": ..., "content": ...}')
-    if (role := _ROLES.get(given.lower())) is None:
-        raise DataError(
-            f"has a message with the role {given!r}; use system, user, assistant or tool"
-        )
-    content = entry.get("content", entry.get("value")) or ""
-    if role == "tool":
-        yield {"role": role, "id": entry.get("tool_call_id"), "content": _result_text(content)}
-        return
-    turn: Message = {"role": role} | ({"weight": entry["weight"]} if "weight" in entry else {})
-    made = [*(entry.get("tool_calls") or ()), *filter(None, [entry.get("function_call")])]
-    if given == "function_call":
-        made, content = [content], ""
-    texts, results = [], []
-    for part in content if isinstance(content, list) else [content]:
-        match part:
-            case str(text) | {"text": str(text)}:
-                texts.append(text)
-            case {"type": "tool_use"}:
-                made.append(
-                    {"id": part.get("id"), "name": part.get("name"), "arguments": part.get("input")}
-                )
-            case {"type": "tool_result"}:
-                said = _result_text(part.get("content") or "")
-                results.append({"role": "tool", "id": part.get("tool_use_id"), "content": said})
-            case {"image_url": {"url": image}} | {"source": {"data": image}} if "image" not in turn:
-                turn["image"] = image
-            case {"type": kind} if kind in _UNSPOKEN:
-                pass
-            case _:
-                raise DataError("has a message with content other than text, calls and one image")
-    text = "\n".join(texts)
-    if role == "assistant" and (tagged := _TAGGED_CALL.findall(text)):
-        made, text = made + tagged, _TAGGED_CALL.sub("", text).strip()
-    yield from results
-    if text or not results:
-        yield turn | {"content": text, "calls": [pair for one in made for pair in _calls(one)]}
-
-
-def _calls(made: Any) -> list[tuple[Any, ToolCall]]:
-    if not (calls := calls_of(made)):
-        raise DataError("has a tool call without a name, or whose arguments are no JSON object")
-    return [(made.get("id") if isinstance(made, dict) else None, call) for call in calls]
-
-
-def _result_text(content: Any) -> str:
-    if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
-        return "\n".join(str(part["text"]) for part in content)
-    return as_text(content)

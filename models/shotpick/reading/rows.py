@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Literal
 
 from shotpick.errors import DataError
-from shotpick.reading.chat import from_chat
+from shotpick.reading.chat import as_one_row
 from shotpick.reading.columns import Columns
 from shotpick.reading.delimited import delimited
 from shotpick.reading.frames import rows_within
 from shotpick.reading.json_rows import json_document, json_lines
-from shotpick.reading.logs import take_log
+from shotpick.reading.logs import find_log, is_log
 from shotpick.reading.parquet import parquet
 from shotpick.reading.record import Record
 from shotpick.reading.text import find_encoding, open_text
@@ -101,7 +101,8 @@ class RowFile:
         if self.is_table:
             return records
         head = list(islice(records, 2))
-        if len(head) == 1 and (rows := rows_within(head[0].content, self.columns)):
+        lone = len(head) == 1 and not (head[0].problem or is_log(head[0].content))
+        if lone and (rows := rows_within(head[0].content, self.columns)):
             head, self._by_item = [Record(0, row) for row in rows], True
         self._by_item |= self.kind == "json"
         self._by_item |= len(head) == 2 and head[0].number == head[1].number
@@ -131,9 +132,9 @@ class RowFile:
 
     def _unwrapped(self, record: Record) -> Record:
         row = record.content
-        if self.columns.inputs or take_log(dict(row)) is None:
+        if self.columns.inputs or (log := find_log(row)) is None:
             return record
         try:
-            return Record(record.number, from_chat(row))
+            return Record(record.number, as_one_row(log))
         except DataError as error:
             return Record(record.number, row, str(error))

@@ -6,6 +6,7 @@ from itertools import chain, islice, zip_longest
 
 from shotpick.errors import DataError
 from shotpick.reading.columns import Columns
+from shotpick.reading.logs import is_log
 from shotpick.reading.record import Record
 
 HEAD = 30
@@ -50,10 +51,12 @@ def records(rows: Iterable[Record], columns: Columns) -> Iterator[Record]:
     names = [" ".join(cell.split()) for cell in header.content]
     if repeated := [n for n, count in Counter(map(str.casefold, names)).items() if n and count > 1]:
         raise DataError(f'row {header.number}: two columns are called "{repeated[0]}"')
+    first: list[str] = next((row.content for row in head[place + 1 :] if not row.problem), [])
     try:
         columns.input_columns([name for name in names if name])
     except DataError as error:
-        raise DataError(f"row {header.number}, the header: {error}") from None
+        if columns.inputs or not is_log(dict(zip(names, first, strict=False))):
+            raise DataError(f"row {header.number}, the header: {error}") from None
     for row in chain(head[place + 1 :], rows):
         if row.problem or row.content != header.content:  # Joined files repeat their header.
             yield row if row.problem else _by_column(row, names)

@@ -8,9 +8,11 @@ import yaml
 
 from shotpick.errors import DataError
 from shotpick.reading.frames import plain
+from shotpick.reading.logs import LOG_COLUMNS
 from shotpick.reading.record import Record
 
-_MOST_VALUES = 1_000_000  # In one row, with its aliases written out.
+_FREE_SIZE, _MOST_GROWTH = 1_000_000, 100
+"""Aliases may make this many characters, and this many times the file's own on top."""
 _TYPED = {
     "null": "~|null|",
     "bool": "true|false",
@@ -33,12 +35,19 @@ class _Loader(yaml.SafeLoader):
 def yaml_rows(file: TextIO) -> Iterator[Record]:
     try:
         loader = _Loader(file)
+        size = 0
         while loader.check_node():
+            known: dict[int, int] = {}
             for node in _row_nodes(loader.get_node()):
-                line = node.start_mark.line + 1
-                if _size(node, {}) > _MOST_VALUES:
-                    raise DataError(f"line {line}: its aliases make over {_MOST_VALUES:,} values")
-                row = plain(loader.construct_document(node))
+                line, size = node.start_mark.line + 1, size + _size(node, known)
+                if size > (most := _FREE_SIZE + _MOST_GROWTH * loader.index):
+                    raise DataError(f"line {line}: its aliases make over {most:,} characters")
+                try:
+                    row = plain(loader.construct_document(node))
+                except (ValueError, LookupError, AttributeError):
+                    raise DataError(
+                        f"line {line}: a value does not fit its !!tag, or a number is too long"
+                    ) from None
                 yield Record(
                     line, row, None if isinstance(row, dict) else "is not a mapping of columns"
                 )
@@ -53,7 +62,7 @@ def yaml_rows(file: TextIO) -> Iterator[Record]:
 def _row_nodes(root: yaml.Node | None) -> list[yaml.Node]:
     if isinstance(root, yaml.MappingNode) and not {
         k.value for k, _ in root.value if isinstance(k.value, str)
-    } & {"input", "messages"}:
+    } & {"input", "prompt", "chosen", *LOG_COLUMNS}:
         lists = [v for _, v in root.value if isinstance(v, yaml.SequenceNode) and v.value]
         lists = [found for found in lists if isinstance(found.value[0], yaml.MappingNode)]
         root = lists[0] if len(lists) == 1 else root
@@ -63,5 +72,6 @@ def _row_nodes(root: yaml.Node | None) -> list[yaml.Node]:
 def _size(node: yaml.Node | tuple[yaml.Node, yaml.Node], known: dict[int, int]) -> int:
     if id(node) not in known:
         inner = node if isinstance(node, tuple) else node.value
-        known[id(node)] = 1 if isinstance(inner, str) else sum(_size(one, known) for one in inner)
+        parts = [len(inner)] if isinstance(inner, str) else (_size(one, known) for one in inner)
+        known[id(node)] = 1 + sum(parts)
     return known[id(node)]

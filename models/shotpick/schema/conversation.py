@@ -1,17 +1,51 @@
 """Conversations in OpenAI's chat form."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import BaseModel, PlainValidator
 
 from shotpick.limits import MAX_LIST_ITEMS
-from shotpick.schema.tools import calls_of
-from shotpick.schema.values import check_json
+from shotpick.schema.tools import ToolCall, calls_of
+from shotpick.schema.values import as_text, check_json
 
 Message = dict[str, Any]
 SYSTEM_ROLES = ("system", "developer")
 _ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
+
+
+_ERROR = re.compile(
+    r"\W{0,3}(?:\w*Error\b|\w*Exception\b|(?i:error|failed)\b(?![\"'])|Traceback \()"
+    r"|\{[^{\[]{0,200}?\"(?:error\"\s*:\s*(?!null|false|0\b|\"\"|\{\}|\[\])[^\s]"
+    r"|(?:success|ok)\"\s*:\s*false|status\"\s*:\s*\"error\")"
+)
+
+RESULT = "OK"
+"""Of a demonstrated call. A logged result would be stale data for the model to quote."""
+
+
+def calling(calls: Sequence[ToolCall], ids: Sequence[str], text: str | None = None) -> Message:
+    """Write the assistant's turn that makes these calls."""
+    made = [
+        {
+            "id": id,
+            "type": "function",
+            "function": {"name": c["name"], "arguments": as_text(c["arguments"])},
+        }
+        for c, id in zip(calls, ids, strict=True)
+    ]
+    return {"role": "assistant", "content": text or None, "tool_calls": made}
+
+
+def result(call_id: str, text: str = RESULT) -> Message:
+    """Write the turn that answers a call."""
+    return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+
+def reports_error(text: str) -> bool:
+    """Tell from how a tool's result begins whether the call failed."""
+    return _ERROR.match(text) is not None
 
 
 def text_of(turn: Message) -> str:
@@ -26,12 +60,26 @@ def last_user_turn(turns: Sequence[Message]) -> int | None:
     return next((i for i in reversed(range(len(turns))) if turns[i]["role"] == "user"), None)
 
 
-def check_turns(value: Any) -> list[Message]:
-    """The messages as they were given. In Python, an SDK's message objects become dicts."""
+def check_messages(value: Any) -> list[Any]:
+    """Check a list of messages in any form. In Python, an SDK's objects become dicts."""
     if not isinstance(value, list) or not 0 < len(value) <= MAX_LIST_ITEMS:
         raise ValueError(f"must be a list of 1 to {MAX_LIST_ITEMS:,} chat messages")
-    turns = [t.model_dump(exclude_none=True) if isinstance(t, BaseModel) else t for t in value]
-    for number, turn in enumerate(check_json(turns)):
+    turns = [_dumped(turn) for turn in value]
+    for i, turn in enumerate(turns):
+        if isinstance(turn, dict) and isinstance(turn.get("content"), list):
+            turns[i] = turn | {"content": [_dumped(part) for part in turn["content"]]}
+    return list(check_json(turns))
+
+
+def _dumped(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(exclude_none=True, by_alias=True)
+    return value
+
+
+def check_turns(value: Any) -> list[Message]:
+    """Check messages that must be in OpenAI's chat form, and return them as they were given."""
+    for number, turn in enumerate(turns := check_messages(value)):
         if problem := _problem(turn):
             raise ValueError(f"message {number} {problem}")
     return turns

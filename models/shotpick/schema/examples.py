@@ -17,6 +17,7 @@ from shotpick.errors import DataError
 from shotpick.limits import MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
 from shotpick.schema.conversation import Message, Turns, unanswered
 from shotpick.schema.images import Base64Image
+from shotpick.schema.tools import Tool, as_tools
 from shotpick.schema.values import (
     Checked,
     Text,
@@ -26,6 +27,16 @@ from shotpick.schema.values import (
     few_fields,
     fingerprint,
 )
+
+ACCEPTED = "accepted_answers"
+"""The metadata key for a list of answers of which any one is right."""
+
+
+def _check_tools(value: Any) -> list[Tool]:
+    try:
+        return [*as_tools(value)]
+    except DataError as error:
+        raise ValueError(str(error)) from None
 
 
 def _check_input(value: Any) -> Any:
@@ -45,6 +56,7 @@ Input = Annotated[
     str | dict[str, Any],
     PlainValidator(_check_input, json_schema_input_type=str | dict[str, Any]),
 ]
+Tools = Annotated[list[Tool], PlainValidator(_check_tools, json_schema_input_type=list[Tool])]
 Choices = Annotated[list[Text], Field(min_length=1, max_length=MAX_LIST_ITEMS, fail_fast=True)]
 
 
@@ -64,6 +76,9 @@ class Example(BaseModel):
     """The turns before the input, as OpenAI chat messages."""
     steps: Turns | None = Field(default=None, exclude_if=is_none)
     """Calls and their results between the input and the output."""
+
+    tools: Tools | None = Field(default=None, exclude_if=is_none)
+    """The schemas of tools that it calls and that the bundle lacks."""
 
     _few_fields = model_validator(mode="before")(few_fields)
 

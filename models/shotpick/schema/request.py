@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PlainValidator,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -15,22 +17,27 @@ from pydantic import (
 )
 
 from shotpick import limits
-from shotpick.errors import RequestError, first_problem
+from shotpick.errors import DataError, RequestError, first_problem
 from shotpick.schema.conversation import (
     SYSTEM_ROLES,
     Message,
-    Turns,
-    check_turns,
+    check_messages,
     last_user_turn,
     text_of,
 )
 from shotpick.schema.examples import Choices, Example, Input, query_fingerprint
 from shotpick.schema.images import Base64Image
+from shotpick.schema.talk import own_turns
+from shotpick.schema.tools import Tool, as_tools
 from shotpick.schema.values import Checked, Text, as_text, few_fields
 
 Query = Input | list[Any] | None
 """Text or named fields; a list of chat messages; or None, with `messages=`."""
-Format = Literal["text", "messages", "anthropic"]
+Format = Literal["text", "messages", "anthropic", "responses"]
+Placement = Literal["turns", "note"]
+Conversation = Annotated[
+    list[Message], PlainValidator(check_messages, json_schema_input_type=list[Message])
+]
 
 
 class Options(TypedDict, total=False):
@@ -51,6 +58,10 @@ class Options(TypedDict, total=False):
     messages: list[Any] | None
     max_distance: float | None
     cache: bool
+    placement: Placement | None
+    tools: list[dict[str, Any]] | None
+    max_tools: int
+    parallel_calls: bool
 
 
 class _LastTurn(str):
@@ -102,15 +113,33 @@ class Request(BaseModel):
         description="Rendered before the query and never embedded.",
     )
     explain: bool = Field(default=False, description="Trace each step, and add kNN's picks.")
-    messages: Turns | None = Field(
+    messages: Conversation | None = Field(
         default=None,
-        description="OpenAI chat, in place of query. The format then defaults to messages.",
+        description="In place of query: OpenAI chat, or in the shape of the format, which then "
+        "defaults to messages. It may end in a tool's result.",
     )
     max_distance: float | None = Field(
         default=None, ge=0, le=2, description="Leave out examples at a greater cosine distance."
     )
     cache: bool = Field(
         default=False, description="Mark the pinned examples for Anthropic's cache."
+    )
+
+    placement: Placement | None = Field(
+        default=None,
+        description="Examples as turns before the conversation, or in a note after it. Default: a "
+        "note, for messages and a pool from logs.",
+    )
+    tools: Annotated[list[dict[str, Any]], Checked] | None = Field(
+        default=None,
+        max_length=limits.MAX_TOOLS,
+        description="The caller's tools. Only these are demonstrated and returned.",
+    )
+    max_tools: int = Field(
+        default=128, ge=1, le=limits.MAX_TOOLS, description="Return only the likeliest tools."
+    )
+    parallel_calls: bool = Field(
+        default=True, description="If false, a demonstration makes one call a turn."
     )
 
     @model_validator(mode="before")
@@ -120,9 +149,9 @@ class Request(BaseModel):
         if not isinstance(given, dict) or given.get("messages") is None:
             return given
         try:
-            turns = check_turns(given["messages"])
+            turns = own_turns(check_messages(given["messages"]))
             asked = text_of(turns[last_user_turn(turns) or 0]).strip()
-        except ValueError:  # The field's own check says what is wrong.
+        except (ValueError, IndexError):  # The field's own check says what is wrong.
             asked = ""
         query = given.get("query")
         return {
@@ -136,20 +165,45 @@ class Request(BaseModel):
     def _one_query(cls, turns: list[Message] | None, info: ValidationInfo) -> list[Message] | None:
         if turns and not isinstance(info.data.get("query", _LastTurn()), _LastTurn):
             raise ValueError("cannot be given with query; the last user turn is the query")
-        if turns and last_user_turn(turns) is None:
+        if turns and last_user_turn(own_turns(turns)) is None:
             raise ValueError("needs a user turn, which is the query")
+        for number, turn in enumerate(turns or ()):
+            content = turn.get("content") or []
+            if not (isinstance(content, str) or all(isinstance(part, dict) for part in content)):
+                raise ValueError(f"message {number} needs content: text, or a list of parts")
+            if "role" not in turn and info.data.get("format") in ("messages", "anthropic"):
+                raise ValueError(f"message {number} has no role; is the format responses?")
         return turns
+
+    @field_validator("tools")
+    @classmethod
+    def _readable_tools(cls, tools: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
+        try:
+            if len(as_tools(tools or [])) > limits.MAX_TOOLS:
+                raise ValueError(f"has over {limits.MAX_TOOLS:,} functions")
+        except DataError as error:
+            raise ValueError(str(error)) from None
+        return tools
+
+    @cached_property
+    def functions(self) -> tuple[Tool, ...] | None:
+        """The caller's tools as OpenAI's schemas, without a provider's built-in ones."""
+        return None if self.tools is None else as_tools(self.tools)
+
+    @cached_property
+    def turns(self) -> list[Message]:
+        """The messages in OpenAI's chat form, without the notes that the caller kept."""
+        return own_turns(self.messages) if self.messages else []
 
     @property
     def earlier(self) -> list[Message]:
         """The turns before the last user turn, without the system's."""
-        turns = self.messages or []
+        turns = self.turns
         return [t for t in turns[: last_user_turn(turns)] if t["role"] not in SYSTEM_ROLES]
 
     @property
     def later(self) -> list[Message]:
-        turns = self.messages or []
-        return turns[(last_user_turn(turns) or 0) + 1 :]
+        return self.turns[(last_user_turn(self.turns) or 0) + 1 :]
 
     def body(self) -> dict[str, Any]:
         """As it is sent to a server."""

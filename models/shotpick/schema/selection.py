@@ -10,7 +10,7 @@ StopReason = Literal["eos", "max_shots", "max_demo_tokens", "max_distance", "poo
 
 
 class Demonstration(BaseModel):
-    """A chosen example, exactly as it was given."""
+    """A chosen example, as it was given; or from a log, as the prompt shows it."""
 
     id: str
     input: str | dict[str, Any]
@@ -21,6 +21,7 @@ class Demonstration(BaseModel):
     score: float = Field(description="A diagnostic; not comparable between versions.")
     history: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     steps: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
+    tools: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     pinned: bool | None = Field(default=None, exclude_if=is_none)
 
 
@@ -58,10 +59,15 @@ class Selection(BaseModel):
         description="Cosine distance, as the policy sees it, from the query to its first pick."
     )
     prompt: str | None = Field(default=None, exclude_if=is_none)
-    system: str | None = Field(default=None, exclude_if=is_none)
+    system: str | list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
+    instructions: str | None = Field(default=None, exclude_if=is_none)
+    input: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     messages: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     explanation: Explanation | None = Field(default=None, exclude_if=is_none)
     tools: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
+    tools_left_out: int | None = Field(
+        default=None, exclude_if=is_none, description="How many tools did not fit max_tools."
+    )
     warnings: list[str] | None = Field(
         default=None, exclude_if=is_none, description="What was probably a mistake."
     )

@@ -2,17 +2,18 @@
 
 import json
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from shotpick.errors import DataError
-from shotpick.schema.values import check_json
+from shotpick.schema.values import check_json, without_nulls
 
 Tool = dict[str, Any]
 """An OpenAI function schema: `{"type": "function", "function": {"name", "parameters"}}`."""
 ToolCall = dict[str, Any]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 _JSON_TYPES = {
     bool: "boolean",
     int: "number",
@@ -63,23 +64,90 @@ def has_broken_call(output: Any, names: Container[str]) -> bool:
     return False
 
 
+def tagged_calls(text: str) -> tuple[str, list[str]]:
+    """Split a text into what stands outside `<tool_call>` tags, and what stands in each."""
+    first, *opened = text.split("<tool_call>")
+    outside, inside = [first], []
+    for piece in opened:
+        call, closed, rest = piece.partition("</tool_call>")
+        inside += [call] * bool(closed)
+        outside.append(rest if closed else f"<tool_call>{piece}")
+    return "".join(outside).strip(), inside
+
+
+def fits(call: ToolCall, tool: Tool) -> bool:
+    """Tell whether a call has the arguments that a schema requires, and none that it lacks."""
+    schema, given = tool["function"]["parameters"], call["arguments"]
+    required, known = schema.get("required"), schema.get("properties")
+    if isinstance(required, list) and any(str(name) not in given for name in required):
+        return False
+    if not (known and isinstance(known, dict)):
+        return True
+    return all(
+        _allowed(value, known[name]) if name in known else schema.get("additionalProperties")
+        for name, value in given.items()
+        if value is not None
+    )
+
+
+def _allowed(value: Any, schema: Any) -> bool:
+    match schema:
+        case {"enum": list(values)} if not isinstance(value, list):
+            return value in values
+        case {"type": "integer"}:
+            return type(value) is int or (type(value) is float and value.is_integer())
+        case {"type": str(kind)} if kind in _JSON_TYPES.values():
+            return _JSON_TYPES.get(type(value)) == kind
+    return True
+
+
+def called_names(output: Any) -> tuple[str, ...]:
+    """Name the tools that an output calls, sorted. This is its action; a reply's is empty."""
+    return tuple(sorted({call["name"] for call in calls_of(output)}))
+
+
 def as_output(calls: list[ToolCall]) -> ToolCall | list[ToolCall]:
     return calls[0] if len(calls) == 1 else calls
 
 
+def is_built_in(schema: Any) -> bool:
+    """Tell a tool that is no function with a JSON schema, such as a provider's web search."""
+    match schema:
+        case {"input_schema": dict()} | {"parameters": dict()} | {"function": dict()}:
+            return False
+        case {"type": str(kind)}:
+            return kind != "function"
+        case {"name": _} | {"toolSpec": _}:
+            return False
+    return isinstance(schema, dict) and any(isinstance(value, dict) for value in schema.values())
+
+
+def _functions(schemas: Iterable[Any]) -> Iterator[Any]:
+    """Take each function out of its provider's wrapping."""
+    for schema in map(without_nulls, schemas):
+        match schema:
+            case {"functionDeclarations": list(many)} | {"function_declarations": list(many)}:
+                yield from many
+            case {"toolSpec": {"inputSchema": {"json": parameters}} as function}:
+                yield {**function, "parameters": parameters}
+            case {"function": function}:
+                yield function
+            case _ if not is_built_in(schema):
+                yield schema
+
+
 def as_tools(schemas: Any) -> tuple[Tool, ...]:
-    """From OpenAI's schemas, bare functions or Anthropic's tools. The first of a name counts."""
+    """Convert any provider's tools, without the built-in ones. The first of a name counts."""
     if not isinstance(schemas := parsed(schemas), list | tuple):
         raise DataError('tools must be a list, such as [{"type": "function", "function": {...}}]')
     tools: dict[str, Tool] = {}
-    for number, schema in enumerate(schemas, 1):
-        function = schema.get("function", schema) if isinstance(schema, dict) else None
+    for number, function in enumerate(_functions(schemas), 1):
         name = function.get("name") if isinstance(function, dict) else None
         if not (function and isinstance(name, str) and _NAME.fullmatch(name)):
             raise DataError(
                 f"tool {number} has the name {name!r}; use 1 to 64 letters, digits, _ or -"
             )
-        given = function.get("parameters") or function.get("input_schema") or {"properties": {}}
+        given: Any = next(filter(None, map(function.get, _SCHEMA_KEYS)), {"properties": {}})
         if not isinstance(given, dict):
             raise DataError(f"the parameters of the tool {name} must be a JSON Schema object")
         kept = {

@@ -62,6 +62,11 @@ def fingerprint(value: Any) -> int:
     return int.from_bytes(digest(value, 8), "little", signed=True)
 
 
+def without_nulls(value: Any) -> Any:
+    """Drop an object's null fields. Return any other value as it is."""
+    return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+
+
 def as_number(value: object) -> float | None:
     """The finite number that a value is or spells, if any."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):

@@ -1,7 +1,7 @@
 """Which rows a request may still pick."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,9 @@ _ROUNDING = 1e-6
 class Constraints:
     """A request's filter, exclusions, token budget and label cap, as its picks use them up."""
 
-    def __init__(self, request: Request, pool: Pool, query: Floats | None = None) -> None:
+    def __init__(
+        self, request: Request, pool: Pool, query: Floats | None = None, within: Mask | None = None
+    ) -> None:
         self._pool, self._query = pool, query
         self._max_distance = request.max_distance
         self._facts = pool.facts
@@ -25,6 +27,9 @@ class Constraints:
         if request.filter or request.exclude_ids:
             self._allowed = pool.matching(request.filter or {})
             self._allowed[pool.rows_of(request.exclude_ids)] = False
+        self._requested = self._allowed = (
+            self._allowed if within is None else self._allowed & within
+        )
         self._banned: list[tuple[int, int]] = []
         if request.exclude_query:
             self._banned.append((QUERY, request.question_hash))
@@ -44,6 +49,14 @@ class Constraints:
         if self._max_distance is not None and not self._near(np.array([row]))[0]:
             return False
         return self._budget is None or facts[TOKENS] <= self._budget - self.tokens
+
+    def prefer(self, choices: Iterable[Mask]) -> None:
+        """Keep the next pick to the first of these sets of rows that has an eligible one."""
+        for rows in choices:
+            self._allowed = self._requested & rows
+            if len(self.all_eligible()):
+                return
+        self._allowed = self._requested
 
     def at_most(self) -> int:
         """A quick upper bound on the number of eligible rows."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import repeat
+from itertools import repeat, zip_longest
 from typing import cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from shotpick.selecting.policy import Policy, PolicySpec, ScoringPolicy
 from shotpick.selecting.query_state import QueryState, Scored, ScoredQueryState
 from shotpick.selecting.shortlist import SPARE
 from shotpick.selecting.unrolled import UnrolledLoop
+from shotpick.steps.steering import Steering
 
 _FLOATS_PER_BATCH = 1 << 18  # A policy's state grows with its keys, and some keys are matrices.
 
@@ -26,17 +27,18 @@ def run_loop(
     trained_shots: int,
     pinned: Sequence[int] = (),
     unrolled: UnrolledLoop | None = None,
+    steerings: Sequence[Steering | None] = (),
 ) -> list[QueryState]:
     """Select for a batch of embedded queries, which share each policy call and each search."""
     spec = policy.spec
-    if unrolled and len(requests) == 1 and unrolled.suits(requests[0]):
+    if unrolled and len(requests) == 1 and not any(steerings) and unrolled.suits(requests[0]):
         state = QueryState(requests[0], pool, spec, trained_shots, queries[0], pinned)
         if unrolled.finish(state, queries[0]):
             return [state]
     kind = ScoredQueryState if spec.targets else QueryState
     states = [
-        kind(request, pool, spec, trained_shots, query, pinned)
-        for request, query in zip(requests, queries, strict=True)
+        kind(request, pool, spec, trained_shots, query, pinned, steering)
+        for request, query, steering in zip_longest(requests, queries, steerings)
     ]
     size = max(1, _FLOATS_PER_BATCH // spec.key_size)
     for start in range(0, len(states), size):

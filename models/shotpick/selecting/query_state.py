@@ -16,9 +16,11 @@ from shotpick.selecting.constraints import Constraints
 from shotpick.selecting.policy import PolicySpec
 from shotpick.selecting.sampling import gumbel
 from shotpick.selecting.shortlist import shortlist
+from shotpick.steps.steering import Steering
 
 _SCAN_ROWS = 16_384  # With more eligible rows than this, a wide search is tried before a scan.
 _WIDE = 1024
+_SURE = 20.0  # The logit of a stop that the plan of actions decides.
 _ROUNDING = 1e-5  # FAISS and exact scoring may order keys differently within this.
 _LOWEST = np.finfo(np.float32).min  # In place of a score that is no number.
 _NO_ROWS: Ints = np.empty(0, np.int64)
@@ -47,12 +49,18 @@ class QueryState:
         trained_shots: int,
         query: Floats | None = None,
         pinned: Sequence[int] = (),
+        steering: Steering | None = None,
     ) -> None:
         self._pool = pool
         self._spec = spec
-        self._constraints = Constraints(request, pool, query)
+        self._constraints = Constraints(
+            request, pool, query, steering.allowed if steering else None
+        )
+        self._steering = steering
         self.pinned = self._constraints.pin(pinned) if pinned else []
-        self._min_shots = max(request.min_shots, int(spec.anchor))
+        self._min_shots = max(
+            request.min_shots, int(spec.anchor), len(steering.plan if steering else ())
+        )
         self._max_shots = request.max_shots
         if self._max_shots is None:
             self._max_shots = max(trained_shots, request.min_shots)
@@ -92,8 +100,13 @@ class QueryState:
 
     def aim(self, target: Floats, stop: float) -> None:
         """Take the policy's next step. Candidates last as long as the target does not move."""
+        if self._steering and self._steering.ends_with_plan:
+            stop = _SURE if len(self.picks) >= len(self._steering.plan) else -_SURE
         if self.stop_reason is None and not self._spec.temperature:
             self._weigh_eos(stop, wins=stop > 0)
+        if self.stop_reason is None and self._steering and self._steering.table:
+            self._constraints.prefer(self._steering.preferred([row for row, _ in self.picks]))
+            self._aimed = b""
         aimed = target.tobytes()
         self.needs_search = self.stop_reason is None and aimed != self._aimed
         self._target, self._aimed, self._stop = target, aimed, stop

@@ -11,11 +11,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from shotpick import Request, Selection
+from shotpick import Request, Selection, Template
 from shotpick.limits import MAX_EXAMPLE_CHARS
 from shotpick.schema.outcome import Outcome
 from shotpick_service.fairness import Share
 from shotpick_service.monitoring.metrics import Metrics
+from shotpick_service.outcomes.private import masked_record
 from shotpick_service.outcomes.selection_id import Provenance, id_at, is_signed, time_of
 from shotpick_service.outcomes.store import OutcomeStore, SelectionRow, Table, update_setting
 from shotpick_service.settings import ServerSettings
@@ -42,12 +43,15 @@ class Recorder:
         )
         self._secrets = [secrets.token_hex(32)]  # The last one signs.
         self._waiting: dict[str, SelectionRow] = {}
+        self._template = Template()
         self._room = Share(_MOST_WAITING_BYTES)
         self._counts: Counter[Provenance] = Counter()
         self._unconfirmed: tuple[str, Counter[Provenance]] | None = None
         self._flushing = asyncio.Lock()
 
-    def note(self, origin: Provenance, request: Request, selection: Selection) -> str:
+    def note(
+        self, origin: Provenance, request: Request, selection: Selection, template: Template
+    ) -> str:
         """Record a selection and return its new id. It never waits, and may drop the record."""
         selection_id = origin.issue(self._secrets[-1].encode())
         self._counts[Provenance(*origin[:4])] += 1
@@ -57,6 +61,7 @@ class Recorder:
         if small and self._room.fits(origin.namespace, len(row)):
             self._waiting[selection_id] = SelectionRow(selection_id, origin.namespace, row)
             self._room.take(origin.namespace, len(row))
+            self._template = template
         else:
             self._dropped.inc()
         return selection_id
@@ -81,7 +86,7 @@ class Recorder:
                 return {}
             await asyncio.sleep(_FLUSH_SECONDS / 4)
         fields = json.loads(row)
-        return {name: fields[name] for name in ("question", "shown") if fields.get(name)}
+        return {name: fields[name] for name in ("question", "shown", "mask") if fields.get(name)}
 
     async def rows(self, table: Table, namespace: str) -> AsyncIterator[list[str]]:
         """Yield all of a namespace's rows, oldest first, a page at a time."""
@@ -110,7 +115,7 @@ class Recorder:
             records = list(self._waiting.values())
             try:
                 if records:
-                    await self.store.put_records(records)
+                    await self.store.put_records(await asyncio.to_thread(self._masked, records))
                 self._stored.inc(len(records))
             except StoreError:
                 self._dropped.inc(len(records))
@@ -120,6 +125,11 @@ class Recorder:
                 await self._count()  # One that failed may have arrived, so it goes again unchanged.
                 self._unconfirmed, self._counts = (secrets.token_hex(8), self._counts), Counter()
                 await self._count()
+
+    def _masked(self, records: list[SelectionRow]) -> list[SelectionRow]:
+        if (template := self._template).values == "kept":
+            return records
+        return [r._replace(row=masked_record(r.row, r.id, template)) for r in records]
 
     async def _count(self) -> None:
         if self._unconfirmed and self._unconfirmed[1]:

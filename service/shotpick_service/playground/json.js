@@ -11,7 +11,8 @@ export function parseAnswer(source) {
     if (JSON.isRawJSON?.(value)) return Number(value.rawJSON);
     if (Array.isArray(value)) return value.map(plain);
     if (value === null || typeof value !== "object") return value;
-    return Object.fromEntries(Object.entries(value).map(([name, inner]) => [name, USERS.has(name) ? inner : plain(inner)]));
+    const users = (name) => USERS.has(name) && !("knn" in value); // An explanation's steps are the server's own.
+    return Object.fromEntries(Object.entries(value).map(([name, inner]) => [name, users(name) ? inner : plain(inner)]));
   };
   return plain(parseExact(source));
 }

@@ -15,8 +15,8 @@ export const warning = (words) => element("p", { className: "warning" }, words);
 /** The second click of a double click, or a held key, would land on whatever has moved into its place. */
 export const button = (title, action) => element("button", {
   type: "button",
-  onclick: (event) => event.detail > 1 || action(),
-  onkeydown: (event) => event.repeat && event.key === "Enter" && event.preventDefault(),
+  onclick: (event) => { if (event.detail <= 1) action(); },
+  onkeydown: (event) => { if (event.repeat && event.key === "Enter") event.preventDefault(); },
 }, title);
 export const buttons = (...children) => element("p", { className: "row" }, ...children);
 

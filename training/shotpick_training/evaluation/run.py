@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from shotpick import Columns, Example, Selector, Template
@@ -19,7 +20,7 @@ from shotpick_training.evaluation.diagnostics import diagnose
 from shotpick_training.evaluation.methods import CHEAP, METHODS, Method
 from shotpick_training.evaluation.methods.policy import FixedLength, PolicyPicks
 from shotpick_training.evaluation.report import Report
-from shotpick_training.evaluation.setup import Setup
+from shotpick_training.evaluation.setup import Setup, permitted, served_tools
 from shotpick_training.llm import LLM, Reply, llm_for
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter
@@ -49,7 +50,7 @@ def evaluate(
 
     Args:
         selector: Or its folder. Its pool, template and number of shots are every method's.
-        test: ExampleSource that are not in the pool, in any form that `train` takes.
+        test: Rows that are not in the pool, in any form that `train` takes.
         llm: Answers the test rows.
         config_llm: What methods consult to choose their examples. Default: `llm`.
         validation: Labelled rows for methods to tune on. Default: pool rows.
@@ -79,6 +80,8 @@ def evaluate(
     llm = opened
     for model in filter(None, (llm, config_llm)):
         model.check_images(template.images)
+        if template.tools:
+            model.expect_tools()
     cache = ReplyCache(settings.cache_dir)
     # Each LLM that costs money gets an equal part, so that both together stay within the cap.
     paying = sum(model.price != FREE for model in filter(None, (llm, config_llm)))
@@ -86,10 +89,11 @@ def evaluate(
     meter = Meter(llm, cache, task.metric.name).within(tokens=settings.budget_tokens, usd=usd)
     meter.charge_probes()
     pinned = [*filter(None, map(selector.pool.get, selector.manifest.pinned))]
-    scorer = config = Scorer(task, template, meter, pinned)
+    tools_for = partial(served_tools, selector) if template.tools else None
+    scorer = config = Scorer(task, template, meter, pinned, tools_for=tools_for)
     if config_llm:
         config_meter = Meter(config_llm, cache, task.metric.name).within(usd=usd)
-        config = Scorer(task, template, config_meter, pinned)
+        config = Scorer(task, template, config_meter, pinned, tools_for=tools_for)
     setup = Setup(selector, task, len(test), validation, settings.seed, progress)
     rival, other = _rival(settings.against)
     names = _method_names(settings.methods, setup, config.meter.llm)
@@ -101,7 +105,12 @@ def evaluate(
     if other:  # As it would be served: with its own pool, template and pinned examples.
         methods[rival] = PolicyPicks(Setup(other, task, len(test)), config)
         own = [*filter(None, map(other.pool.get, other.manifest.pinned))]
-        scorers[rival] = replace(scorer, template=other.manifest.template, pinned=own)
+        scorers[rival] = replace(
+            scorer,
+            template=other.manifest.template,
+            pinned=own,
+            tools_for=tools_for and partial(served_tools, other),
+        )
 
     configuring = sum(m.upfront_calls + m.calls_per_query * len(test) for m in methods.values())
     answering = len(test) * sum(method.answer([]) is None for method in methods.values())
@@ -155,7 +164,7 @@ def evaluate(
 
 def _rows(given: ExampleSource, template: Template, columns: Columns | None) -> list[Example]:
     """For a pool of text inputs, a row's `context` is shown as `/select` shows it."""
-    rows = list(as_examples(given, columns_for(template, columns)))
+    rows = list(as_examples(given, replace(columns_for(template, columns), own_tools=True)))
     for i, row in enumerate(rows):
         if (
             template.fields == ()
@@ -192,7 +201,7 @@ def _task(selector: Selector, settings: EvalSettings) -> Task:
         list(selector.pool),
         kind,
         metric,
-        tools=bool(selector.manifest.template.tools),
+        tools=selector.manifest.template.tools,
         database=settings.database,
     )
 
@@ -230,8 +239,9 @@ def _run(
         trials = []
         for query in test[start : start + _ROWS_AT_ONCE]:
             began = time.perf_counter()
-            trials.append((query, method.select(query)))
+            picked = method.select(query)
             seconds.append(time.perf_counter() - began)
+            trials.append((query, permitted(method.setup.selector, query, picked)))
         shown += [examples for _, examples in trials]
         if method.answer([]) is None:
             outcomes += scorer(trials)

@@ -12,8 +12,10 @@ from shotpick.encoders import DEFAULT_ENCODER, Encoder, open_encoder
 from shotpick.pool import Pool, Segment
 from shotpick.progress import SILENT, Progress
 from shotpick.runtime.arrays import Floats
+from shotpick.schema.tools import Tool, called_names, tool_names
 from shotpick.selecting.policy import KnnPolicy
 from shotpick_training.encoders.in_torch import fetch_or_export_encoder, stock_of
+from shotpick_training.scoring.requests import request_for, row_options
 from shotpick_training.scoring.scorer import Trial, TrialResult
 from shotpick_training.scoring.task import Task
 
@@ -55,13 +57,15 @@ class Setup:
     @cached_property
     def knn_on_own_encoder(self) -> Selector:
         selector = self.selector
-        if selector.manifest.policy.method == "knn":
+        if selector.manifest.policy.method == "knn" and not selector.model.actions:
             return selector
-        model = replace(selector.model, policy=KnnPolicy(selector.model.encoder.dimension))
+        model = selector.as_knn.model
         return replace(selector, model=model, pool=selector.pool.by_input())
 
     def _knn(self, encoder: Encoder) -> Selector:
-        model = replace(self.selector.model, encoder=encoder, policy=KnnPolicy(encoder.dimension))
+        model = replace(
+            self.selector.model, encoder=encoder, policy=KnnPolicy(encoder.dimension), actions=None
+        )
         parts = []
         with self.progress.stage("Embedding the pool for kNN", len(self.pool)) as advance:
             for start in range(0, len(self.pool), 2048):
@@ -100,16 +104,30 @@ class Setup:
 
 def picks(selector: Selector, query: Example, shots: int, *, fixed: bool = False) -> list[Example]:
     """A selector's demonstrations in prompt order. Evaluation always excludes the query."""
-    selection = selector.select(
-        query.conversation or query.input,
-        format="text",
-        choices=query.choices,
-        image=query.image,
-        exclude_query=True,
-        max_shots=shots,
-        min_shots=shots if fixed else 1,
-    )
+    options = row_options(query) | {"max_shots": shots, "min_shots": shots if fixed else 1}
+    (selection,) = selector.run([request_for(query, selector.model.template, **options)])
     return selection.picked()  # The scorer adds the pinned examples, for every method alike.
+
+
+def served_tools(selector: Selector, query: Example) -> list[Tool]:
+    """List the tools that `/select` returns for a row. Every method gets the same."""
+    request = request_for(query, selector.model.template, **row_options(query), max_shots=0)
+    return selector.run([request])[0].tools or []
+
+
+def permitted(selector: Selector, query: Example, examples: Sequence[Example]) -> list[Example]:
+    """Drop the examples that a row's own options rule out, whichever method picked them."""
+    options, pool = row_options(query), selector.pool
+    if not options:
+        return list(examples)
+    matching, names = pool.matching(options.get("filter", {})), tool_names(query.tools or ())
+    return [
+        example
+        for example in examples
+        if matching[pool.rows_of([example.id])].all()
+        and example.id not in options.get("exclude_ids", ())
+        and (not names or {*called_names(example.output)} <= {*names})
+    ]
 
 
 def usable(query: Example, examples: Sequence[Example]) -> list[Example]:

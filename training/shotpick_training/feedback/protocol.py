@@ -45,7 +45,7 @@ class ModelFit(NamedTuple):
     def trusted(self, correlation: float) -> bool:
         """Tell whether to learn from it. Where rewards hardly vary, no model correlates."""
         steady = self.error <= _SMALL_ERROR and self.spread <= _SMALL_SPREAD
-        return self.correlation >= correlation or steady
+        return self.correlation >= correlation or (steady and correlation <= 1)
 
 
 class Trainable(ABC, Generic[Part]):

@@ -4,8 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from shotpick.prompts.anthropic import tools_for_anthropic
-from shotpick.prompts.messages import for_anthropic
+from shotpick.prompts.anthropic import for_anthropic, tools_for_anthropic
 from shotpick.schema.tools import as_output
 from shotpick.schema.values import as_text
 from shotpick_training.llm.base import Call, Reply

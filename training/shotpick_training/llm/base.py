@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from shotpick.prompts.messages import RESULT, Message, image_of, spoken
+from shotpick.prompts.messages import CLOSING, image_of, spoken
 from shotpick.prompts.tokens import estimate_tokens
+from shotpick.schema.conversation import RESULT, Message
 from shotpick.schema.tools import Tool
 from shotpick.schema.values import as_text
 from shotpick_training.errors import LLMError
@@ -100,6 +102,9 @@ class LLM(ABC):
         framing = sum(8 + _IMAGE_TOKENS * bool(image_of(turn)) for turn in turns) + 32 * bool(turns)
         return estimate_tokens(call.text) + framing + call.max_tokens + self.thinking_room
 
+    def expect_tools(self) -> None:  # noqa: B027
+        """Get ready for calls with tools. A server is asked now whether it takes them."""
+
     def check_images(self, images: bool) -> None:
         """Refuse a task with images, unless it can be sent them."""
         if images and not self.vision:
@@ -114,7 +119,9 @@ class LLM(ABC):
 def as_plain_chat(call: Call) -> Call:
     """For a model without native calls: the tools in the system's turn, and each call as JSON."""
     if isinstance(call.prompt, str) or not (
-        call.tools or any("tool_calls" in t for t in call.prompt)
+        call.tools
+        or any("tool_calls" in t for t in call.prompt)
+        or any(a["role"] == b["role"] for a, b in pairwise(call.prompt))
     ):
         return call
     listed = "\n".join(as_text(tool["function"]) for tool in call.tools)
@@ -122,9 +129,10 @@ def as_plain_chat(call: Call) -> Call:
         {"role": "system", "content": f"To call a tool, reply with JSON. The tools:\n{listed}"}
     ]
     turns: list[Message] = []
+    skipped = False
     for turn in [*opening * bool(call.tools), *call.prompt]:
         role, text = "user" if turn["role"] == "tool" else turn["role"], spoken(turn)
-        if turn["role"] == "tool" and text == RESULT:
+        if skipped := (turn["role"] == "tool" and text == RESULT) or (skipped and text == CLOSING):
             continue
         if turns and turns[-1]["role"] == role and isinstance(turns[-1]["content"], str):
             text = f"{turns.pop()['content']}\n{text}"

@@ -17,7 +17,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from shotpick.prompts.messages import Message, image_of, text_of
+from shotpick.prompts.messages import image_of
+from shotpick.schema.conversation import Message, text_of
 from shotpick.schema.images import decode
 from shotpick.schema.values import digest
 from shotpick_training.llm.hf import HuggingFaceLLM

@@ -55,7 +55,7 @@ def echoed_answer(found: Sequence[Position], answer: str) -> Echoed:
     back, because servers differ in how they spell the tokens that open a prompt.
     """
     start, needed = len(found) - 1, len(answer + ENDING)
-    while needed > 0:
+    while needed > 0 or not found[start - 1].token:  # The first bytes of a letter have no text.
         start -= 1
         needed -= len(found[start].token)
     total, greedy, newlines = 0.0, True, 0

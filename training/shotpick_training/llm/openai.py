@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from shotpick.schema.tools import as_output, calls_of
+from shotpick.schema.tools import Tool, as_output, as_tools, calls_of
 from shotpick.schema.values import as_text
 from shotpick_training.errors import LLMError
-from shotpick_training.llm import logprobs
+from shotpick_training.llm import logprobs, responses
 from shotpick_training.llm.base import Call, Reply
 from shotpick_training.llm.remote import (
     Connection,
@@ -23,6 +23,7 @@ from shotpick_training.llm.remote import (
 from shotpick_training.llm.thinking import after_thinking, answer_positions, thinks_aloud
 
 _PROBE = "Count on: one, two, three,"
+_PROBE_TOOLS = as_tools([{"name": "stop_counting"}])
 _MOST_ECHOED = 8  # Each echoed answer repeats the prompt; with more, one generation is cheaper.
 _MOST_LOGPROBS = 5  # That OpenAI's /completions allows.
 _BAD_REQUEST = (400, 403, 422)
@@ -40,6 +41,7 @@ class OpenAILLM(RemoteLLM):
         self._connect(model, connection)
         self._fixed: dict[str, Any] = {"model": model, "temperature": 0}
         self._length_field = "max_tokens"
+        self._responses = self._takes_tools = False
         self._echo = format != "messages" and self._probe_echo()
         self.chat = format == "messages" or (format is None and not self._echo)
         self._asks: dict[str, Any] = (
@@ -57,6 +59,11 @@ class OpenAILLM(RemoteLLM):
         self._sdk = openai
         url = str(self._url.copy_with(query=None))
         self._client = openai.OpenAI(base_url=url, **self._client_settings())
+
+    def expect_tools(self) -> None:
+        if self.chat and not self._takes_tools:
+            self._probe_generation(_PROBE_TOOLS)
+            self._takes_tools = True
 
     def most_tokens(self, call: Call) -> int:
         copies, room = len(call.answers) if self._echoes(call) else 1, self.thinking_room
@@ -77,6 +84,8 @@ class OpenAILLM(RemoteLLM):
         return {**self._fixed, "prompt": prompt, "echo": True, "logprobs": 1, "max_tokens": 1}
 
     def _generation(self, call: Call, ranking: bool, room: int) -> tuple[str, dict[str, Any]]:
+        if self._responses:
+            return "/responses", self._fixed | responses.request_body(call, room)
         body = {**self._fixed, self._length_field: call.max_tokens + room}
         body |= self._asks if ranking else {}
         if self.chat:
@@ -89,6 +98,7 @@ class OpenAILLM(RemoteLLM):
         return "/completions", {**body, "prompt": call.prompt, "stop": stop}
 
     def _generated(self, call: Call, ranking: bool, data: Any) -> Reply:
+        data = responses.as_completion(data) if self._responses else data
         choice = data["choices"][0]
         message, reason = choice.get("message") or {}, choice.get("finish_reason")
         text, reply = self._finished(call, data)
@@ -143,12 +153,14 @@ class OpenAILLM(RemoteLLM):
             pass
         return logprobs.echoes(found, _PROBE)
 
-    def _probe_generation(self) -> None:
+    def _probe_generation(self, tools: tuple[Tool, ...] = ()) -> None:
         """Drop what the server refuses or ignores, one thing at a time."""
-        call = Call([{"role": "user", "content": _PROBE}] if self.chat else _PROBE, max_tokens=8)
+        asked = [{"role": "user", "content": _PROBE}]
+        call = Call(asked if self.chat else _PROBE, max_tokens=8, tools=tools)
         found: list[logprobs.Position] = []
 
         def parse(data: Any) -> Reply:
+            data = responses.as_completion(data) if self._responses else data
             found[:] = logprobs.positions(data["choices"][0].get("logprobs"))
             return self._finished(call, data)[1]
 
@@ -161,13 +173,16 @@ class OpenAILLM(RemoteLLM):
                 break
             except RefusedError as error:
                 self._give_way(error)
-        if not any(len(position.top) > 1 for position in found):
+        if not (tools or any(len(position.top) > 1 for position in found)):
             self._asks = {}
 
     def _give_way(self, error: RefusedError) -> None:
-        if error.status not in _BAD_REQUEST:
+        moved = error.status in _NO_SUCH_ROUTE and "responses" in str(error).lower()
+        if moved and self.chat and not self._responses:
+            self._responses, self._asks, self.scoring = True, {}, "text"
+        elif error.status not in _BAD_REQUEST:
             raise error
-        if "max_completion_tokens" in str(error) and self._length_field == "max_tokens":
+        elif "max_completion_tokens" in str(error) and self._length_field == "max_tokens":
             self._length_field = "max_completion_tokens"
         elif "temperature" in str(error) and "temperature" in self._fixed:
             del self._fixed["temperature"]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -171,7 +170,7 @@ class RemoteLLM(LLM):
                 raise
             return Reply(0, 0, refused="the provider's content filter", answer_only=True)
         turns = [{"content": call.prompt}] if isinstance(call.prompt, str) else call.prompt
-        words = sum(len(re.findall(r"\w+", text_of(turn))) for turn in turns)
+        words = sum(len(text_of(turn).split()) for turn in turns)
         if words > _LEAST_TO_JUDGE and _LEAST_TO_JUDGE / 2 < reply.prompt_tokens < 0.9 * words:
             raise LLMError(
                 f"{self._public_url} counted {reply.prompt_tokens:,} tokens for a prompt of "

@@ -40,12 +40,18 @@ def listed_price(spec: str) -> Price | None:
         return FREE
     import genai_prices
 
+    # OpenAI writes to its cache unasked, and for some models that costs more than plain input.
+    written = (0,) if provider == "anthropic" else (0, 1000)
+    usages = (
+        genai_prices.Usage(input_tokens=1000, cache_write_tokens=count, output_tokens=1000)
+        for count in written
+    )
     try:
-        usage = genai_prices.Usage(input_tokens=1000, output_tokens=1000)
-        found = genai_prices.calc_price(usage, model, provider_id=provider)
+        found = [genai_prices.calc_price(usage, model, provider_id=provider) for usage in usages]
     except LookupError:
         return None
-    return Price(float(1000 * found.input_price), float(1000 * found.output_price))
+    dearest = max(price.input_price for price in found)
+    return Price(float(1000 * dearest), float(1000 * found[0].output_price))
 
 
 @dataclass

@@ -5,33 +5,38 @@ import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from shotpick import Example
-from shotpick.schema.tools import calls_of
+from shotpick.schema.examples import ACCEPTED
+from shotpick.schema.tools import Tool, calls_of
 from shotpick.schema.values import as_number, as_text
 from shotpick_training.errors import TrainingError
-from shotpick_training.replies import label_form
+from shotpick_training.replies import find_answer, label_form
+from shotpick_training.scoring.numbers import final_value, first_number
 from shotpick_training.scoring.sql import Database
 from shotpick_training.scoring.structured import (
     calls_in,
     f1,
     first_json,
     json_f1,
-    tool_call,
-    tool_call_credit,
+    same_calls,
+    same_items,
+    shared_facts,
     wanted_json,
 )
 
 Compare = Callable[[str, Example], float]
 
-# A word, or one character of a script that is written without spaces.
-WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+")
-FINAL_MARK = re.compile(r"(?i)####|\\boxed|answer is|answer:")
-_NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+)(?:[eE][-+]?\d+)?")
+# One character of a script without spaces; a word, with its vowel marks; or a sign that counts.
+WORD = re.compile(
+    r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[\w\u0300-\u036f\u0900-\u0963\u0980-\u0dff]+"
+    r"|[<>=≠≤≥+]|(?<!\w)-(?=\d)"
+)
 
 
 @dataclass(frozen=True)
@@ -77,23 +82,40 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
-def first_number(text: str) -> float | None:
-    match = _NUMBER.search(text)
-    return as_number(match[0].replace(",", "")) if match else None
-
-
-def last_number(text: str) -> float | None:
-    """The first after the last mark of a final answer; without a mark, the last of all."""
-    if len(parts := FINAL_MARK.split(text)) > 1 and (marked := first_number(parts[-1])) is not None:
-        return marked
-    return first_number(numbers[-1]) if (numbers := _NUMBER.findall(text)) else None
-
-
 def final_number(answer: str, example: Example) -> float:
-    given, wanted = last_number(answer), last_number(as_text(example.output))
+    given, wanted = final_value(answer), final_value(as_text(example.output))
     if wanted is None:
         raise TrainingError(f"final_number needs numbers, but example {example.id!r} has none")
-    return float(given is not None and math.isclose(given, wanted, rel_tol=1e-6))
+    if isinstance(given, float) and isinstance(wanted, float):
+        return float(math.isclose(given, wanted, rel_tol=1e-6))
+    return float(given == wanted)
+
+
+def tool_call(tools: Sequence[Tool], answer: str, example: Example) -> float:
+    """Compare calls. Where a reply is wanted, a call is wrong, and text is scored by its words."""
+    if calls_of(example.output) or calls_in(answer):
+        return same_calls(tools, answer, example)
+    return token_f1(find_answer(answer, as_text(example.output)), example)
+
+
+def tool_call_credit(tools: Sequence[Tool], answer: str, example: Example) -> float:
+    """Give a third each for the names, for the arguments, and for being wholly right."""
+    return (sum(shared_facts(tools, answer, example)) + tool_call(tools, answer, example)) / 3
+
+
+def _lenient(compare: Compare, *, unwrap: bool, lower_is_better: bool) -> Compare:
+    """Find the answer in the reply, and score it against the best of the accepted ones."""
+
+    def score(reply: str, example: Example) -> float:
+        accepted = example.metadata.get(ACCEPTED)
+        others = accepted if isinstance(accepted, list) else []
+        rivals = [example, *(example.model_copy(update={"output": one}) for one in others)]
+        scores = (
+            compare(find_answer(reply, as_text(e.output)) if unwrap else reply, e) for e in rivals
+        )
+        return min(scores) if lower_is_better else max(scores)
+
+    return score
 
 
 def _absolute_error(low: float, high: float) -> Compare:
@@ -143,7 +165,11 @@ def _has_json(answer: str, example: Example) -> object:
 
 
 def find_metric(
-    name: str | Compare, low: float = 0, high: float = 1, database: Path | None = None
+    name: str | Compare,
+    low: float = 0,
+    high: float = 1,
+    database: Path | None = None,
+    tools: Sequence[Tool] = (),
 ) -> Metric:
     """A built-in metric, `MODULE:FUNCTION` or a function.
 
@@ -157,23 +183,28 @@ def find_metric(
     if name == "sql":
         if database is None:
             raise TrainingError("the metric sql needs --database, an SQLite file to run queries on")
-        return Metric(name, Database(database).compare)
+        return Metric(
+            name, _lenient(Database(database).compare, unwrap=True, lower_is_better=False)
+        )
     built_in = [
         Metric("accuracy", accuracy),
         Metric("exact_match", exact_match),
         Metric("token_f1", token_f1),
         Metric("json", json_equal, readable=_has_json),
         Metric("json_f1", json_f1, readable=_has_json),
+        Metric("set", same_items, json_f1),
         Metric(
             "tool_call",
-            tool_call,
-            tool_call_credit,
+            partial(tool_call, tools),
+            partial(tool_call_credit, tools),
             lambda a, e: calls_in(a) or not calls_of(e.output),
         ),
-        Metric("final_number", final_number, readable=lambda answer, _: _NUMBER.search(answer)),
+        Metric("final_number", final_number, readable=lambda a, _: final_value(a) is not None),
         Metric("mae", _absolute_error(low, high)),
     ]
     if found := next((metric for metric in built_in if metric.name == name), None):
-        return found
+        unwrap = name not in ("tool_call", "final_number")  # These search the whole reply.
+        lenient = partial(_lenient, unwrap=unwrap, lower_is_better=found.lower_is_better)
+        return replace(found, compare=lenient(found.compare))
     names = ", ".join(metric.name for metric in built_in)
     raise TrainingError(f"unknown metric {name!r}; use {names}, sql or MODULE:FUNCTION")

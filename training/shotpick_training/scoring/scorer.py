@@ -2,20 +2,24 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import softmax
 
 from shotpick import Example, Template
+from shotpick.prompts.formats import formatted
+from shotpick.schema.examples import ACCEPTED
+from shotpick.schema.tools import Tool, called_names, tool_names
 from shotpick.schema.values import as_text
 from shotpick_training.llm import Call, Reply
 from shotpick_training.llm.meter import Meter
 from shotpick_training.llm.thinking import after_thinking
-from shotpick_training.replies import label_form
+from shotpick_training.replies import find_answer, label_form
 from shotpick_training.scoring.health import Health
-from shotpick_training.scoring.metrics import first_number
+from shotpick_training.scoring.numbers import first_number
+from shotpick_training.scoring.requests import request_for
 from shotpick_training.scoring.task import Task
 
 _CALL_TOKENS = 100  # For a native call's framing, and the few words that models say before it.
@@ -50,13 +54,18 @@ class Scorer:
     """They open every prompt, as in serving."""
     health: Health = field(default_factory=Health)
 
+    tools_for: Callable[[Example], Sequence[Tool]] | None = None
+    """Gives the tools that a query would be served. Default: the template's."""
+
     def __call__(self, trials: Sequence[Trial]) -> list[TrialResult]:
         replies = self.meter.ask([self.call(*trial) for trial in trials])
         outcomes = [self.outcome(q, reply) for (q, _), reply in zip(trials, replies, strict=True)]
         for (query, _), reply, outcome in zip(trials, replies, outcomes, strict=True):
             labels = [label_form(option) for option in self.task.options(query)]
             no_label = (
-                labels and reply.text is not None and label_form(self._answer(reply)) not in labels
+                labels
+                and reply.text is not None
+                and label_form(find_answer(self._answer(reply), labels[0])) not in labels
             )
             self.health.note(
                 query, reply.refused, reply.text if outcome.unparseable or no_label else None
@@ -72,26 +81,44 @@ class Scorer:
                 e.content_hash: e for e in self.pinned if e.question_hash != query.question_hash
             }
             shown = [*opening.values(), *(e for e in shown if e.content_hash not in opening)]
-        context = query.metadata.get("context")
-        asked = (query.input, query.choices, context if isinstance(context, str) else None)
         answers = task.options(query)
-        if not answers and task.metric.name == "exact_match" and task.one_line:
+        alone = ACCEPTED not in query.metadata
+        if not answers and task.metric.name == "exact_match" and task.one_line and alone:
             answers = (as_text(query.output),)
         outputs = {as_text(example.output) for example in shown}
         likely = tuple(i for i, label in enumerate(task.labels) if label in outputs)
+        placement = query.metadata.get("placement")
+        request = request_for(
+            query,
+            template,
+            format="messages" if self.meter.llm.chat else "text",
+            placement=placement if placement in ("turns", "note") else None,
+        )
+        served = formatted(template, request, [], shown, [])
         if self.meter.llm.chat:
-            messages = template.messages(shown, *asked, query.image, query.conversation)
             # Chat models wrap answers in fences and spread JSON over lines, so allow more.
             room = task.max_tokens * (1 if answers else 2)
             room += _CALL_TOKENS * bool(template.tools)
-            return Call(messages, answers, likely, room, tools=template.tools)
+            tools = self._tools(query, shown, request.max_tools)
+            return Call(served["messages"], answers, likely, room, tools=tools)
         return Call(
-            template.prompt(shown, *asked, query.conversation),
+            served["prompt"],
             tuple(template.answer(answer).rstrip("\n") for answer in answers),
             likely,
             task.max_tokens + len(template.tail),
             self._stop(),
         )
+
+    def _tools(self, query: Example, shown: Sequence[Example], most: int) -> tuple[Tool, ...]:
+        """Choose the tools to send. Training, which has no selector yet, keeps the called ones."""
+        if self.tools_for:
+            return (*self.tools_for(query),)
+        brought = [tool for example in (query, *shown) for tool in example.tools or ()]
+        every = [*self.template.tools, *brought]
+        tools = dict(zip(tool_names(every), every, strict=True))
+        called = {name for example in (query, *shown) for name in called_names(example.output)}
+        kept = {*sorted(tools, key=lambda name: name not in called)[:most]}
+        return (*(tool for name, tool in tools.items() if name in kept),)
 
     def _answer(self, reply: Reply) -> str:
         return (
@@ -117,7 +144,7 @@ class Scorer:
             answer = options[int(logprobs.argmax())]
             score = reward = metric.compare(answer, query)
             if metric.name in ("accuracy", "exact_match") and gold in options:
-                score = float(answer == gold)
+                score = float(answer == gold) if ACCEPTED not in query.metadata else score
                 reward = _label_reward(logprobs, options.index(gold))
             elif metric.lower_is_better:
                 reward = max(0.0, 1 - score / self.task.span)
@@ -144,7 +171,7 @@ class Scorer:
             return TrialResult(
                 score, reward, reply.prompt_tokens, answer, (), first_number(answer) is None
             )
-        hits = [float(label_form(option) == label_form(answer)) for option in options]
+        hits = [float(label_form(o) == label_form(find_answer(answer, o))) for o in options]
         spread = tuple(hit / sum(hits) if any(hits) else 1 / len(hits) for hit in hits)
         reward = metric.credit(answer, query) if metric.credit else score
         readable = any(hits) if hits else metric.readable(answer, query)

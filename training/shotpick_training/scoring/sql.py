@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from contextlib import closing
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,24 @@ _READING = {
     sqlite3.SQLITE_FUNCTION,
     sqlite3.SQLITE_RECURSIVE,
 }
-_FENCED = re.compile(r"(?s)```(?:\w*\n)?(.*?)(?:```|$)")
+_OPENING = re.compile(r"(?i:\A\s*(?:select|with)\b)|\b(?:SELECT|WITH)\b|(?<=: )(?i:select)\b")
 _INNERMOST = re.compile(r"'[^']*'|\([^()]*\)")
 
 
 def looks_like_sql(text: str) -> bool:
     return re.match(r"(?is)\s*(select|with)\b", text) is not None
+
+
+def _query_in(answer: str) -> str:
+    """Cut off a sentence before a query, and one after its semicolon."""
+    if not (opening := _OPENING.search(answer)):
+        return answer
+    before, query = answer[: opening.start()], answer[opening.start() :]
+    if re.search(r"(?i)^\s*(?:delete|insert|update|create|drop|replace)\b|--[^\n]*$", before):
+        return answer
+    ends = (end.end() for end in islice(re.finditer(";", query), 50))
+    end = next((end for end in ends if sqlite3.complete_statement(query[:end])), len(query))
+    return query if ";" in query[end:] else query[:end].partition("`" if "`" in before else "\0")[0]
 
 
 class Database:
@@ -50,7 +63,7 @@ class Database:
                 f"the query of example {example.id!r} fails on --database: {error}"
             ) from None
         try:
-            given = self._rows(fenced[1] if (fenced := _FENCED.search(answer)) else answer)
+            given = self._rows(_query_in(answer))
         except (sqlite3.Error, ValueError):
             return 0.0
         while _INNERMOST.search(outer):

@@ -1,0 +1,59 @@
+"""Writes examples as one delimited message that follows the caller's conversation."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from shotpick.prompts.template import Template
+from shotpick.schema.conversation import Message, text_of
+from shotpick.schema.examples import Example
+from shotpick.schema.talk import NOTE_CLOSES, NOTE_OPENS
+from shotpick.schema.tools import ToolCall, calls_of
+from shotpick.schema.values import as_text, fingerprint
+
+REFERENCE_BITS = 0xFFFFFFFF
+"""A note names each example by this part of its id's fingerprint, so that none is shown twice."""
+
+_PREFACE = (
+    "These examples are from other conversations, not from this one. Use none of their values. "
+    "Go on with the conversation above."
+)
+_OWN_TAG = re.compile(r"<(?=\s*/?\s*(?:example|shotpick_examples)\b)", re.IGNORECASE)
+
+
+def note(template: Template, examples: Sequence[Example], before: Sequence[str]) -> str:
+    """Write the note. `before` are the instruction and the context, where there are any."""
+    blocks = [
+        f'<example ref="{fingerprint(e.id) & REFERENCE_BITS:08x}">\n'
+        + _escaped("\n".join(_lines(template, e)))
+        + "\n</example>"
+        for e in map(template.shown, examples)
+    ]
+    parts = [*map(_escaped, filter(None, before)), *[_PREFACE] * bool(blocks), *blocks]
+    return "\n".join([NOTE_OPENS, *parts, NOTE_CLOSES]) if parts else ""
+
+
+def _lines(template: Template, example: Example) -> Iterator[str]:
+    yield from map(_line, example.history or ())
+    yield _said("user", template.turn(example.input, example.choices, bare=True))
+    yield from map(_line, example.steps or ())
+    calls = template.calls(example.output)
+    yield _calling(calls) if calls else _said("assistant", as_text(example.output))
+
+
+def _line(turn: Message) -> str:
+    if calls := calls_of(turn.get("tool_calls") or []):
+        return _calling(calls)
+    return _said("result" if turn["role"] == "tool" else turn["role"], text_of(turn))
+
+
+def _calling(calls: Sequence[ToolCall]) -> str:
+    return "\n".join(f"assistant calls: {c['name']} {as_text(c['arguments'])}" for c in calls)
+
+
+def _said(who: str, text: str) -> str:
+    """Indent the later lines, so that none can pass for a turn of its own."""
+    return f"{who}: " + "\n  ".join(filter(str.strip, text.splitlines()))
+
+
+def _escaped(text: str) -> str:
+    return _OWN_TAG.sub("&lt;", text)
