@@ -173,9 +173,9 @@ def tables(found: dict) -> str:
     ranked = [[way, f"{share:.1%}"] for way, share in found["metatool"].items()]
     return "\n\n".join(
         [
-            markdown(["log", "bundle", "calls", "replies", "examples"], picks),
-            markdown(["placement", "price of a conversation", "against `turns`"], priced),
-            markdown(["metatool", "the right tool is among 10"], ranked),
+            markdown("Actions", [["log", "bundle", "calls", "replies", "examples"], *picks]),
+            markdown("Price", [["placement", "a conversation", "against `turns`"], *priced]),
+            markdown("Tools", [["metatool", "the right tool is among 10"], *ranked]),
             f"Privacy: {found['tau_airline']['privacy']}",
         ]
     )
@@ -192,8 +192,9 @@ def main() -> None:
     if options.rows == "validation":
         print(json.dumps(found, indent=1))
         return
-    results.save("agents", found := results.load("agents") | found)
-    print(tables(found))
+    for name, figures in found.items():
+        results.save("agents", name, figures)
+    print(tables(results.load("agents")))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from shotpick_training.evaluation import Report
 from shotpick_training.evaluation.intervals import paired
-from shotpick_training.evaluation.report import MethodReport
+from shotpick_training.evaluation.results import MethodReport
 
 TASKS = ("trec", "sst5", "banking77", "epistemic_reasoning", "geoquery")
 

@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletionMessageParam, ChatCompletionToolParam
 from PIL import Image
-from pydantic import TypeAdapter
 
 from shotpick import (
     Client,
@@ -30,6 +29,7 @@ from shotpick_cli.commands.demo import TICKETS
 from support.pictures import saved
 from support.providers import Provider
 from support.rows import CASES, ids, write_rows
+from support.sdk_types import validated
 from support.servers import ADMIN_KEY, WRITABLE, Server, shotpick
 
 LAMP = {"name": "set_lamp", "arguments": {"level": 20}}
@@ -69,6 +69,7 @@ def test_a_logged_call_is_served_as_a_native_one(name, encoder):
         user("dim the hall lamp"),
         expected[0],
         {**expected[1], "content": "OK"},
+        {"role": "assistant", "content": "Done."},
         user("dim it"),
     ]
     assert found.tools[0]["function"]["parameters"]["properties"].keys() == {"level"}
@@ -134,13 +135,15 @@ LOGS = {
 
 
 @pytest.mark.parametrize("kind", LOGS)
-def test_each_call_of_a_log_is_taught_and_what_is_said_about_it_is_not(tmp_path, kind):
+def test_each_call_of_a_log_is_taught_and_so_is_each_reply(tmp_path, kind):
     examples = read_examples(write_rows(tmp_path / "log.jsonl", [LOGS[kind]]))
     earlier = [user("dim"), *called("call_1"), DONE]
     assert [(e.input, e.output, e.history, e.steps) for e in examples] == [
         ("dim", LAMP, None, None),
+        ("dim", "Done.", None, called("call_1")),
         ("more", LAMP, earlier, None),
         ("more", LAMP, earlier, called("call_2")),
+        ("more", "Done.", earlier, called("call_2") + called("call_3")),
     ]
 
 
@@ -162,20 +165,6 @@ def test_without_tools_such_outputs_stay_text(make_selector):
     assert (found.messages[1]["content"], found.tools) == (json.dumps(LAMP), None)
 
 
-def validated(kind, value):
-    """Iterables in the SDKs' types are checked only as they are read."""
-
-    def read(item):
-        if not isinstance(item, str | int | float | None):
-            for part in item.values() if isinstance(item, dict) else item:
-                read(part)
-
-    adapter = ADAPTERS.setdefault(kind, None) or TypeAdapter(list[kind])
-    ADAPTERS[kind] = adapter
-    read(adapter.validate_python(value))
-
-
-ADAPTERS = {}
 TEXT = st.sampled_from(["lock the door", '{x} "é"', "and again?", " "])
 EXCHANGE = st.tuples(
     TEXT, st.lists(st.sampled_from(["demo00001", "demo00003", "a.b"]), unique=True), TEXT
@@ -261,7 +250,7 @@ def test_both_sdks_send_what_a_server_selected(home, tmp_path):
             [{"input": "zebra mode", "output": {"name": "play_music", "arguments": {"genre": "z"}}}]
         )
         assert (
-            client.select("zebra mode", format="messages").messages[-3]["tool_calls"][0][
+            client.select("zebra mode", format="messages").messages[-4]["tool_calls"][0][
                 "function"
             ]["arguments"]
             == '{"genre": "z"}'

@@ -89,7 +89,7 @@ def test_the_agents_page_against_the_tools_demo(tmp_path, monkeypatch, capsys):
             monkeypatch.setenv(f"{provider}_API_KEY", "key")
         exec("".join(blocks("docs/agents.md", "python")).replace(ADDRESS, server.url), {})
     assert capsys.readouterr().out.count("set_lights") == 2
-    assert mock.requests[0][1]["messages"][-3]["tool_calls"][0]["function"]["name"] == "set_lights"
+    assert mock.requests[0][1]["messages"][-4]["tool_calls"][0]["function"]["name"] == "set_lights"
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/integrations.md"])

@@ -119,7 +119,7 @@ def test_openai_chat_rows(saved):
         ("system", "Be brief"), ("user", [{"type": "text", "text": "Hi"}]), ("assistant", "Yo")
     )
     several = turns(("user", "a"), ("assistant", "b"), ("user", "c"), ("assistant", "d"))
-    assert found(saved(one + several, "chat.jsonl")) == [
+    assert found(saved(one + several, "chat.jsonl"), each_turn=False) == [
         ("Hi", "Yo", {"system": "Be brief"}),
         ("user: a\nassistant: b\nuser: c", "d", {}),
     ]

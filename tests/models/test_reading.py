@@ -32,11 +32,11 @@ def test_a_malformed_row_is_reported_with_file_and_line(tmp_path, line, message)
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_files_as_editors_save_them(tmp_path, encoding, newline):
-    lines = [GOOD.decode().strip(), "", '{"id": 7, "input": "a\u2028b", "output": null}']
+    lines = [GOOD.decode().strip(), "", '{"id": 7, "input": "a\u2028b", "output": false}']
     path = tmp_path / "rows.jsonl"
     path.write_bytes(newline.join(lines).encode(encoding))
     found = [(e.id, e.input, e.output) for e in read_examples(path)]
-    assert found == [("a", "café", "007"), ("7", "a\u2028b", None)]
+    assert found == [("a", "café", "007"), ("7", "a\u2028b", False)]
 
 
 def test_missing_and_empty_files(tmp_path):

@@ -119,7 +119,7 @@ def test_odd_cells(tmp_path):
     )
     assert pairs(tmp_path / "a.yml") == [("no", "007"), ("b", {"n": 1.5})]
     (tmp_path / "a.json").write_text('[{"text": "a", "label": "b"},\n{"text": "a", "label": NaN}]')
-    with pytest.raises(DataError, match=r"line 2: .*NaN"):
+    with pytest.raises(DataError, match=r"item 2: .*NaN"):
         pairs(tmp_path / "a.json")
 
 

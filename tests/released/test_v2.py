@@ -30,7 +30,16 @@ def v2(tmp_path, monkeypatch):
     return tmp_path / "v2"
 
 
-@pytest.mark.parametrize("name", recorded("answers"))
+def test_a_log_opens_whole_picks_as_recorded_and_is_masked_as_it_is_shown():
+    selector = Selector.load(V2 / "bundles/logs")
+    for request, expected in recorded("answers")["logs"]:
+        found = selector.select(**request)
+        assert "guest" not in found.model_dump_json()
+        for shown, before in zip(found.demonstrations, expected["demonstrations"], strict=True):
+            assert holds(selector.pool.get(shown.id).model_dump() | {"score": shown.score}, before)
+
+
+@pytest.mark.parametrize("name", sorted(recorded("answers").keys() - {"logs"}))
 def test_a_bundle_gives_the_recorded_answers(name):
     selector = Selector.load(V2 / "bundles" / name)
     for request, expected in recorded("answers")[name]:
@@ -62,6 +71,8 @@ def test_edits_outcomes_and_the_split(v2, store):
             assert holds(client.outcomes(), seen["scores"])
             assert holds([o.model_dump() for o in client.export_outcomes()], seen["outcomes"])
             assert holds(client.proposals(), seen["proposals"])
+        for namespace, seen in served["namespaces"].items():
+            client = Client(server.url, api_key=ADMIN_KEY, namespace=namespace)
             assert client.feedback(seen["unscored"], 0, correction="late")["proposal"]
             (name,) = client.accept(seen["proposals"][-1]["id"])
             assert client.get(name).output == "mended"

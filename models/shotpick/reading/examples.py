@@ -246,8 +246,10 @@ class ExampleFile:
                 and not (name in ("context", "said") and columns.text_only)
             ):
                 remedy = "--instruction" if name == "system" else "--input-column"
+                served = "served " * (name == "system")
                 findings.note(
-                    f'"{name}" is only metadata; to have it in prompts, use {remedy}', number
+                    f'"{name}" is only metadata; to have it in {served}prompts, use {remedy}',
+                    number,
                 )
         return example
 

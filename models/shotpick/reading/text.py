@@ -18,6 +18,7 @@ UNDECODABLE = "has bytes that do not fit the rest of the file; save it as UTF-8,
 _GUESSED = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _MOST_MESS = 0.6  # Above Western text that is full of signs, and below another alphabet misread.
 _SAMPLE_BYTES = 4 << 20
+_LONE_NUL = re.compile(rb"(?<=[ -~]{2})\0(?=[ -~]{2})")  # In a cell. It is no sign of UTF-16.
 _BROKEN = re.compile("[\udc00-\udcff]+")
 
 
@@ -47,12 +48,15 @@ def find_encoding(path: Path, shown: str) -> str:
     with path.open("rb") as file:
         sample = b"".join(file.readlines(_SAMPLE_BYTES))
     sample += b" " * (len(sample) % 2)  # UTF-16 has two bytes to a letter.
+    sample = _LONE_NUL.sub(b" ", sample)
     best = charset_normalizer.from_bytes(sample, cp_isolation=_GUESSED, threshold=_MOST_MESS).best()
     if (encoding := best.encoding if best else None) is None:
         raise DataError(
             "is neither UTF-8 nor Windows-1252 text, nor xlsx or Parquet; name its encoding "
             "with --encoding, or save it as UTF-8"
         )
+    if encoding == "cp1252" and not sample.decode(errors="ignore").isascii():
+        return "utf_8"  # With a damaged byte, which must not garble every other letter.
     if encoding == "cp1252":
         logger.warning(
             "%s is not UTF-8, so it is read as Windows-1252: %r. If that looks wrong, name its "

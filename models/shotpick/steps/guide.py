@@ -58,7 +58,8 @@ class Guide:
             usable = table.within({*tool_names(tools)})
             allowed = usable if allowed is None else allowed & usable
         steering = None if allowed is None else Steering(allowed)
-        if template.is_agent:
+        # A log that was stored without `values` has no replies to results to steer towards.
+        if template.is_agent and (template.values or chances):
             allowed = pool.alive if allowed is None else allowed
             wanted = allowed & pool.matching(request.filter) if request.filter else allowed
             plan = plan_of(chances, pool, table, wanted, query) if chances else []
