@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: help run install test pytest test-quick lint install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
 .PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
-.PHONY: benchmark-structured benchmark-serving benchmark-production benchmark-encoders
+.PHONY: benchmark-agents benchmark-structured benchmark-serving benchmark-production benchmark-encoders
 
 run: .venv/runnable  ## Train on the demo set, once, and serve it
 	$(BIN)/shotpick demo --port $(PORT)
@@ -73,6 +73,9 @@ benchmark-serving: install  ## Edits, namespaces and overload, in docs/speed.md
 
 benchmark-production: install  ## The figures of docs/production.md
 	$(BIN)/python benchmarks/production.py $(WITH_DATA)
+
+benchmark-agents: install  ## The tables of docs/agents.md
+	$(BIN)/python benchmarks/agents.py $(WITH_DATA)
 
 benchmark-papers: install  ## The tables of docs/papers.md
 	$(BIN)/python benchmarks/papers.py $(WITH_DATA)

@@ -1,10 +1,12 @@
 import itertools
 import logging
 import os
+import shutil
 from functools import partial
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from shotpick import Example, Selector, build_index
@@ -102,15 +104,31 @@ def knn_bundle(tmp_path_factory, encoder):
 
 
 @pytest.fixture(scope="session")
-def trained_bundle(tmp_path_factory, encoder):
-    from shotpick_training import train
-    from support.planted import PlantedLLM, quick_settings
+def once(tmp_path_factory):
+    """Builds a folder once for all the workers of a run, and gives each its own copy."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
-    folder = tmp_path_factory.mktemp("trained")
-    options = quick_settings(encoder, folder / "cache", budget=300)
-    trained = train(topic_rows(200), folder / "learned", llm=PlantedLLM(), settings=options)
-    assert trained.summary.winner == "feedback"
-    return folder / "learned"
+    def built(name, build):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / name).exists():
+                build(shared / name)
+        return shutil.copytree(shared / name, tmp_path_factory.mktemp("copy") / name)
+
+    return built
+
+
+@pytest.fixture(scope="session")
+def trained_bundle(once, tmp_path_factory, encoder):
+    def build(out):
+        from shotpick_training import train
+        from support.planted import PlantedLLM, quick_settings
+
+        options = quick_settings(encoder, tmp_path_factory.mktemp("replies"), budget=300)
+        trained = train(topic_rows(200), out, llm=PlantedLLM(), settings=options)
+        assert trained.summary.winner == "feedback"
+
+    return once("learned", build)
 
 
 @pytest.fixture(scope="session")

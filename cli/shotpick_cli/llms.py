@@ -54,7 +54,10 @@ class Llms:
 
     @contextmanager
     def cache(self) -> Iterator[Path]:
-        """A dry run's replies are made up, so it gets a folder that is thrown away."""
+        """Open the folder for replies.
+
+        A dry run's replies are made up, so it gets a folder that is thrown away.
+        """
         from shotpick_training.settings import default_cache_dir
 
         if not self.dry_run:
@@ -66,7 +69,10 @@ class Llms:
 
 
 def _option(text: str) -> tuple[str, Any]:
-    """A bare word is taken as text, since shells strip the quotes of JSON."""
+    """Parse one `--llm-option`.
+
+    A bare word is taken as text, since shells strip the quotes of JSON.
+    """
     name, equals, value = text.partition("=")
     try:
         if name and equals:

@@ -62,7 +62,7 @@ class ServiceTimeoutError(UnavailableError):
 
 
 def first_problem(error: ValidationError) -> tuple[str, str]:
-    """The field and the plain message of a validation error's first entry."""
+    """Return the field and the plain message of a validation error's first entry."""
     entry = error.errors(include_url=False, include_input=False)[0]
     field = ".".join(str(part) for part in entry["loc"])
     return field, entry["msg"].removeprefix("Value error, ")

@@ -10,7 +10,7 @@ class Progress:
     """Says nothing. Subclass it to show progress."""
 
     def note(self, text: str) -> None:
-        """A line worth keeping on the screen."""
+        """Show a line that stays on the screen."""
 
     @contextmanager
     def stage(self, name: str, total: int | None) -> Iterator[Advance]:

@@ -107,7 +107,7 @@ class Selector:
         name: str = "examples",
         encoder_prompt: str | None = None,
     ) -> Self:
-        """A nearest-neighbour selector. With no rows it is empty, and grows by `edited`.
+        """Build a nearest-neighbour selector. With no rows it is empty, and grows by `edited`.
 
         Args:
             rows: Dicts, `Example`s, a pandas frame, a Hugging Face data set or a file's path.
@@ -141,7 +141,7 @@ class Selector:
 
     @classmethod
     def _temporary(cls, write: Callable[[Path], object], device: DeviceChoice, name: str) -> Self:
-        """From a folder that lasts as long as any selector that is made from it."""
+        """Load from a folder that lasts as long as any selector that is made from it."""
         folder = tempfile.TemporaryDirectory(prefix="shotpick-")
         write(path := Path(folder.name, "bundle"))
         selector = cls.load(path, device=device, name=name)
@@ -181,7 +181,7 @@ class Selector:
         return self.pool.vectors(rows)[0] if len(rows) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled selector carries its whole bundle."""
+        """Pickle the selector with its whole bundle."""
         with tempfile.TemporaryDirectory() as folder:
             self.save(path := Path(folder, "bundle"))
             return _unpickled, (
@@ -208,7 +208,7 @@ class Selector:
         return self.run([make_request(query, options)])[0]
 
     def select_many(self, queries: Iterable[Query], **options: Unpack[Options]) -> list[Selection]:
-        """The same answers as `select` for each query, computed in batches."""
+        """Answer each query as `select` does, computed in batches."""
         requests = make_requests(queries, options)
         batches = (requests[start : start + _BATCH] for start in range(0, len(requests), _BATCH))
         return [selection for batch in batches for selection in self.run(batch)]
@@ -221,7 +221,7 @@ class Selector:
         revision: int | None = None,
         replace_answers: bool = False,
     ) -> Self:
-        """A selector with a changed pool. This one stays as it is.
+        """Return a selector with a changed pool. This one stays as it is.
 
         Args:
             add: Examples or dicts. One with a known id replaces the old.
@@ -312,7 +312,7 @@ class Selector:
         return selections
 
     def _embed(self, requests: Sequence[Request]) -> tuple[list[str], Floats, list[bool]]:
-        """What each request is about, as text and as a vector; and whether it was cut short."""
+        """Embed what each request is about. Return its text, its vector, and whether it was cut."""
         encoder, template = self.model.encoder, self.model.template
         texts = [template.embedded(r.query, self._image(r)) for r in requests]
         try:

@@ -89,7 +89,7 @@ class MemoryCache:
                 self._drop(owner, name)
 
     async def close(self) -> None:
-        """It holds no connection."""
+        """Do nothing, since it holds no connection."""
 
     def _drop(self, namespace: str, name: str) -> None:
         self._count(namespace, -len(self._entries[namespace].pop(name)) - _BOOKKEEPING)

@@ -150,8 +150,9 @@ def test_review_proposals_and_the_audit(visit, served):
     press(page, "Dismiss")
     expect(page.locator("#proposals li")).to_have_count(0)
     assert client.select("trumpet").demonstrations[-1].output == "music"
+    client.update("odd", input="dog cat")
     press(page, "Run the audit")
-    press(page.locator("#audit li", has_text="onerror"), "Change to animal")
+    press(page.locator("#audit li", has_text="odd ·"), "Change to animal")
     expect(page.locator("#notice")).to_have_text("Saved odd.")
     assert client.get("odd").output == "animal"
 

@@ -10,7 +10,7 @@ QUICK_COMMAND = [sys.executable, __file__]
 FEW_STEPS = {"warm_steps": 75, "simulated_episodes": 10}
 
 if __name__ == "__main__":
-    from shotpick_cli import main
+    from shotpick_cli import app, main  # noqa: F401 (it reads the real settings as it loads)
     from shotpick_cli.commands import demo
 
     demo._COMMAND = QUICK_COMMAND  # It trains in a process of its own.

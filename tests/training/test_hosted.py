@@ -191,7 +191,7 @@ def test_tool_calls_are_sent_with_their_schemas_and_scored(make_selector, tmp_pa
         report = evaluate(selector, calling(TEST), llm=connect(mock, spec), settings=settings)
     assert report.metric == "tool_call"
     assert report.methods["policy"].scores == [row.output != "city" for row in TEST]
-    bodies = [body for _, body, *_ in mock.requests if "tools" in body]
+    bodies = [body for _, body, *_ in mock.requests if len(body.get("tools", ())) > 1]
     served = selector.select(
         TEST[0].input, format="messages" if spec == "openai:m" else "anthropic"
     )

@@ -44,7 +44,9 @@ class PolicyModule(nn.Module, ABC):
         return {}
 
     def inheritable(self) -> dict[str, Tensor]:
-        """The weights that a bundle keeps for `--init-from`, if the method can start from them."""
+        """Return the weights that a bundle keeps for `--init-from`, if the method can start from
+        them.
+        """
         return {}
 
 

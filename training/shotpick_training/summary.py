@@ -55,7 +55,7 @@ class Summary:
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Summary | None":
-        """None for a bundle that `shotpick index` built."""
+        """Read a manifest's summary. Return None for a bundle that `shotpick index` built."""
         return _READER.validate_python(manifest.training) if manifest.training else None
 
 

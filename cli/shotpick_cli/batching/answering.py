@@ -53,7 +53,7 @@ def _load(bundle: str, version: str, device: DeviceChoice) -> Selector:
 
 
 def answer(job: Job, chunk: Chunk) -> Answers:
-    """One line for each record. A process loads the bundle once."""
+    """Return one line for each record. A process loads the bundle once."""
     with _LOADING:
         selector = _load(job.bundle, job.version, job.device)
     requests, labels, rejects = [], [], []
@@ -76,7 +76,7 @@ def answer(job: Job, chunk: Chunk) -> Answers:
 
 
 def _request(job: Job, record: Record, is_table: bool) -> tuple[Request, dict[str, Any]]:
-    """A row's request, and what its response should carry to be matched with it."""
+    """Return a row's request, and what its response should carry to be matched with it."""
     if record.problem:
         raise DataError(record.problem)
     row, options = dict(record.content), dict(job.options)

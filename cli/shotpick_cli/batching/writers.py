@@ -67,7 +67,10 @@ def _openai(body: dict[str, Any], spool: Path, out: Path) -> list[Path]:
 
 
 def _openai_lines(body: dict[str, Any], spool: Path) -> Iterator[tuple[int, bytes]]:
-    """Each request with the number of its file. Within a file, `custom_id` must be unique."""
+    """Return each request with the number of its file.
+
+    Within a file, `custom_id` must be unique.
+    """
     part, size, used = 0, 0, set[str]()
     for response in _responses(spool):
         name = response.get("id") or f"row-{response['row']}"
@@ -112,7 +115,10 @@ def _parquet(format: str, spool: Path, out: Path) -> list[Path]:
 
 
 def _flat(response: dict[str, Any]) -> dict[str, Any]:
-    """A column has one type, so values of any shape are written as JSON text."""
+    """Flatten a response for Parquet.
+
+    A column has one type, so values of any shape are written as JSON text.
+    """
     for part in (response, *response["demonstrations"], *response.get("messages", ())):
         for name in part.keys() & _ANY_SHAPE:
             part[name] = None if name == "content" and part[name] is None else as_text(part[name])

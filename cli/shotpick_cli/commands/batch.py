@@ -20,13 +20,13 @@ def batch(
     out: Annotated[Path, Option(metavar="FILE", help="JSON Lines, unless it ends in .parquet.")],
     format: Annotated[
         Literal["text", "messages", "anthropic", "responses", "openai-batch"],
-        Option(help="Of each prompt."),
+        Option(help="The format of each prompt."),
     ] = "text",
     model: Annotated[
-        str | None, Option(help="For openai-batch. Default: the bundle's LLM.")
+        str | None, Option(help="The model that openai-batch names. Default: the bundle's LLM.")
     ] = None,
     body: Annotated[
-        str | None, Option(metavar="JSON", help="For openai-batch: more of each request's body.")
+        str | None, Option(metavar="JSON", help="More fields for each openai-batch request.")
     ] = None,
     workers: Annotated[int | None, Option(min=1, help="Run on a local Dask cluster.")] = None,
     scheduler: Annotated[

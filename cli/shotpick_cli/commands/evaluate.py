@@ -24,7 +24,7 @@ def evaluate(
     bundle: options.BundlePath,
     test: Annotated[Path, Argument(metavar="TEST", help="Rows that are not in the pool.")],
     llm: Annotated[str, Option("--llm", help=f"The LLM that answers: {options.LLM_FORMS}.")],
-    out: Annotated[Path, Option(metavar="DIR", help="For report.json and report.html.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write report.json and report.html.")],
     methods: Annotated[
         str, Option(metavar="A,B", help="Names, or all. Default: those that need no LLM calls.")
     ] = "",
@@ -34,7 +34,8 @@ def evaluate(
     limit: Annotated[int | None, Option(min=1, help="Use only this many rows.")] = None,
     skip: Annotated[int, Option(min=0, help="Leave out this many rows at the start.")] = 0,
     validation: Annotated[
-        Path | None, Option(metavar="FILE", help="For baselines to tune on. Default: pool rows.")
+        Path | None,
+        Option(metavar="FILE", help="Rows for baselines to tune on. Default: pool rows."),
     ] = None,
     config_llm: Annotated[
         str | None, Option(help="A smaller LLM for baselines to configure on.")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def retrain(
-    url: Annotated[str, Argument(metavar="URL", help="Of a server that has --record.")],
+    url: Annotated[str, Argument(metavar="URL", help="A server that runs with --record.")],
     out: Annotated[
         Path, Option(metavar="BUNDLE", help="The served folder, to roll the new version out there.")
     ],

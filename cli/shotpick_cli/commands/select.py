@@ -20,7 +20,7 @@ def select(
     min_shots: options.MinShots = 1,
     max_demo_tokens: options.MaxDemoTokens = None,
     filter: options.Filter = None,
-    exclude_id: Annotated[list[str] | None, Option(help="Repeatable.")] = None,
+    exclude_id: Annotated[list[str] | None, Option(help="An id to leave out. Repeatable.")] = None,
     exclude_query: options.ExcludeQuery = False,
     max_per_output: options.MaxPerOutput = None,
     choice: Annotated[list[str] | None, Option(help="A choice of the query. Repeatable.")] = None,

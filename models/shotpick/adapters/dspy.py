@@ -46,7 +46,7 @@ class ShotpickPredict(dspy.Module):  # type: ignore[misc]
         return await self.predict.acall(**{"demos": demos, **inputs})
 
     def _demos(self, inputs: dict[str, Any]) -> list[Any]:
-        """Those that an optimiser compiled into the program, and then the picks."""
+        """Return those that an optimiser compiled into the program, and then the picks."""
         predictor = self.predict.predictors()[0]
         signature = predictor.signature
         histories = [

@@ -57,7 +57,7 @@ class ShotpickExampleSelector(BaseExampleSelector):
         return [{name: text(value) for name, value in example.items()} for example in examples]
 
     def _second_pass(self) -> str | None:
-        """The template syntax in which the examples will be read again, if they will.
+        """Return the template syntax in which the examples will be read again, if they will.
 
         LangChain's string templates format their finished examples a second time, so braces must
         be escaped for them; its chat templates do not, and would show the escapes. A selector is

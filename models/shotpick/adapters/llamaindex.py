@@ -10,7 +10,7 @@ from shotpick.schema.request import Options
 def few_shot_examples(
     source: Location, *, input_key: str = "query_str", **options: Unpack[Options]
 ) -> Callable[..., str]:
-    """For `function_mappings`: the demonstrations, written with the bundle's own template."""
+    """Make a function for `function_mappings` that writes the picks with the bundle's template."""
     opened = Source(source, options)
 
     def examples(**variables: Any) -> str:

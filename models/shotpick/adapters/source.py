@@ -41,7 +41,10 @@ class Source:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A saved program holds the bundle's path or the server's address, and never a key."""
+        """Pickle the source.
+
+        A saved program holds the bundle's path or the server's address, and never a key.
+        """
         return Source, (self._folder or self._selector, self._options)
 
     @cached_property
@@ -59,7 +62,10 @@ class Source:
     def select(
         self, variables: Mapping[str, Any], input_key: str, earlier: Sequence[Message] = ()
     ) -> list[Demonstration]:
-        """None for an empty query, which frameworks send to measure their prompts."""
+        """Select for a query.
+
+        Return None for an empty one, which frameworks send to measure their prompts.
+        """
         query: Query = _as_messages(variables.get(input_key)) or self._input(variables, input_key)
         if query != {} and cells.is_empty(query):
             return []
@@ -74,7 +80,10 @@ class Source:
         return selection.demonstrations
 
     def add(self, variables: Mapping[str, Any], input_key: str, output_key: str) -> str:
-        """The other variables become metadata. A local bundle's folder is not changed."""
+        """Add an example to the pool.
+
+        The other variables become metadata. A local bundle's folder is not changed.
+        """
         if output_key not in variables:
             raise DataError(f"the example lacks {output_key!r}; it has {list(variables)}")
         used = {output_key, *(self.template.fields or [input_key])}
@@ -111,7 +120,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _as_messages(value: Any) -> list[Message]:
-    """The spoken turns of LangChain's or OpenAI's messages. Anything else has none."""
+    """Return the spoken turns of LangChain's or OpenAI's messages. Anything else has none."""
     turns = []
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, dict):
@@ -129,7 +138,7 @@ def _as_messages(value: Any) -> list[Message]:
 
 
 def as_variables(shown: Demonstration, input_key: str, output_key: str) -> dict[str, Any]:
-    """A demonstration as one flat dictionary, the way frameworks keep examples."""
+    """Write a demonstration as one flat dictionary, the way frameworks keep examples."""
     given = shown.input if isinstance(shown.input, dict) else {input_key: shown.input}
     extras = shown.model_dump(include={"choices", "image"})
     return {**shown.metadata, **extras, **given, output_key: shown.output}

@@ -22,7 +22,7 @@ class Tracked:
     def feedback(
         self, score: float, *, answer: Any = None, correction: Any = None
     ) -> dict[str, Any]:
-        """As `Client.feedback`, for the latest selection."""
+        """Send feedback on the latest selection, as `Client.feedback` does."""
         if not self.made:
             raise RequestError("feedback", "needs a selection from a server that has --record")
         client, selection_id = self.made[-1]

@@ -49,7 +49,7 @@ Evidence = Iterator[tuple[int, Reason]]
 
 
 def audit(selector: Selector, outcomes: Iterable[Outcome] = ()) -> list[Finding]:
-    """The examples that are probably wrong or harmful, the most suspect first.
+    """Rank the examples that are probably wrong or harmful, the most suspect first.
 
     Args:
         selector: Whose pool to check, of up to 100,000 examples.

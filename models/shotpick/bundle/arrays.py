@@ -29,7 +29,7 @@ def growing_array(path: Path, width: int) -> Iterator[Callable[[Floats], object]
 
 
 def view_array(content: bytes | mmap.mmap) -> NDArray[Any]:
-    """A `.npy` file's array, without a copy. Raises `ValueError` for anything else."""
+    """Return a `.npy` file's array, without a copy. Raises `ValueError` for anything else."""
     head = io.BytesIO(content[:4096])
     npy.read_magic(head)
     shape, by_column, dtype = npy.read_array_header_1_0(head)

@@ -20,7 +20,7 @@ _IVFPQ_EFFORT = 10  # The LSD paper's. Its codes lose more picks than further li
 
 
 def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots: int) -> IndexSpec:
-    """The least effort that is good enough, with pool rows as queries and each one excluded."""
+    """Find the least search effort that is good enough, with pool rows as queries."""
     size = len(base.keys)
     rows = np.sort(np.random.default_rng(0).choice(size, min(size, _QUERIES), replace=False))
     requests = [Request.about(base.examples[row], min_shots=shots) for row in rows.tolist()]

@@ -38,7 +38,7 @@ def as_template(
 
 
 def columns_for(template: Template, columns: Columns | None = None) -> Columns:
-    """With the fields that the template or its pool has."""
+    """Add to `columns` the fields that the template or its pool has."""
     expect("columns", columns, Columns | None)
     columns = columns or Columns()
     return replace(
@@ -50,7 +50,7 @@ def columns_for(template: Template, columns: Columns | None = None) -> Columns:
 
 
 def fit_template(template: Template | None, examples: Iterable[Example], hints: Hints) -> Template:
-    """With what the file says, unless `template` says otherwise, and the pool's shared opening."""
+    """Complete a template with what the file says, and with the pool's shared opening."""
     given = template or Template()
     try:
         exported = TypeAdapter(Template).validate_python(hints.template or {})
@@ -83,7 +83,10 @@ def fit_template(template: Template | None, examples: Iterable[Example], hints: 
 
 
 def fit_encoder(files: EncoderFiles, template: Template, sample: Sequence[Example]) -> EncoderFiles:
-    """If some inputs are longer than its window, it reads them in several."""
+    """Fit an encoder to a pool.
+
+    If some inputs are longer than its window, it reads them in several.
+    """
     if files.spec.kind not in ("transformer", "table") or not sample:
         return files
     template = template.fitted(sample[0])

@@ -25,7 +25,7 @@ KnownVectors = Callable[[Example], Floats | None]
 
 
 def texts_of(template: Template, examples: Sequence[Example]) -> tuple[list[str], list[str]]:
-    """The inputs as they are embedded, and the outputs."""
+    """Return the inputs as they are embedded, and the outputs."""
     return [template.embedded_example(e) for e in examples], [as_text(e.output) for e in examples]
 
 
@@ -78,7 +78,7 @@ class Model:
     known: KnownVectors | None = None
 
     def open(self, device: Device = "cpu", encoder: Encoder | None = None) -> LoadedModel:
-        """`encoder` is this model's, if it is open already."""
+        """Load the model onto a device. Pass `encoder` if it is open already."""
         encoder = encoder or open_encoder(self.encoder, device)
         policy = (
             OnnxPolicy(self.policy, self.policy_files, device)

@@ -14,7 +14,7 @@ _ROWS = 20_000
 
 
 def choose_pinned(examples: Iterable[Example], template: Template, count: int) -> list[Example]:
-    """One of usual length for each of the commonest outputs or tools, and then round again."""
+    """Choose one example of usual length for each of the commonest outputs or tools, in rounds."""
     if not 0 <= count <= MAX_SHOTS:
         raise DataError(f"--pinned is {count}; use 0 to {MAX_SHOTS}")
     groups: dict[int, dict[int, Example]] = defaultdict(dict)

@@ -82,7 +82,7 @@ def _clear_abandoned(out: Path) -> None:
 
 
 def _own_files(folder: Path) -> set[str]:
-    """The files of the bundle in `folder`, however damaged; none if it is something else."""
+    """Return the files of the bundle in `folder`, however damaged; none if it is something else."""
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
         return {MANIFEST, *fields["files"]} if "policy" in fields else set()

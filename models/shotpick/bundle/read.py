@@ -36,7 +36,10 @@ class Bundle:
         self._trained = self.manifest.policy.method != "knn"
 
     def model(self, *, with_encoder: bool = True) -> Model:
-        """For an encoder that is open already, its files need only be checked, and stay empty."""
+        """Read the model's files.
+
+        For an encoder that is open already, its files need only be checked, and stay empty.
+        """
         manifest = self.manifest
         unread = () if with_encoder else manifest.encoder_files
         needed = {*manifest.encoder.file_names, *(OnnxPolicy.GRAPHS if self._trained else ())}
@@ -86,7 +89,10 @@ class Bundle:
         return content
 
     def _view(self, name: str) -> bytes | mmap.mmap:
-        """A large file stays on disk, as a nameless copy: the original may be overwritten."""
+        """Read a file.
+
+        A large file stays on disk, as a nameless copy: the original may be overwritten.
+        """
         path, checksum = self.folder / name, hashlib.sha256()
         if not path.is_file() or path.stat().st_size <= _IN_MEMORY_BYTES:
             return self.read(name)

@@ -97,7 +97,7 @@ def write_bundle(
 def _write_pool(
     folder: Path, loaded: LoadedModel, examples: Iterable[Example], progress: Progress
 ) -> tuple[Template, Segment]:
-    """The fitted template, and the pool as it then lies on disk."""
+    """Write the pool's files. Return the fitted template, and the pool as it lies on disk."""
     total = len(examples) if isinstance(examples, Sized) else None
     rows, parts, trained = distinct(examples), [], not isinstance(loaded.policy, KnnPolicy)
     with (

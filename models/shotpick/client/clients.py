@@ -65,7 +65,7 @@ class _Connection(Generic[Http]):
         self._routes, self._retries = Routes(selector, namespace), retries
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the key. Where it is unpickled, that is `SHOTPICK_API_KEY`."""
+        """Pickle the client without its key. Where it is unpickled, that is `SHOTPICK_API_KEY`."""
         return _unpickled, (type(self), self._url, self._settings)
 
     def _request(self, call: Call[T]) -> httpx.Request:
@@ -78,17 +78,20 @@ class Client(_Connection[httpx.Client]):
     _opened_by = httpx.Client
 
     def select(self, query: Query = None, **options: Unpack[ServedOptions]) -> Selection:
-        """As `Selector.select`, and with `unit`, `version` and `record`."""
+        """Select for one query, as `Selector.select` does.
+
+        It also takes `unit`, `version` and `record`.
+        """
         return self._send(self._routes.select(query, options))
 
     def select_many(
         self, queries: Iterable[Query], **options: Unpack[ServedOptions]
     ) -> list[Selection]:
-        """Any number of queries, sent in batches."""
+        """Select for any number of queries, sent in batches."""
         return [s for call in self._routes.select_many(queries, options) for s in self._send(call)]
 
     def describe(self) -> dict[str, Any]:
-        """The selector's entry in `GET /selectors`."""
+        """Return the selector's entry in `GET /selectors`."""
         return self._send(self._routes.describe())
 
     def add(
@@ -117,11 +120,11 @@ class Client(_Connection[httpx.Client]):
         self._send(self._routes.remove(self._name(), example_id))
 
     def get(self, example_id: str) -> Example:
-        """One example, as it was given."""
+        """Return one example, as it was given."""
         return self._send(self._routes.get(self._name(), example_id))
 
     def examples(self, offset: int = 0, limit: int = 100) -> list[Example]:
-        """A page of the pool."""
+        """Return a page of the pool."""
         return self._send(self._routes.examples(self._name(), offset, limit))
 
     def export(self, path: str | os.PathLike[str]) -> None:
@@ -133,19 +136,19 @@ class Client(_Connection[httpx.Client]):
         return self._send(self._routes.reload(self._name(), force))
 
     def selectors(self) -> list[dict[str, Any]]:
-        """Every selector that the server has."""
+        """Return every selector that the server has."""
         return self._send(self._routes.selectors())
 
     def healthy(self) -> bool:
-        """Whether the process is alive."""
+        """Tell whether the process is alive."""
         return self._send(self._routes.probe("healthz"))
 
     def ready(self) -> bool:
-        """Whether it has caught up with its edits."""
+        """Tell whether it has caught up with its edits."""
         return self._send(self._routes.probe("readyz"))
 
     def metrics(self) -> str:
-        """In Prometheus's text format."""
+        """Fetch the server's metrics, in Prometheus's text format."""
         return self._send(self._routes.metrics())
 
     def purge(self) -> None:
@@ -153,11 +156,11 @@ class Client(_Connection[httpx.Client]):
         self._send(self._routes.purge(self._name()))
 
     def namespaces(self) -> dict[str, int]:
-        """How many examples each has."""
+        """List the namespaces, with how many examples each has."""
         return self._send(self._routes.namespaces(self._name()))
 
     def delete_namespace(self, namespace: str) -> None:
-        """With all its examples."""
+        """Remove a namespace with all its examples."""
         self._send(self._routes.delete_namespace(self._name(), namespace))
 
     def feedback(
@@ -174,11 +177,11 @@ class Client(_Connection[httpx.Client]):
         return self._send(self._routes.feedback(selection_id, score, answer, correction))
 
     def outcomes(self) -> dict[str, Any]:
-        """Each version's selections, feedback, score and interval."""
+        """Return each version's selections, feedback, score and interval."""
         return self._send(self._routes.outcomes(self._name()))
 
     def export_outcomes(self) -> list[Outcome]:
-        """Every selection that has feedback, oldest first."""
+        """Return every selection that has feedback, oldest first."""
         return self._send(self._routes.export_outcomes(self._name()))
 
     def purge_outcomes(self) -> None:
@@ -186,7 +189,7 @@ class Client(_Connection[httpx.Client]):
         self._send(self._routes.purge_outcomes(self._name()))
 
     def proposals(self, after: str = "", limit: int = 100) -> list[dict[str, Any]]:
-        """A page of the examples that feedback suggests. `after` is the last one's id."""
+        """Return a page of the examples that feedback suggests. `after` is the last one's id."""
         return self._send(self._routes.proposals(self._name(), after, limit))
 
     def accept(self, proposal_id: str, **fields: Any) -> list[str]:
@@ -198,19 +201,19 @@ class Client(_Connection[httpx.Client]):
         self._send(self._routes.dismiss(self._name(), proposal_id))
 
     def audit(self, limit: int = 50) -> list[dict[str, Any]]:
-        """The most suspect examples."""
+        """Return the most suspect examples."""
         return self._send(self._routes.audit(self._name(), limit))
 
     def metadata(self) -> dict[str, list[Any]]:
-        """The keys that a filter can use, each with some of its values."""
+        """Return the keys that a filter can use, each with some of its values."""
         return self._send(self._routes.metadata(self._name()))
 
     def versions(self) -> list[dict[str, Any]]:
-        """The bundle's folder and its earlier versions."""
+        """Return the bundle's folder and its earlier versions."""
         return self._send(self._routes.versions(self._name()))
 
     def traffic(self) -> dict[str, Any]:
-        """The split, and each version's score since it began."""
+        """Return the split, and each version's score since it began."""
         return self._send(self._routes.traffic(self._name()))
 
     def set_traffic(self, weights: dict[str, float], *, guard: bool = True) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def backoff(first: float, attempt: int) -> float:
 
 
 def retry_after(response: httpx.Response) -> float:
-    """The seconds that `Retry-After` asks for, as a number or a date; else 0."""
+    """Return the seconds that `Retry-After` asks for, as a number or a date; else 0."""
     value = response.headers.get("Retry-After", "0")
     try:
         return float(value)

@@ -247,7 +247,7 @@ class Routes:
 
 
 def _apart(options: ServedOptions) -> tuple[Any, dict[str, Any]]:
-    """A request's own options, and those that only a server takes."""
+    """Return a request's own options, and those that only a server takes."""
     served = ServedOptions.__optional_keys__ - Options.__optional_keys__
     usual = {name: value for name, value in options.items() if name not in served}
     return usual, {n: value for n, value in options.items() if n in served and value is not None}

@@ -76,10 +76,10 @@ class Encoder(ABC):
 
     @abstractmethod
     def embed(self, items: Sequence[str]) -> tuple[Floats, list[bool]]:
-        """A vector for each item, and whether the item had to be cut short."""
+        """Embed each item, and say whether it had to be cut short."""
 
     def encode(self, items: Sequence[str]) -> Floats:
-        """The vectors alone. A repeated item is embedded once."""
+        """Embed the items. A repeated one is embedded once."""
         unique = {item: row for row, item in enumerate(dict.fromkeys(items))}
         return self.embed(list(unique))[0][[unique[item] for item in items]]
 

@@ -18,7 +18,7 @@ _TOKENS_AT_ONCE = 512
 
 
 def fast_source(name: str, images: bool = False) -> str | None:
-    """The encoder that `fast` or `fast:NAME` is distilled from; None for any other name."""
+    """Return the encoder that `fast` or `fast:NAME` is distilled from; None for any other name."""
     prefix, _, source = name.partition(":")
     if prefix == "fast" and images:
         raise EncoderError("--encoder fast reads text, and the examples have images")

@@ -24,7 +24,7 @@ class NoOnnxGraphError(EncoderError):
 
 
 def fetch_encoder(name: str = DEFAULT_ENCODER, images: bool = False) -> EncoderFiles:
-    """The ONNX graph and preprocessor of an encoder of text or `images`, by hub name or folder."""
+    """Fetch the ONNX graph and preprocessor of an encoder, by hub name or folder."""
     spec, preprocessor = describe_encoder(name, images)
     if not images and "Dense" in dict(modules_of(spec.source, partial(settings_of, spec.source))):
         raise NoOnnxGraphError(
@@ -47,7 +47,7 @@ def fetch_encoder(name: str = DEFAULT_ENCODER, images: bool = False) -> EncoderF
 
 
 def describe_encoder(name: str, images: bool = False) -> tuple[EncoderSpec, bytes]:
-    """An encoder's settings, and its tokenizer or the way it prepares images."""
+    """Return an encoder's settings, and its tokenizer or the way it prepares images."""
     if Path(name).is_dir():
         name = str(Path(name).resolve())
     elif "/" not in name:
@@ -71,7 +71,7 @@ def fetch_tokenizer(name: str) -> bytes:
 
 
 def settings_of(name: str, file: str) -> Any:
-    """A settings file's JSON; empty where the model has none."""
+    """Return a settings file's JSON; empty where the model has none."""
     try:
         path = find_file(name, file)
         return json.loads(path.read_bytes()) if path else {}
@@ -88,7 +88,7 @@ class _WithheldError(EncoderError):
 def _with_data(
     spec: EncoderSpec, graph: bytes, preprocessor: bytes, holder: str, folder: str
 ) -> EncoderFiles:
-    """A graph over 2 GB keeps its weights in files beside it."""
+    """Add a graph's weight files. A graph over 2 GB keeps its weights in files beside it."""
     names = sorted({graph[m.end() : m.end() + m[1][0]].decode() for m in _LOCATION.finditer(graph)})
     data = []
     for name in names:

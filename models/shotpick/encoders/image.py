@@ -32,7 +32,7 @@ class ImageEncoder(Encoder):
         self.dimension = len(self._vector(Image.new("RGB", self._size)))
 
     def pixels(self, image: Image.Image) -> Floats:
-        """The graph's input for one image: channels first."""
+        """Return the graph's input for one image: channels first."""
         scaled = np.asarray(image.resize(self._size, self._resample), np.float32) / 255
         return ((scaled - self._mean) / self._spread).transpose(2, 0, 1).astype(np.float32)
 
@@ -41,7 +41,10 @@ class ImageEncoder(Encoder):
         return unit_length(vectors.reshape(-1, self.dimension)), [False] * len(items)
 
     def encode_outputs(self, texts: Sequence[str]) -> Floats:
-        """The graph reads no text, so an output is a signed hash of its runs of three letters."""
+        """Embed outputs.
+
+        The graph reads no text, so an output is a signed hash of its runs of three letters.
+        """
         vectors = np.zeros((len(texts), self.dimension), np.float32)
         for vector, text in zip(vectors, texts, strict=True):
             framed = f"^{text}$"

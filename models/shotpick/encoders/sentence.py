@@ -24,7 +24,7 @@ _USUAL_WINDOW = 256
 
 
 def modules_of(name: str, settings: Settings) -> list[tuple[str, str]]:
-    """The kind and the folder of each module after the transformer."""
+    """Return the kind and the folder of each module after the transformer."""
     found = [(m["type"].rpartition(".")[2], m["path"]) for m in settings("modules.json")]
     kinds = [kind for kind, _ in found]
     foreign = [

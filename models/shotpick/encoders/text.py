@@ -57,4 +57,4 @@ class TextEncoder(Encoder):
 
     @abstractmethod
     def encode_tokens(self, sequences: Sequence[list[int]]) -> Floats:
-        """A vector for each sequence of token ids."""
+        """Return a vector for each sequence of token ids."""

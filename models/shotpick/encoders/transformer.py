@@ -45,7 +45,10 @@ class TransformerEncoder(TextEncoder):
         self.dimension = self.pooled([self.tokenize("a")[0]]).shape[1]
 
     def encode_tokens(self, sequences: Sequence[list[int]]) -> Floats:
-        """Only sequences of one length share a run: padding would change the last bits."""
+        """Embed token sequences.
+
+        Only sequences of one length share a run: padding would change the last bits.
+        """
         by_length = defaultdict(list)
         for row, ids in enumerate(sequences):
             by_length[len(ids)].append(row)
@@ -58,12 +61,12 @@ class TransformerEncoder(TextEncoder):
         return unit_length(vectors)
 
     def pooled(self, sequences: list[list[int]]) -> Floats:
-        """One run of the graph, on sequences of one length. The vectors are not normalised."""
+        """Run the graph once, on sequences of one length. The vectors are not normalised."""
         vectors = self._run(sequences, self._output)
         return _POOLINGS[self.spec.pooling](vectors) if vectors.ndim == 3 else vectors
 
     def token_vectors(self, text: str) -> Floats:
-        """A unit vector for each token, in its context."""
+        """Return a unit vector for each token, in its context."""
         vectors = np.atleast_2d(self._run([self.tokenize(text)[0]], None)[0])
         return unit_length(vectors[1:-1] if len(vectors) > 2 else vectors)
 

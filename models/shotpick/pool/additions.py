@@ -39,14 +39,14 @@ class Additions:
     """Shared by a line of pools, each of which sees as many rows as it had when it was made."""
 
     def __init__(self, added: Segment, facts: Ints) -> None:
-        """`facts` are those of the whole pool, its base included."""
+        """Start a buffer. `facts` are those of the whole pool, its base included."""
         self._examples: list[Example] = list(added.examples[: len(added.keys)])
         self._rows = [_Growing(part) for part in (added.keys, added.vectors, added.features)]
         self._facts, self._tags = _Growing(facts, 1), _Growing(added.tags, 1)
         self._lock = threading.Lock()
 
     def extended(self, seen: int, more: Segment) -> tuple[Segment, Ints] | None:
-        """The added rows and all facts. None if another pool has gone on from `seen` rows already.
+        """Append rows to the shared buffer. Return None if another pool has appended since.
 
         The segment's `examples` may be longer than its keys, and its tags are not sorted.
         """

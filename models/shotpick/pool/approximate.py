@@ -30,7 +30,10 @@ def choose_kind(choice: IndexChoice, keys: Floats, searches: int, device: Device
 
 
 def build_approximate(keys: Floats, kind: IndexKind, metric: Metric, progress: Progress) -> Any:
-    """A FAISS index that holds the keys with less precision. The loop re-scores what it finds."""
+    """Build a FAISS index that holds the keys with less precision.
+
+    The loop re-scores what it finds.
+    """
     size, width = keys.shape
     lists = max(1, min(round(2 * math.sqrt(size)), size // ROWS_PER_LIST))
     recipes = {

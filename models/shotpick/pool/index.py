@@ -94,7 +94,10 @@ class Index:
         return faiss.SearchParametersIVF(nprobe=amount)
 
     def lists(self) -> tuple[Floats, list[Ints], int] | None:
-        """Its lists' centres, their rows, and how many it searches. A flat index is one list."""
+        """Return its lists' centres, their rows, and how many it searches.
+
+        A flat index is one list.
+        """
         index = self.faiss
         if self.spec.kind == "flat":
             return np.zeros((1, index.d), np.float32), [np.arange(self.size)], 1

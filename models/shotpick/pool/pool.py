@@ -42,7 +42,9 @@ class Pool:
         self.alive: Mask = np.ones(self._base_size, np.bool_)
 
     def edited(self, add: Segment | None = None, remove: Iterable[str] = ()) -> "Pool":
-        """A pool without the ids in `remove`, in which `add` replaces examples with its ids."""
+        """Return a pool without the ids in `remove`, in which `add` replaces examples with its
+        ids.
+        """
         pool, new = copy.copy(self), len(add.keys) if add else 0
         pool.alive = np.concatenate([self.alive, np.ones(new, np.bool_)])
         pool.alive[self.rows_of(remove)] = False
@@ -66,11 +68,13 @@ class Pool:
         self._added, self.facts = grown
 
     def emptied(self) -> "Pool":
-        """A pool for the same keys, with no rows."""
+        """Return a pool for the same keys, with no rows."""
         return Pool(self.base.subset(np.empty(0, np.int64)), self.metric)
 
     def added(self, ids: Sequence[str]) -> Segment | None:
-        """These examples with their keys, in this order; None unless edits added them all."""
+        """Return these examples with their keys, in this order; None unless edits added them
+        all.
+        """
         rows = self.rows_of(ids)
         if len(rows) != len(ids) or (rows < self._base_size).any():
             return None
@@ -80,7 +84,7 @@ class Pool:
         )
 
     def by_input(self) -> "Pool":
-        """The same rows, with the keys of plain nearest neighbours."""
+        """Return the same rows, with the keys of plain nearest neighbours."""
         pool = copy.copy(self)
         pool.metric, pool.base = "l2", replace(self.base, keys=self.base.vectors)
         pool.index = Index.in_place(self.base.vectors)
@@ -110,11 +114,11 @@ class Pool:
         return self.example(int(rows[0])) if len(rows) else None
 
     def rows_of(self, ids: Iterable[str]) -> Ints:
-        """The live rows with any of these ids."""
+        """Return the live rows with any of these ids."""
         return self.rows_with(np.array([fingerprint(name) for name in ids], np.int64))
 
     def rows_with(self, wanted: Ints) -> Ints:
-        """`rows_of`, by the ids' fingerprints."""
+        """Find the live rows whose ids have these fingerprints."""
         rows = np.flatnonzero(np.isin(self._added.facts[ID], wanted)) + self._base_size
         if self._base_size:
             known = self.base.facts[ID]
@@ -139,7 +143,7 @@ class Pool:
         return self._gathered(self.base.keys, self._added.keys, rows)
 
     def vectors(self, rows: Ints) -> Floats:
-        """The inputs as the encoder sees them."""
+        """Return the inputs as the encoder sees them."""
         return self._gathered(self.base.vectors, self._added.vectors, rows)
 
     def distances(self, rows: Ints, query: Floats) -> Floats:
@@ -179,7 +183,7 @@ class Pool:
         return cast(Floats, 1 - np.vecdot(offsets, offsets) / 2)
 
     def scan(self, target: Floats, rows: Ints, k: int) -> Ints:
-        """The nearest `k` of `rows` and all that tie with them, by scoring every one."""
+        """Find the nearest `k` of `rows` and all that tie with them, by scoring every one."""
         if len(rows) <= k:
             return rows
         size = max(1, _FLOATS_AT_ONCE // len(target))
@@ -189,7 +193,7 @@ class Pool:
         return nearest
 
     def search(self, targets: Floats, k: int, *, wide: bool = False) -> list[Ints]:
-        """For each target, the nearest `k` rows, tombstoned ones included.
+        """Find each target's nearest `k` rows, removed ones included.
 
         `wide` makes an approximate index look further.
         """
@@ -197,11 +201,11 @@ class Pool:
         return [found if found.size and found[-1] >= 0 else found[found >= 0] for found in rows]
 
     def nearest(self, targets: Floats, k: int, *, wide: bool = False) -> Ints:
-        """`search` as one array, padded with -1."""
+        """Search, and return the rows as one array, padded with -1."""
         return self.ranked(targets, k, wide)[1]
 
     def ranked(self, targets: Floats, k: int, wide: bool) -> tuple[Floats, Ints]:
-        """`nearest`, after FAISS's distances or inner products."""
+        """Search, and return FAISS's distances or inner products before the rows."""
         found = self.index.search(targets, k, wide=wide)
         if not len(self._added.keys):
             return found

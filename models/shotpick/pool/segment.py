@@ -19,13 +19,17 @@ ID, CONTENT, QUERY, OUTPUT, TOKENS = range(5)
 
 
 def tag(key: str, value: Any) -> int:
-    """The fingerprint of one metadata value. 1 and 1.0 are equal; 1, "1" and true are not."""
+    """Return the fingerprint of one metadata value. 1 and 1.0 are equal; 1, "1" and true are
+    not.
+    """
     whole = isinstance(value, float) and value.is_integer()
     return fingerprint([key, int(value) if whole else value])
 
 
 def matching_tags(key: str, value: Any) -> set[int]:
-    """What a filter's value finds: a number also as a table spells it, and the other way round."""
+    """Return what a filter's value finds: a number also as a table spells it, and the other way
+    round.
+    """
     if isinstance(value, str):
         number = parsed(value)
         same = [number] if type(number) in (int, float) and str(number) == value else []
@@ -89,7 +93,7 @@ class Segment:
 
     @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> Self:
-        """The parts' rows, one part after another."""
+        """Return the parts' rows, one part after another."""
         starts = np.cumsum([0, *(len(part.keys) for part in parts)])
         shifted = [
             part.tags + np.array([[0], [at]]) for part, at in zip(parts, starts, strict=False)
@@ -142,7 +146,7 @@ class Segment:
         return found
 
     def tagged(self, wanted: int) -> Ints:
-        """The rows whose metadata holds the value with this `tag`."""
+        """Return the rows whose metadata holds the value with this `tag`."""
         sorted_tags = self.tags[0]
         return self.tags[
             1, sorted_tags.searchsorted(wanted) : sorted_tags.searchsorted(wanted, "right")

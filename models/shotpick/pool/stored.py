@@ -48,7 +48,7 @@ class StoredExamples(Sequence[Example]):
 
 
 def trusted_example(fields: dict[str, Any]) -> Example:
-    """One that was validated before it was stored."""
+    """Build an example that was validated before it was stored."""
     # As unpickling does it, in a fifth of the time of `model_construct`.
     example = Example.__new__(Example)
     example.__setstate__(

@@ -17,7 +17,10 @@ _LONGEST_EDGE, _MOST_PIXELS = 1568, 1_150_000  # It scales larger images down to
 
 
 def for_anthropic(turns: Iterable[Message], cached: int = 0) -> tuple[str, list[Message]]:
-    """`system` and `messages`. The first `cached` turns are marked as a prefix to cache."""
+    """Convert turns to `system` and `messages`.
+
+    The first `cached` are marked as a prefix to cache.
+    """
     system: list[str] = []
     converted: list[tuple[str, list[Block]]] = []
     for number, turn in enumerate(turns, 1):

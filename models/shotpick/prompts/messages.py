@@ -21,7 +21,7 @@ def message(role: str, text: str, image: str | None = None) -> Message:
 
 
 def image_of(turn: Message) -> tuple[str, str] | None:
-    """The media type and the base64 of a message's first image."""
+    """Return the media type and the base64 of a message's first image."""
     parts = turn.get("content")
     return next(filter(None, map(image_in, parts)), None) if isinstance(parts, list) else None
 
@@ -59,7 +59,7 @@ def fresh_ids(turns: Iterable[Message]) -> Iterator[str]:
 
 
 def renumbered(turns: Iterable[Message] | None, fresh: Iterator[str]) -> Iterator[Message]:
-    """An example's own turns, with ids that no other example in the prompt has."""
+    """Return an example's own turns, with ids that no other example in the prompt has."""
     waiting: list[tuple[str, str]] = []
     for turn in turns or ():
         if calls := turn.get("tool_calls"):
@@ -73,7 +73,7 @@ def renumbered(turns: Iterable[Message] | None, fresh: Iterator[str]) -> Iterato
 
 
 def spoken(turn: Message) -> str:
-    """A message as plain text, with its calls as JSON."""
+    """Write a message as plain text, with its calls as JSON."""
     calls = calls_of(turn.get("tool_calls") or [])
     return "\n".join(filter(None, [text_of(turn), as_text(as_output(calls)) if calls else ""]))
 

@@ -68,7 +68,7 @@ class Template:
             )
 
     def fitted(self, example: Example) -> "Template":
-        """This template, expecting inputs of the same kind as `example`'s."""
+        """Return this template, expecting inputs of the same kind as `example`'s."""
         fields = () if isinstance(example.input, str) else (*example.input,)
         return replace(self, fields=fields, images=example.image is not None)
 
@@ -91,7 +91,9 @@ class Template:
         return "messages" if self.images or self.chat or self.tools else None
 
     def misfit(self, value: Input, image: str | None) -> tuple[str, str] | None:
-        """Why a question cannot be rendered and embedded: `input` or `image`, and the problem."""
+        """Say why a question cannot be rendered and embedded: `input` or `image`, and the
+        problem.
+        """
         if problem := self._input_problem(value):
             return "input", problem
         if self.images and image is None:
@@ -101,7 +103,7 @@ class Template:
         return None
 
     def example_misfit(self, example: Example) -> tuple[str, str] | None:
-        """`misfit` for a whole example, whose `output` may also call a tool that there is not."""
+        """Say why an example cannot be shown. Its output may also call an unknown tool."""
         known = tool_names([*self.tools, *(example.tools or ())])
         if unknown := [c["name"] for c in self.calls(example.output) if c["name"] not in known]:
             return (
@@ -132,11 +134,16 @@ class Template:
         return counts
 
     def output_group(self, output: object) -> object:
-        """What `max_per_output` counts: the tools that are called, or else the whole output."""
+        """Return what `max_per_output` counts: the tools that are called, or else the whole
+        output.
+        """
         return sorted({call["name"] for call in self.calls(output)}) or output
 
     def embedded_example(self, example: Example) -> str:
-        """A short turn says little alone, so it is embedded with the user's turn before it."""
+        """Return the text to embed for an example.
+
+        A short turn says little alone, so it is embedded with the user's turn before it.
+        """
         text = self.embedded(example.input, example.image)
         before = last_user_turn(example.history or [])
         if before is None or example.image or len(text.split()) > _SHORT_TURN_WORDS:
@@ -156,7 +163,7 @@ class Template:
         return None
 
     def embedded(self, value: Input, image: str | None = None) -> str:
-        """What the encoder sees of an input: its text, or its image."""
+        """Return what the encoder sees of an input: its text, or its image."""
         if image is not None:
             return image
         if isinstance(value, str):
@@ -198,11 +205,11 @@ class Template:
         return _SLOT.sub(fill, head)
 
     def answer(self, output: object) -> str:
-        """What follows `question` in a demonstration."""
+        """Return what follows `question` in a demonstration."""
         return self._gap + as_text(output) + self.tail
 
     def demonstration(self, example: Example | Demonstration) -> str:
-        """One example as it stands in a prompt, with the separator after it."""
+        """Write one example as it stands in a prompt, with the separator after it."""
         example = self.shown(example) if isinstance(example, Example) else example
         question = self._mark + self.question(
             _with_steps(example.input, example.steps), example.choices
@@ -218,7 +225,7 @@ class Template:
         context: str | None = None,
         conversation: Sequence[Message] | None = None,
     ) -> str:
-        """The instruction, the demonstrations, the context and the open question.
+        """Write the instruction, the demonstrations, the context and the open question.
 
         `conversation`, if given, is the one whose last user turn is `value`.
         """
@@ -284,7 +291,10 @@ class Template:
         return _IMAGE_MARK if self.images else ""
 
     def _input_is_a_field(self, value: dict[str, object]) -> bool:
-        """`{input}` is every field, unless one is called so and the template names others too."""
+        """Tell whether `{input}` means one field.
+
+        `{input}` is every field, unless one is called so and the template names others too.
+        """
         named = any(slot not in {"input", *_NOT_INPUT} for slot in self._slots)
         return "input" in value and (named or self.fields == ("input",))
 
@@ -292,7 +302,7 @@ class Template:
         return (context + self.separator if context else "") + self.question(value, choices)
 
     def _order(self, value: dict[str, object]) -> list[str]:
-        """A stable order, so that the order of keys in a request changes nothing."""
+        """Order an input's fields, so that the order of keys in a request changes nothing."""
         known = [name for name in self.fields or () if name in value]
         return known + sorted(value.keys() - known)
 

@@ -9,7 +9,7 @@ _PIECE = re.compile(r"[A-Z]?[a-z]{1,3}|[^ ]| (?![A-Za-z])", re.DOTALL)
 
 
 def estimate_tokens(text: str) -> int:
-    """A count that errs high for natural text in any script.
+    """Estimate a text's tokens. It errs high for natural text in any script.
 
     Three ASCII letters count as one token, as does any other ASCII character but a space before
     a word. Each UTF-8 byte outside ASCII counts as one, the worst that byte-level BPE can do.
@@ -18,7 +18,7 @@ def estimate_tokens(text: str) -> int:
 
 
 def load_tokenizer(definition: bytes) -> Tokenizer:
-    """A tokenizer that neither pads nor cuts, and reads special tokens in text as plain text."""
+    """Load a tokenizer that neither pads nor cuts, and reads special tokens as plain text."""
     tokenizer = Tokenizer.from_buffer(definition)
     tokenizer.no_padding()
     tokenizer.no_truncation()

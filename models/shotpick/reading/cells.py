@@ -24,7 +24,7 @@ def from_json(name: str, cell: Any) -> Any:
 
 
 def metadata(rest: dict[str, Any]) -> dict[str, Any]:
-    """A row's remaining columns, with the object in its `metadata` column merged in."""
+    """Return a row's remaining columns, with the object in its `metadata` column merged in."""
     if not (column := named(rest, "metadata")):
         return rest
     given = rest.pop(column)

@@ -54,7 +54,10 @@ def index_of(answer: Any) -> int | None:
 
 
 def first_index(rows: Iterable[tuple[Options, Any]]) -> int | None:
-    """Whether a file's numbered answers count from 0 or 1. None if its numbers are the options."""
+    """Tell whether a file's numbered answers count from 0 or 1.
+
+    None if its numbers are the options.
+    """
     starts, literal, undecided = {0, 1}, True, False
     for options, answer in rows:
         if (number := index_of(answer)) is not None and number >= 0 and str(number) not in options:
@@ -72,7 +75,7 @@ def first_index(rows: Iterable[tuple[Options, Any]]) -> int | None:
 
 
 def chosen(options: Options, answer: Any, first: int | None) -> Any:
-    """The option that `answer` stands for; or `answer` itself, if it stands for none."""
+    """Return the option that `answer` stands for; or `answer` itself, if it stands for none."""
     texts, text, number = list(options.values()), as_text(answer).strip(), index_of(answer)
     if number is not None and first is not None and text not in options:
         if number == -1:

@@ -19,7 +19,7 @@ _ABOUT_AN_IMAGE = "See the image."
 
 
 def named(names: Collection[str], wanted: str) -> str | None:
-    """The column called `wanted`, in any letter case and with any padding."""
+    """Return the column called `wanted`, in any letter case and with any padding."""
     if wanted in names:
         return wanted
     folded = wanted.strip().casefold()
@@ -65,7 +65,7 @@ class Columns:
         return {field: row.pop(column) for field, column in columns.items()}
 
     def input_columns(self, names: Collection[str]) -> dict[str | None, str]:
-        """The column of each field; or under None, the one that holds the whole input.
+        """Return the column of each field; or under None, the one that holds the whole input.
 
         Rows with an image need none.
         """
@@ -104,7 +104,10 @@ class Columns:
         return [next(filter(None, spelled), usual) if usual.casefold() == "label" else usual]
 
     def recognised(self, names: Collection[str]) -> int:
-        """How many of these cells read like the names of columns. It finds a table's header."""
+        """Return how many of these cells read like the names of columns.
+
+        It finds a table's header.
+        """
         usual = ("input", "image", *_INPUTS, *_OTHER_INPUTS, *chain(*_PAIRS), *self.fields)
         groups = self.inputs or usual, self._outputs or ["output", *_OUTPUTS, *_OTHER_OUTPUTS]
         return sum(any(named(names, name) for name in group) for group in groups)

@@ -18,7 +18,10 @@ _SAMPLE_LINES = 1000
 
 
 def delimited(opened: Callable[[], TextIO], columns: Columns, *, tabs: bool) -> Iterator[Record]:
-    """The separator is the one that gives the best header. `tabs` settles a tie."""
+    """Read a CSV or TSV file.
+
+    The separator is the one that gives the best header. `tabs` settles a tie.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     with opened() as file:
         sample = list(islice(file, _SAMPLE_LINES))
@@ -44,7 +47,7 @@ def _header_fit(sample: list[str], separator: str, columns: Columns) -> tuple[in
 
 
 def _is_padded(sample: list[str], separator: str) -> bool:
-    """Whether the file is typed as `a, b`, so that the spaces are no part of the values."""
+    """Tell whether the file is typed as `a, b`, so that the spaces are no part of the values."""
     with suppress(csv.Error):
         later = [cell for row in csv.reader(sample, delimiter=separator) for cell in row[1:]]
         unquoted = [cell for cell in later if cell and not {separator, '"', "\n"} & {*cell}]

@@ -43,7 +43,7 @@ Check = Callable[[Example], object]
 def read_examples(
     path: str | os.PathLike[str], *, check: Check | None = None, columns: Columns | None = None
 ) -> list[Example]:
-    """Every distinct example in a file. A malformed row is refused with its file and line.
+    """Read every distinct example in a file. A malformed row is refused with its file and line.
 
     Duplicates, empty cells and conflicting labels are logged as warnings.
 
@@ -97,7 +97,10 @@ class ExampleFile:
         columns: Columns | None = None,
         unseen: "ExampleFile | None" = None,
     ) -> None:
-        """`unseen` is a file, already read, whose questions should not be in this one."""
+        """Open a file.
+
+        `unseen` is another, already read, whose questions should not be in this one.
+        """
         self._rows = (
             path
             if isinstance(path, MemoryRows)
@@ -273,7 +276,7 @@ class ExampleFile:
 
 
 def origin_of(examples: Iterable[Example]) -> Origin | None:
-    """The origin of examples that have been read from an export."""
+    """Return the origin of examples that have been read from an export."""
     return examples.origin if isinstance(examples, ExampleFile) else None
 
 

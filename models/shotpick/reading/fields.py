@@ -17,7 +17,10 @@ UNLABELLED = object()
 def fields_of(
     row: dict[str, Any], columns: Columns, *, is_table: bool
 ) -> tuple[dict[str, Any], Options | None]:
-    """An example's fields, and its options if it has any. Every other column becomes metadata."""
+    """Return an example's fields, and its options if it has any.
+
+    Every other column becomes metadata.
+    """
     row = {name: None if _is_nan(v) and name != "output" else v for name, v in row.items()}
     names = [*row]
     fields = {"input": columns.input_of(row)}

@@ -16,7 +16,9 @@ from shotpick.schema.examples import Example
 
 
 def rows_within(value: Any, columns: Columns) -> list[Any] | None:
-    """The rows of an object that is a table by column, by index, or split into names and data."""
+    """Return the rows of an object that is a table by column, by index, or split into names and
+    data.
+    """
     if not (isinstance(value, Mapping) and value):
         return None
     parts = list(value.values())
@@ -43,7 +45,7 @@ def rows_within(value: Any, columns: Columns) -> list[Any] | None:
 
 
 def plain(value: Any) -> Any:
-    """A value as JSON has it. NaN is a missing value, and a date is text."""
+    """Return a value as JSON has it. NaN is a missing value, and a date is text."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}

@@ -54,7 +54,9 @@ def json_document(file: TextIO, columns: Columns) -> Iterator[Record]:
             for row in [value] if prefix else rows_under_one_key(value, columns):
                 yield _record(count := count + 1, row, json.dumps(row, ensure_ascii=False))
     except (ijson.JSONError, ValueError) as error:
-        cause = "it holds NaN; write null" if "symbol 'N" in str(error) else str(error).split(" at ")[0]
+        cause = (
+            "it holds NaN; write null" if "symbol 'N" in str(error) else str(error).split(" at ")[0]
+        )
         raise DataError(f"item {count + 1}: is not valid JSON ({cause})") from None
     except RecursionError:
         raise DataError(f"item {count + 1}: {_TOO_MUCH}") from None

@@ -36,12 +36,15 @@ class RowFile:
     def __init__(
         self, path: str | os.PathLike[str], columns: Columns, *, whole_logs: bool = False
     ) -> None:
-        """Without `whole_logs`, a conversation comes as an input and an output."""
+        """Open a file. Without `whole_logs`, a conversation comes as an input and an output."""
         self._whole_logs, self._by_item = whole_logs, False
         self.path, self.columns = Path(path), columns
 
     def __iter__(self) -> Iterator[Record]:
-        """A bad row is a record with a problem. `DataError` means that the rest is unreadable."""
+        """Yield the rows.
+
+        A bad row is a record with a problem. `DataError` means that the rest is unreadable.
+        """
         try:
             for record in self._numbered():
                 yield record if record.problem or self._whole_logs else self._unwrapped(record)

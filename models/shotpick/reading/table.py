@@ -18,7 +18,7 @@ def filled(rows: Iterable[Record]) -> Iterator[Record]:
 
 
 def find_header(head: Sequence[Record], columns: Columns) -> tuple[tuple[int, int], int]:
-    """How convincing the best header is, and its place. Titles and notes may stand above it."""
+    """Find the header, and say how convincing it is. Titles and notes may stand above it."""
     fits = [
         (0, 0) if row.problem else (columns.recognised(row.content), _width(row.content))
         for row in head
@@ -39,7 +39,7 @@ def _width(cells: Sequence[str]) -> int:
 
 
 def records(rows: Iterable[Record], columns: Columns) -> Iterator[Record]:
-    """The rows under the header, by column."""
+    """Return the rows under the header, by column."""
     rows = filled(rows)
     head = list(islice(rows, HEAD))
     if not head:

@@ -35,7 +35,10 @@ def undecodable(text: str) -> bool:
 
 
 def open_text(path: Path, encoding: str) -> TextIO:
-    """Any line ending becomes a newline. A bad byte spoils only its row: see `undecodable`."""
+    """Open a text file.
+
+    Any line ending becomes a newline. A bad byte spoils only its row: see `undecodable`.
+    """
     try:
         utf8 = codecs.lookup(encoding).name == "utf-8"
         return path.open(encoding="utf-8-sig" if utf8 else encoding, errors="shotpick.mark")

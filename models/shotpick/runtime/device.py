@@ -22,7 +22,10 @@ _CUDA = "CUDAExecutionProvider"
 
 
 def resolve_device(choice: str) -> Device:
-    """`cuda` only where both ONNX Runtime and FAISS have a GPU; `auto` logs what it chose."""
+    """Choose the device.
+
+    `cuda` needs a GPU in both ONNX Runtime and FAISS; `auto` logs its choice.
+    """
     if choice not in ("auto", "cpu", "cuda"):
         raise DeviceError(f"unknown device {choice!r}; use auto, cpu or cuda")
     if choice == "cpu":
@@ -61,7 +64,7 @@ def _gpu_obstacle() -> str | None:
 def open_graph(
     graph: bytes, device: Device, *, threads: int = 1, external: Mapping[str, bytes] | None = None
 ) -> ort.InferenceSession:
-    """A session that really runs on `device`. ONNX Runtime would fall back in silence."""
+    """Open a session that really runs on `device`. ONNX Runtime would fall back in silence."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -83,7 +86,7 @@ def open_graph(
 
 
 def cpu_count(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use, after affinity and a container's CPU limit."""
+    """Return the cores that this process may use, after affinity and a container's CPU limit."""
     if (chosen := os.environ.get("SHOTPICK_THREADS", "")).isdecimal():
         return max(1, int(chosen))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -49,7 +49,7 @@ def reports_error(text: str) -> bool:
 
 
 def text_of(turn: Message) -> str:
-    """A message's text, without its images and calls."""
+    """Return a message's text, without its images and calls."""
     content = turn.get("content") or ""
     if isinstance(content, str):
         return content
@@ -86,7 +86,7 @@ def check_turns(value: Any) -> list[Message]:
 
 
 def unanswered(turns: Sequence[Message]) -> str | None:
-    """Why providers would refuse these turns: each call needs one result, right after it."""
+    """Say why providers would refuse these turns: each call needs one result, right after it."""
     waiting: list[str] = []
     for turn in turns:
         if turn["role"] == "tool" and turn["tool_call_id"] not in waiting:

@@ -147,7 +147,7 @@ class Example(BaseModel):
 def query_fingerprint(
     value: Input, choices: list[str] | None, image: str | None, turns: Sequence[Message] = ()
 ) -> int:
-    """Equal for an example and a query that ask the same thing."""
+    """Hash a question. An example and a query that ask the same thing get the same hash."""
     return fingerprint([value, choices, *filter(None, [image, turns])])
 
 
@@ -158,7 +158,7 @@ class Identities:
         self._seen: dict[str, int] = {}
 
     def is_new(self, example: Example) -> bool:
-        """False for an exact repeat. Refuses a different example with an id already seen."""
+        """Tell whether an example is new, and no exact repeat. Refuse another under a known id."""
         content = fingerprint([example.content_hash, example.metadata])
         known = example.id in self._seen
         if self._seen.setdefault(example.id, content) != content:

@@ -33,7 +33,7 @@ def read_image(path: str | os.PathLike[str]) -> bytes:
 
 
 def as_base64(value: Any) -> str:
-    """From base64, a data URL, bytes or a `Path`. Only the image's header is checked.
+    """Convert base64, a data URL, bytes or a `Path`. Only the image's header is checked.
 
     Text is never taken for a path, so nothing that arrives as JSON can make this open a file.
     """
@@ -96,7 +96,10 @@ def _on_white(pixels: Image.Image) -> Image.Image:
 
 
 def for_llm(image: str) -> tuple[str, str]:
-    """A media type and base64 that any LLM shows as `decode` does. Most images need no change."""
+    """Return a media type and base64 that any LLM shows as `decode` does.
+
+    Most images need no change.
+    """
     with _opened(base64.b64decode(image)) as opened:
         kind = "JPEG" if opened.format == "MPO" else opened.format
         upright = opened.getexif().get(ExifTags.Base.Orientation, 1) == 1
@@ -109,7 +112,9 @@ def for_llm(image: str) -> tuple[str, str]:
 
 
 def image_in(part: dict[str, Any]) -> tuple[str, str] | None:
-    """The media type and the base64 of a message's part, if it holds an image and not a link."""
+    """Return the media type and the base64 of a message's part, if it holds an image and not a
+    link.
+    """
     match part:
         case {"image_url": {"url": str(url)}} if url.startswith("data:"):
             kind, _, data = url.removeprefix("data:").partition(";base64,")
@@ -118,7 +123,7 @@ def image_in(part: dict[str, Any]) -> tuple[str, str] | None:
 
 
 def shrunk(kind: str, image: str, longest_edge: int, most_pixels: int) -> tuple[str, str]:
-    """A media type and base64 within these limits. A smaller image stays as it is."""
+    """Return a media type and base64 within these limits. A smaller image stays as it is."""
     with _opened(base64.b64decode(as_base64(image))) as opened:
         width, height = opened.size
     scale = min(longest_edge / max(width, height), (most_pixels / (width * height)) ** 0.5)

@@ -11,7 +11,7 @@ MAX_LABELS = 1000
 
 
 def infer_kind(examples: Sequence[Example]) -> str:
-    """`choice`, `label`, `number` or `text`."""
+    """Infer the kind of task: `choice`, `label`, `number` or `text`."""
     outputs = [as_text(example.output) for example in examples]
     if all(example.choices for example in examples):
         return "choice"

@@ -26,7 +26,7 @@ class Origin:
 
 
 def parse_origin(row: Any) -> Origin | None:
-    """The origin that a row declares, or None if it is not an export's header."""
+    """Return the origin that a row declares, or None if it is not an export's header."""
     if not (isinstance(row, dict) and _KEY in row):
         return None
     match row[_KEY]:

@@ -57,7 +57,7 @@ class Outcome(BaseModel):
         return self
 
     def taught(self) -> Example | None:
-        """The question with its right answer, where that is known."""
+        """Return the question with its right answer, where that is known."""
         right = self.correction
         if right is None and self.score >= GOOD:
             right = self.answer

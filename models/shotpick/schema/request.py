@@ -206,7 +206,7 @@ class Request(BaseModel):
         return self.turns[(last_user_turn(self.turns) or 0) + 1 :]
 
     def body(self) -> dict[str, Any]:
-        """As it is sent to a server."""
+        """Write the request as it is sent to a server."""
         fields = self.model_dump(
             exclude_defaults=True, exclude={"query"} if self.messages else None
         )
@@ -214,7 +214,7 @@ class Request(BaseModel):
 
     @classmethod
     def about(cls, example: Example, **options: Any) -> Self:
-        """A request for an example's own question, which may not be shown its own answer."""
+        """Return a request for an example's own question, which may not be shown its own answer."""
         question: dict[str, Any] = {
             "query": example.input,
             "choices": example.choices,
@@ -256,7 +256,7 @@ class Request(BaseModel):
 
 
 def make_request(query: Query, options: Mapping[str, Any]) -> Request:
-    """A validated request, or a `RequestError` that names the field. A list is `messages`."""
+    """Validate a request, or raise a `RequestError` that names the field. A list is `messages`."""
     given = {"messages" if isinstance(query, list) else "query": query} if query is not None else {}
     try:
         return Request.model_validate({**options, **given})

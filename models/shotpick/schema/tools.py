@@ -33,7 +33,7 @@ def parsed(value: Any) -> Any:
 
 
 def calls_of(output: Any) -> list[ToolCall]:
-    """The calls that an output makes, with their arguments as objects. None, if it is text."""
+    """List the calls that an output makes, with their arguments as objects. Text makes none."""
     output, calls = parsed(output), []
     for item in output if isinstance(output, list) else [output]:
         if isinstance(item, dict) and isinstance(item.get("function"), dict):

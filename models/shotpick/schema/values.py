@@ -53,12 +53,12 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def digest(value: Any, size: int = 16) -> bytes:
-    """A hash of a JSON value that ignores the order of object keys."""
+    """Return a hash of a JSON value that ignores the order of object keys."""
     return hashlib.blake2b(_canonical(value).encode(), digest_size=size).digest()
 
 
 def fingerprint(value: Any) -> int:
-    """`digest` as a signed 64-bit integer, to keep in arrays."""
+    """Hash a value to a signed 64-bit integer, to keep in arrays."""
     return int.from_bytes(digest(value, 8), "little", signed=True)
 
 
@@ -68,7 +68,7 @@ def without_nulls(value: Any) -> Any:
 
 
 def as_number(value: object) -> float | None:
-    """The finite number that a value is or spells, if any."""
+    """Return the finite number that a value is or spells, if any."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         return None
     try:

@@ -39,7 +39,7 @@ class Constraints:
         self.tokens = 0
 
     def allows(self, row: int) -> bool:
-        """`all_eligible` for one row. Most picks need no more than that."""
+        """Tell whether one row is eligible. Most picks need no more than that."""
         if not self._allowed[row]:
             return False
         facts = self._facts[:, row].tolist()
@@ -59,11 +59,11 @@ class Constraints:
         self._allowed = self._requested
 
     def at_most(self) -> int:
-        """A quick upper bound on the number of eligible rows."""
+        """Return a quick upper bound on the number of eligible rows."""
         return int(np.count_nonzero(self._allowed))
 
     def allow(self, rows: Ints, *, ignore_budget: bool = False) -> Mask:
-        """Which of these rows are eligible."""
+        """Mark which of these rows are eligible."""
         allowed: Mask = self._allowed[rows]
         for fact, value in self._banned:
             allowed &= self._facts[fact][rows] != value
@@ -78,7 +78,7 @@ class Constraints:
         return self._pool.distances(rows, self._query) <= (self._max_distance or 0) + _ROUNDING
 
     def obstacle(self) -> StopReason:
-        """Why no row is eligible."""
+        """Say why no row is eligible."""
         if len(self.all_eligible(ignore_budget=True)):
             return "max_demo_tokens"
         if self._max_distance is not None and len(

@@ -67,7 +67,7 @@ def units(question: str, answer: str, kept: Container[str]) -> list[Unit]:
 
 
 def runs(items: Sequence[str]) -> list[str]:
-    """The distinct runs of one to three items, the two ends included."""
+    """Return the distinct runs of one to three items, the two ends included."""
     framed = ["^", *items, "$"]
     found = [
         *items,
@@ -83,7 +83,7 @@ def of_shape(shape: Sequence[str]) -> list[str]:
 
 
 def phrases(question: str, common: Container[str]) -> list[str]:
-    """Its words, and its runs with names and rare words replaced by their kind."""
+    """Return its words, and its runs with names and rare words replaced by their kind."""
     words = [piece for piece in pieces(question) if is_word(piece)]
     folded, pattern = [word.casefold() for word in words], list[str]()
     for word, plain in zip(words, folded, strict=True):

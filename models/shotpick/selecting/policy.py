@@ -65,17 +65,17 @@ class Policy(Protocol):
         """Make flattened keys, from examples' embedded inputs and outputs and their features."""
 
     def start(self, queries: Floats) -> State:
-        """The state before the first pick."""
+        """Return the state before the first pick."""
 
     def advance(self, memory: Floats, picked: Floats) -> State:
-        """The state after the examples with the keys `picked` were chosen."""
+        """Return the state after the examples with the keys `picked` were chosen."""
 
 
 class ScoringPolicy(Policy, Protocol):
     """A policy that ranks candidates itself. Each key that it is given ends in its features."""
 
     def score(self, memory: Floats, candidates: Floats) -> Floats:
-        """For one row of memory, a score for each of its candidates."""
+        """Score each candidate, for one row of memory."""
 
 
 class KnnPolicy:

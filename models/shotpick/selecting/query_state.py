@@ -84,7 +84,7 @@ class QueryState:
         return self.picks[::-1] if self._spec.order == "reversed" else self.picks
 
     def steps(self) -> list[Step]:
-        """Each decision that was taken. The last may have picked nothing."""
+        """Return each decision that was taken. The last may have picked nothing."""
         steps, tokens = [], int(self._pool.facts[TOKENS, self.pinned].sum())
         for logit, pick in zip_longest(self._stop_logits, self.picks):
             tokens += int(self._pool.facts[TOKENS, pick[0]]) if pick else 0
@@ -174,7 +174,7 @@ class QueryState:
             self.distance = max(0.0, 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 or 1))
 
     def _draw(self, keys: Floats, scores: Floats) -> bool:
-        """False if no candidate is eligible."""
+        """Draw the next pick, or EOS. Return False if no candidate is eligible."""
         rows = self._candidates
         eligible = [i for i, row in enumerate(rows.tolist()) if self._constraints.allows(row)]
         if not eligible:
@@ -203,7 +203,7 @@ class ScoredQueryState(QueryState):
     _described: Floats
 
     def offer(self, rows: Ints, scored: Scored | None = None) -> None:
-        """`rows` has a line for each of the policy's targets."""
+        """Take what the search found. `rows` has a line for each of the policy's targets."""
         targets, found = self._target.reshape(len(rows), -1), [line[line >= 0] for line in rows]
         rows = shortlist(self._pool, targets, found, self._constraints, self._spec.candidates)
         self._candidates, self._described = rows, self._pool.described(rows)

@@ -15,7 +15,7 @@ _ROUNDING = 1e-5
 def shortlist(
     pool: Pool, targets: Floats, found: list[Ints], constraints: Constraints, size: int
 ) -> Ints:
-    """The `size` eligible rows nearest each target, in ascending order. `found` are FAISS's.
+    """Return the `size` eligible rows nearest each target, in ascending order. `found` are FAISS's.
 
     Ties go by a hash of the id, so the list is the same however the pool was built or searched.
     """
@@ -38,7 +38,7 @@ def shortlist(
 def _nearest(
     pool: Pool, target: Floats, rows: Ints, constraints: Constraints, size: int, *, complete: bool
 ) -> Ints | None:
-    """None if a row that was not fetched could belong among them."""
+    """Choose the nearest eligible rows. Return None if an unfetched row could be among them."""
     scores = pool.scores(pool.keys(rows), target)
     kept = constraints.allow(rows)
     if not complete and len(rows):

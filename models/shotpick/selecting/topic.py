@@ -27,7 +27,7 @@ def earlier_questions(turns: Sequence[Message]) -> list[str]:
 
 
 def topic_of(pool: Pool, texts: Sequence[str], vectors: Floats) -> tuple[str, Floats]:
-    """The text and the vector to select by, for a conversation's user turns in order.
+    """Return the text and the vector to select by, for a conversation's user turns in order.
 
     A turn that names a topic looks like the pool's examples. "And tomorrow?" looks like none.
     """
@@ -46,7 +46,7 @@ def topic_of(pool: Pool, texts: Sequence[str], vectors: Floats) -> tuple[str, Fl
 
 
 def _sample(pool: Pool) -> tuple[Ints, float]:
-    """Some of the pool's rows, and how well one of them usually fits the others."""
+    """Return some of the pool's rows, and how well one of them usually fits the others."""
     rows = np.flatnonzero(pool.alive)
     sample = pool.vectors(rows := rows[:: 1 + len(rows) // _SAMPLE].copy())
     others = np.sort(sample[:: 1 + len(sample) // _TYPICAL_ROWS] @ sample.T)[:, :-1]
@@ -54,7 +54,7 @@ def _sample(pool: Pool) -> tuple[Ints, float]:
 
 
 def _fit(cosines: Floats) -> Floats:
-    """How much nearer each text is to its neighbours than to the pool at large."""
+    """Return how much nearer each text is to its neighbours than to the pool at large."""
     count = min(_NEIGHBOURS, 1 + cosines.shape[1] // 50)
     fits: Floats = np.sort(cosines)[:, -count:].mean(1) - cosines.mean(1)
     return fits

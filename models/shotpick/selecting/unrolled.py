@@ -46,7 +46,9 @@ class UnrolledLoop:
 
     @classmethod
     def of(cls, policy: Policy, pool: Pool) -> Self | None:
-        """None if the policy has no such graph, or the pool is large or has added examples."""
+        """Make the short cut, unless the policy has no such graph, or the pool is large or has
+        additions.
+        """
         if not (isinstance(policy, OnnxPolicy) and policy.unrolled):
             return None
         lists = _lists(pool) if 0 < len(pool.alive) == pool.index.size <= _MOST_ROWS else None
@@ -54,7 +56,10 @@ class UnrolledLoop:
 
     @staticmethod
     def suits(request: Request) -> bool:
-        """False where the nearest rows will seldom be eligible."""
+        """Tell whether to try the short cut.
+
+        It fails where the nearest rows are seldom eligible.
+        """
         return not (request.filter or request.exclude_query or request.max_per_output)
 
     def finish(self, state: QueryState, query: Floats) -> bool:

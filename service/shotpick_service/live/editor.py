@@ -30,7 +30,10 @@ _MOST_WAITING = 256
 
 class Editor:
     def __init__(self, edits: LogFollower, megabytes: int, on_edit: Callable[[], None]) -> None:
-        """`megabytes` is each namespace's quota, and `on_edit` is called after every edit."""
+        """Set up the editor.
+
+        `megabytes` is each namespace's quota, and `on_edit` is called after every edit.
+        """
         self._edits, self._megabytes, self._on_edit = edits, megabytes, on_edit
         self._turns, self._waiting = Turns(), Share(_MOST_WAITING, "too many edits are under way")
 

@@ -33,7 +33,10 @@ class LogFollower:
     def __init__(
         self, base: Selector, log: EditLog, metrics: Metrics, earlier: SqliteLog | None = None
     ) -> None:
-        """`earlier` is a store whose edits, if it has any, are first moved into `log`."""
+        """Set up the follower.
+
+        `earlier` is a store whose edits, if it has any, are first moved into `log`.
+        """
         self.log, self._earlier, self._metrics = log, earlier, metrics
         self._name, self._say = base.name, about(base.name)
         self._serve(base, Replay(Ledger(), Pools(base), self._left_out))

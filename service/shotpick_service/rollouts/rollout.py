@@ -28,7 +28,10 @@ class Rollout:
     def __init__(
         self, edits: LogFollower, loader: VersionLoader, store: OutcomeStore, *, writes: bool
     ) -> None:
-        """A replica that `writes` may change files, and holds the versions that are in use."""
+        """Set up the rollout.
+
+        A replica that `writes` may change files, and holds the versions that are in use.
+        """
         self._edits, self._loader, self._store, self._writes = edits, loader, store, writes
         self._folders, self._say = loader.folders, about(loader.folders.name)
         self.traffic, self.known = Traffic(), False

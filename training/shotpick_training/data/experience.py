@@ -48,6 +48,6 @@ class Experience:
         return Split([e for e in rows if e.question_hash not in asked], practice, [])
 
     def own(self, rows: Sequence[Example]) -> list[Example]:
-        """Those of `rows` that the bundle will hold."""
+        """Return those of `rows` that the bundle will hold."""
         extra = {example.question_hash for example in self.answered}
         return [row for row in rows if row.question_hash not in extra]

@@ -45,7 +45,7 @@ class TrainingRows:
         self.contents = torch.tensor(contents, device=device)
 
     def blocked(self, queries: Tensor, candidates: Tensor, shown: Tensor | None = None) -> Tensor:
-        """The loop's rules on tensors: which candidates, (n) or (queries, n), may not be picked.
+        """Mark the candidates, (n) or (queries, n), that the loop's rules forbid.
 
         Those ask their query's own question, or look like a row of `shown` (queries, picks).
         """
@@ -69,7 +69,7 @@ class Embedded:
 def embed(
     rows: TrainingRows, encoder: Encoder, progress: Progress, *, with_outputs: bool = True
 ) -> Embedded:
-    """Without `with_outputs`, every output gets the vector of an empty text."""
+    """Embed the rows. Without `with_outputs`, every output gets the vector of an empty text."""
     inputs = [rows.template.embedded_example(e) for e in rows.examples]
     outputs = rows.texts[1] if with_outputs else [""] * len(inputs)
     size = min(512, encoder.chunk)

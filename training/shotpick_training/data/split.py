@@ -27,7 +27,7 @@ class Split:
 def sample_rows(
     examples: Iterable[Example], settings: TrainSettings, progress: Progress
 ) -> tuple[list[Example], int]:
-    """As many rows as training uses, drawn in one pass; and how many there are in all."""
+    """Draw as many rows as training uses, in one pass, and count them all."""
     rng, room, count = random.Random(settings.seed), settings.training_rows + _MAX_HELD_BACK, 0
     kept: list[Example] = []
     with progress.stage("Reading examples", None) as advance:
@@ -43,7 +43,10 @@ def sample_rows(
 def split_rows(
     examples: Sequence[Example], validation: Sequence[Example] | None, settings: TrainSettings
 ) -> Split:
-    """Without `validation`, a fifth of the rows is held back. The bundle still gets them all."""
+    """Split the rows.
+
+    Without `validation`, a fifth of the rows is held back. The bundle still gets them all.
+    """
     rng = random.Random(settings.seed)
     pool = rng.sample(examples, len(examples))
     asked = list(dict.fromkeys(e.question_hash for e in pool))

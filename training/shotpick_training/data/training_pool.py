@@ -34,7 +34,7 @@ class TrainingPool:
         self._pool = Pool(segment, policy.spec.metric)
 
     def select(self, policy: Policy, queries: Tensor) -> Tensor:
-        """The sequences that serving would give, with each query excluded from its own."""
+        """Return the sequences that serving would give, with each query excluded from its own."""
         picks = [[row for row, _ in scored] for scored in self.scored_picks(policy, queries)]
         padded = [rows + [-1] * (self.shots - len(rows)) for rows in picks]
         return torch.tensor(padded, device=self.rows.device)
@@ -54,6 +54,6 @@ class TrainingPool:
         ]
 
     def length(self, sequences: Tensor) -> Tensor:
-        """Each sequence's tokens, in examples of average length."""
+        """Return each sequence's tokens, in examples of average length."""
         tokens = self.rows.tokens.float()
         return (tokens[sequences] * (sequences >= 0)).sum(-1) / tokens[: self.rows.size].mean()

@@ -88,7 +88,10 @@ class TorchEncoder(nn.Module):
         self.model.config.num_hidden_layers = count
 
     def forward(self, input_ids: Tensor) -> Tensor:
-        """The graph that serving runs, on unpadded sequences. It pools only if layers follow."""
+        """Run the graph that serving runs, on unpadded sequences.
+
+        It pools only if layers follow.
+        """
         hidden: Tensor = self.model(input_ids=input_ids).last_hidden_state
         return self._pooled(hidden, torch.ones_like(hidden[..., :1])) if self._has_dense else hidden
 
@@ -170,7 +173,7 @@ class _VisionTower(nn.Module):
 
 
 def fetch_or_export_encoder(name: str, images: bool = False) -> EncoderFiles:
-    """An encoder's published ONNX graph, or else one exported from its torch weights."""
+    """Return an encoder's published ONNX graph, or else one exported from its torch weights."""
     try:
         return fetch_encoder(name, images)
     except NoOnnxGraphError:
@@ -180,7 +183,7 @@ def fetch_or_export_encoder(name: str, images: bool = False) -> EncoderFiles:
 
 
 def token_embeddings(name: str, length: int) -> EncoderFiles:
-    """A model's input embeddings, in half precision, as an encoder of matrices."""
+    """Return a model's input embeddings, in half precision, as an encoder of matrices."""
     tokenizer = fetch_tokenizer(name)
     table = _pretrained(name).get_input_embeddings().weight.detach().half().numpy()
     spec = EncoderSpec(name, max_tokens=length, kind="matrix")
@@ -188,6 +191,6 @@ def token_embeddings(name: str, length: int) -> EncoderFiles:
 
 
 def stock_of(tuned: EncoderSpec) -> EncoderFiles:
-    """The published encoder that one was tuned from, reading texts as that one does."""
+    """Return the published encoder that one was tuned from, reading texts as that one does."""
     files = fetch_or_export_encoder(tuned.source).prompted(tuned.prefix or None)
     return replace(files, spec=replace(files.spec, windows=tuned.windows))

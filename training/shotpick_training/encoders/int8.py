@@ -23,7 +23,7 @@ _NEAR, _MUST_HOLD = 3, 0.97
 def with_int8(
     files: EncoderFiles, rows: TrainingRows, settings: TrainSettings, progress: Progress
 ) -> EncoderFiles:
-    """With that graph, if `--precision` asks for it, or allows it and the picks hold."""
+    """Add an int8 graph, if `--precision` asks for it, or allows it and the picks hold."""
     forced = settings.precision == "int8"
     if files.spec.kind != "transformer" or files.data:
         if forced:
@@ -62,7 +62,9 @@ def quantised(graph: bytes) -> bytes:
 
 
 def _picks_that_hold(exact: EncoderFiles, quick: EncoderFiles, rows: TrainingRows) -> float:
-    """How often a row's nearest neighbour is one of float32's nearest, or has the same output."""
+    """Return how often a row's nearest neighbour is one of float32's nearest, or has the same
+    output.
+    """
     inputs, outputs = (np.array(texts[:_CHECKED_ROWS], object) for texts in rows.texts)
     ranked = []
     for files in (exact, quick):

@@ -15,7 +15,7 @@ _LABEL_GAP = 0.042  # Of the axis's height.
 
 
 def charts(report: Results) -> dict[str, str]:
-    """From each chart's title to its SVG."""
+    """Draw the charts, as SVG by title."""
     return {
         "Score against LLM calls": _scatter(
             report, "LLM calls spent on configuration", lambda method: method.llm_calls

@@ -11,7 +11,10 @@ from shotpick_training.evaluation.setup import Setup
 
 
 def diagnose(setup: Setup, test: Sequence[Example], shown: Sequence[list[Example]]) -> Diagnostics:
-    """Each figure is a mean over the queries that have enough picks for it."""
+    """Describe a method's picks.
+
+    Each figure is a mean over the queries that have enough picks for it.
+    """
     to_query, between, spread = [], [], []
     for query, examples in zip(test, shown, strict=True):
         if examples:

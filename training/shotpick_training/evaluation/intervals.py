@@ -11,7 +11,7 @@ _RESAMPLES, _MANY_ROWS = 4000, 30
 
 
 def interval(values: Sequence[float], *, binary: bool = False) -> tuple[float, float]:
-    """For a mean: Wilson's interval for right-or-wrong scores, and else a seeded bootstrap."""
+    """Give a mean's interval: Wilson's for right-or-wrong scores, and else a seeded bootstrap."""
     low: float
     high: float
     if binary:

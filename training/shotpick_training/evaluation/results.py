@@ -86,7 +86,7 @@ class Results(BaseModel):
         return "kNN" if self.against == "knn" else self.against
 
     def verdict(self) -> str:
-        """The policy against its rival, in a sentence that rests on an exact paired test."""
+        """Compare the policy with its rival, in a sentence that rests on an exact paired test."""
         if "policy" not in self.methods:
             return "The policy was not among the methods."
         policy, rival = self.methods["policy"], self.methods[self.against]
@@ -102,7 +102,7 @@ class Results(BaseModel):
         )
 
     def table(self) -> list[list[str]]:
-        """A header and a row for each method, as text."""
+        """Return a header and a row for each method, as text."""
         header = ["method", self.metric, "95% interval", "against kNN", "calls up front"]
         rows = [[*header, "per query", "tokens", "shots", "ms"]]
         for name, m in self.methods.items():

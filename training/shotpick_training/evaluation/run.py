@@ -163,7 +163,10 @@ def evaluate(
 
 
 def _rows(given: ExampleSource, template: Template, columns: Columns | None) -> list[Example]:
-    """For a pool of text inputs, a row's `context` is shown as `/select` shows it."""
+    """Read labelled rows.
+
+    For a pool of text inputs, a row's `context` is shown as `/select` shows it.
+    """
     rows = list(as_examples(given, replace(columns_for(template, columns), own_tools=True)))
     for i, row in enumerate(rows):
         if (
@@ -186,7 +189,7 @@ def _rival(against: str | os.PathLike[str] | Selector) -> tuple[str, Selector | 
 
 
 def _task(selector: Selector, settings: EvalSettings) -> Task:
-    """As the bundle was trained, unless the settings say otherwise."""
+    """Find the task as the bundle was trained, unless the settings say otherwise."""
     kind: str | None = settings.task
     metric = settings.metric
     if not kind and (trained := Summary.of(selector.manifest)):

@@ -82,7 +82,7 @@ class Setup:
         return self._embedded[mark]
 
     def vectors(self, examples: Sequence[Example]) -> Floats:
-        """The stock vectors of pool examples."""
+        """Return the stock vectors of pool examples."""
         rows = np.array([self._rows[example.id] for example in examples], np.int64)
         return self.knn.pool.keys(rows)
 
@@ -103,7 +103,7 @@ class Setup:
 
 
 def picks(selector: Selector, query: Example, shots: int, *, fixed: bool = False) -> list[Example]:
-    """A selector's demonstrations in prompt order. Evaluation always excludes the query."""
+    """Return a selector's demonstrations in prompt order. Evaluation always excludes the query."""
     options = row_options(query) | {"max_shots": shots, "min_shots": shots if fixed else 1}
     (selection,) = selector.run([request_for(query, selector.model.template, **options)])
     return selection.picked()  # The scorer adds the pinned examples, for every method alike.
@@ -131,7 +131,7 @@ def permitted(selector: Selector, query: Example, examples: Sequence[Example]) -
 
 
 def usable(query: Example, examples: Sequence[Example]) -> list[Example]:
-    """The loop's own rules, for methods that do not run it: not the query, and no repeats."""
+    """Drop the query itself and repeats, as the loop does, for methods that do not run it."""
     asked, kept = query.question_hash, dict[int, Example]()
     for example in examples:
         if example.question_hash != asked:

@@ -71,14 +71,14 @@ def most_picked(run: MethodRun) -> list[Picked]:
 
 
 def _asked(example: Example) -> str:
-    """An image stands in a report as its example's id."""
+    """Return a row's question. An image stands in a report as its example's id."""
     return f"[{example.id}] " * bool(example.image) + as_text(example.input)
 
 
 def contests(
     test: Sequence[Example], runs: Mapping[str, MethodRun], better: str, worse: str, metric: Metric
 ) -> list[Contest]:
-    """The queries on which one method beat another, by the widest margin first."""
+    """Return the queries on which one method beat another, by the widest margin first."""
     sign = -1 if metric.lower_is_better else 1
     margins = [sign * (a - b) for a, b in zip(runs[better].scores, runs[worse].scores, strict=True)]
     rows = sorted((i for i, margin in enumerate(margins) if margin > 0), key=lambda i: -margins[i])
@@ -88,7 +88,7 @@ def contests(
 def both_wrong(
     test: Sequence[Example], runs: Mapping[str, MethodRun], rival: str, metric: Metric
 ) -> list[Contest]:
-    """The queries on which the policy and its rival tied, short of the best score."""
+    """Return the queries on which the policy and its rival tied, short of the best score."""
     best = 0 if metric.lower_is_better else 1
     pairs = enumerate(zip(runs["policy"].scores, runs[rival].scores, strict=True))
     return _listed(test, runs, [i for i, (a, b) in pairs if a == b != best], "policy", rival)

@@ -30,7 +30,7 @@ class _Method(nn.Module):
 
 
 def export_policy(policy: PolicyModule) -> dict[str, bytes]:
-    """A bundle's policy files: its graphs, and any weights for `--init-from`."""
+    """Return a bundle's policy files: its graphs, and any weights for `--init-from`."""
     policy = copy.deepcopy(policy).cpu().eval()
     vectors = torch.ones(2, policy.dimension)
     features, files = torch.ones(2, policy.features.width), policy.features.files()
@@ -61,7 +61,7 @@ def export_policy(policy: PolicyModule) -> dict[str, bytes]:
 def check_export(
     policy: PolicyModule, files: dict[str, bytes], training_pool: TrainingPool
 ) -> float:
-    """The share of queries for which ONNX Runtime and torch choose the same sequence."""
+    """Return the share of queries for which ONNX Runtime and torch choose the same sequence."""
     rows, exported = training_pool.rows, OnnxPolicy(policy.spec, files, "cpu")
     queries = torch.cat([rows.validation, rows.practice, rows.pool])[:_CHECKED_QUERIES]
     pool = TrainingPool(rows, training_pool.vectors, exported, training_pool.shots)
@@ -76,7 +76,7 @@ def check_export(
 
 
 def _alike(a: list[tuple[int, float]], b: list[tuple[int, float]]) -> bool:
-    """Equal, or parting where rounding chose between two examples that are all but tied."""
+    """Tell whether two sequences are equal, but for rounding between near ties."""
     for (row, score), (other, other_score) in zip(a, b, strict=False):
         if row != other:
             return math.isclose(score, other_score, rel_tol=_ROUNDING, abs_tol=_ROUNDING)

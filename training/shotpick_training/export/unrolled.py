@@ -49,7 +49,7 @@ class _Unrolled(nn.Module):
 
 
 def unrolled_graph(policy: FoldedPolicy, shots: int) -> bytes:
-    """The pool's arrays are its inputs, so it suits any pool."""
+    """Build the whole loop as one graph. The pool's arrays are its inputs, so it suits any pool."""
     size = policy.policy.spec.key_size
     rows = torch.zeros(3, RIVALS, dtype=torch.long)
     lists = torch.ones(3, size), torch.ones(3), rows, torch.tensor(2)

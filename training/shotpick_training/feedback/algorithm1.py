@@ -16,7 +16,10 @@ class Algorithm1(ABC):
     def __init__(
         self, optimizer: torch.optim.Optimizer, loss: Loss, settings: TrainSettings, beta: float
     ) -> None:
-        """`beta` is the method's own temperature, which `settings.beta` overrides."""
+        """Set up the learner.
+
+        `beta` is the method's own temperature, which `settings.beta` overrides.
+        """
         self._beta = settings.beta or beta
         self._optimizer, self._loss, self._settings = optimizer, loss, settings
         self._buffer: Collection | None = None
@@ -29,7 +32,7 @@ class Algorithm1(ABC):
 
     @abstractmethod
     def _log_pi(self, batch: Collection) -> Tensor:
-        """Of each trajectory, as (queries, K * T)."""
+        """Compute each trajectory's log-probability, as (queries, K * T)."""
 
     def episode(self, queries: Tensor, reward: Reward) -> None:
         fresh = self._generate(queries, reward)  # lines 3 to 7
@@ -42,12 +45,12 @@ class Algorithm1(ABC):
         self.remember(fresh)  # line 11
 
     def replay(self) -> None:
-        """One update from the buffer alone."""
+        """Make one update from the buffer alone."""
         if replayed := self._sample():
             self._train(replayed)
 
     def remember(self, trajectories: Collection) -> None:
-        """First in, first out."""
+        """Add to the replay buffer, first in, first out."""
         parts = [trajectories] if self._buffer is None else [self._buffer, trajectories]
         self._buffer = Collection.joined(parts)[-self._settings.replay_capacity :]
 

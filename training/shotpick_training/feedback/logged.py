@@ -20,7 +20,10 @@ class LoggedRewards(NamedTuple):
 
     @classmethod
     def of(cls, logged: Sequence[Logged], rows: TrainingRows, shots: int) -> "LoggedRewards | None":
-        """Those whose examples the training pool still holds; None if they are too few."""
+        """Keep the outcomes whose examples the training pool still holds.
+
+        Return None if too few.
+        """
         place = {content: row for row, content in reversed([*enumerate(rows.contents.tolist())])}
         found = []
         for query, shown, score in logged:
@@ -34,7 +37,9 @@ class LoggedRewards(NamedTuple):
         return cls(*(torch.tensor(part, device=rows.device) for part in zip(*found, strict=True)))
 
     def within_reach(self, reward: Reward) -> Reward:
-        """No reward at a length that production hardly tried, since a model could only guess it."""
+        """Give no reward at a length that production hardly tried, since a model could only
+        guess it.
+        """
         lengths = (self.sequences >= 0).sum(1)
         counts = torch.bincount(lengths, minlength=self.sequences.shape[1] + 1)
         tried = counts >= min(_FEWEST_OF_A_LENGTH, int(counts.max()))

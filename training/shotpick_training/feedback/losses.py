@@ -18,7 +18,7 @@ def eq11(log_pi: Tensor, log_pi_old: Tensor, r: Tensor, members: Tensor, beta: f
 def log_ratio(
     log_pi: Tensor, log_pi_old: Tensor, r: Tensor, members: Tensor, beta: float
 ) -> Tensor:
-    """After Eq. 8: the same optimum, but an unlikely trajectory counts as much as a likely one."""
+    """Compute the loss after Eq. 8. It has the same optimum, but weighs all trajectories alike."""
     return _cross_entropy(log_pi - log_pi_old, r / beta, members)
 
 

@@ -59,6 +59,6 @@ def collect(lists: Shortlists, picks: Tensor, ends: Tensor, reward: Reward) -> C
 
 
 def prefixes(sequences: Tensor) -> Tensor:
-    """From (..., T) to (..., T, T), where row t keeps the first t + 1 picks."""
+    """Expand (..., T) to (..., T, T), where row t keeps the first t + 1 picks."""
     steps = torch.arange(sequences.shape[-1], device=sequences.device)
     return torch.where(steps[:, None] >= steps, sequences[..., None, :], -1)

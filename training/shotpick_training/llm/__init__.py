@@ -42,7 +42,7 @@ def open_llm(
 
 
 def llm_for(llm: LLM | str | None, template: Template, device: str = "auto") -> LLM | None:
-    """An LLM, opened if it is only named."""
+    """Open an LLM if it is only named."""
     expect("llm", llm, LLM | str | None)
     if not isinstance(llm, str):
         return llm

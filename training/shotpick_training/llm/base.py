@@ -90,14 +90,14 @@ class LLM(ABC):
         """Yield each reply with its call's position, in any order. Raise if a call fails."""
 
     def run_within(self, calls: Sequence[Call], slack: Slack) -> Iterator[tuple[int, Reply]]:
-        """`run`, for a back end that may need more than `most_tokens`. It asks `slack` first."""
+        """Run calls that may need more than `most_tokens`, asking `slack` first."""
         return self.run(calls)
 
     def trusts(self, call: Call, cached: Reply) -> bool:
         return True
 
     def most_tokens(self, call: Call) -> int:
-        """What to set aside for a call before making it."""
+        """Return what to set aside for a call before making it."""
         turns = [] if isinstance(call.prompt, str) else call.prompt
         framing = sum(8 + _IMAGE_TOKENS * bool(image_of(turn)) for turn in turns) + 32 * bool(turns)
         return estimate_tokens(call.text) + framing + call.max_tokens + self.thinking_room
@@ -117,7 +117,7 @@ class LLM(ABC):
 
 
 def as_plain_chat(call: Call) -> Call:
-    """For a model without native calls: the tools in the system's turn, and each call as JSON."""
+    """Rewrite a call for a model without native ones: tools in the system's turn, calls as JSON."""
     if isinstance(call.prompt, str) or not (
         call.tools
         or any("tool_calls" in t for t in call.prompt)

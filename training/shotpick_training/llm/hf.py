@@ -32,7 +32,7 @@ class HuggingFaceLLM(LLM):
     def __init__(
         self, model: str, device: torch.device, *, chat: bool = False, exact: bool = False
     ) -> None:
-        """`exact` keeps float32 on hardware where bfloat16 would be faster."""
+        """Load a model. `exact` keeps float32 on hardware where bfloat16 would be faster."""
         quiet_transformers()
         self.name, self.chat, self._device = f"hf:{model}", chat, device
         dtype = torch.bfloat16 if has_fast_bfloat16(device) and not exact else torch.float32
@@ -178,7 +178,7 @@ class HuggingFaceLLM(LLM):
         return hidden.to(head.weight.dtype)
 
     def _can_pack(self) -> bool:
-        """Whether the model honours a custom mask and positions. Not all architectures do."""
+        """Tell whether the model honours a custom mask and positions. Not all architectures do."""
         prompt = self._tokens.prompt("One, two, three,")
         answers = [(*self._tokens.prompt(text), END) for text in (" six, nine", " four, five")]
         with torch.inference_mode():
@@ -219,7 +219,7 @@ class HuggingFaceLLM(LLM):
 
 
 def model_type(model: str) -> str | None:
-    """None if it cannot be read. Loading the model then says why."""
+    """Read a model's type. Return None if that fails; loading the model then says why."""
     quiet_transformers()
     try:
         return str(transformers.AutoConfig.from_pretrained(model).model_type)
@@ -228,7 +228,9 @@ def model_type(model: str) -> str | None:
 
 
 def _revision(model: str, config: Any) -> str:
-    """The hub commit; or for a folder, which can be overwritten, its files' sizes and times."""
+    """Return the hub commit; or for a folder, which can be overwritten, its files' sizes and
+    times.
+    """
     if not Path(model).is_dir():
         return str(getattr(config, "_commit_hash", ""))
     stats = {path.name: path.stat() for path in sorted(Path(model).iterdir()) if path.is_file()}

@@ -40,7 +40,9 @@ class PromptTokenizer:
         return self._filled(self._render(marked), texts)
 
     def _filled(self, rendered: str, texts: list[str]) -> Tokens:
-        """A rendered template's tokens, with `texts` as plain text in place of their numbers."""
+        """Return a rendered template's tokens, with `texts` as plain text in place of their
+        numbers.
+        """
         tokens: list[int] = []
         for i, piece in enumerate(self._special.split(rendered)):
             filled = re.sub(r"\0(\d+)\0", lambda match: texts[int(match[1])], piece)
@@ -48,7 +50,7 @@ class PromptTokenizer:
         return tuple(tokens)
 
     def answer(self, prompt: str | list[Message], answer: str) -> Tokens:
-        """An answer's tokens as they come after this prompt, up to the one that ends it."""
+        """Return an answer's tokens as they come after this prompt, up to the one that ends it."""
         return self._answer(prompt[-16:] if isinstance(prompt, str) else "", answer)
 
     def _tokenize_answer(self, before: str, answer: str) -> Tokens:

@@ -112,7 +112,7 @@ class _VisionTokenizer(PromptTokenizer):
         self._opening = self._closing + self._encode(processor.global_image_tag, plain=False)
 
     def answer(self, prompt: str | list[Message], answer: str) -> Tokens:
-        """The template's prompt ends in "Assistant:"."""
+        """Tokenize an answer. The template's prompt ends in "Assistant:"."""
         return super().answer(prompt, f" {answer}")
 
     def _messages(self, turns: list[Message]) -> Tokens:

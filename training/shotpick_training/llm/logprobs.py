@@ -37,7 +37,10 @@ def positions(logprobs: Any) -> list[Position]:
 
 
 def echoes(found: Sequence[Position], prompt: str) -> bool:
-    """Whether the prompt's own tokens were scored. Some servers answer 200 and ignore `echo`."""
+    """Tell whether the prompt's own tokens were scored.
+
+    Some servers answer 200 and ignore `echo`.
+    """
     spelled = "".join(position.token for position in found)
     return prompt in spelled and all(position.logprob is not None for position in found[1:])
 
@@ -49,7 +52,8 @@ class Echoed(NamedTuple):
 
 
 def echoed_answer(found: Sequence[Position], answer: str) -> Echoed:
-    """The log-probability of `answer` and its end, and whether greedy decoding would give it.
+    """Return the log-probability of `answer` and its end, and whether greedy decoding would give
+    it.
 
     `found` covers the prompt, the answer, `ENDING` and one generated token. It is read from the
     back, because servers differ in how they spell the tokens that open a prompt.

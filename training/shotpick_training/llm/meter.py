@@ -55,7 +55,7 @@ class Meter:
         advance: Advance | None = None,
         usd: float | None = None,
     ) -> "Meter":
-        """A meter for one stage. It shares this one's counts, and stops at its own caps."""
+        """Make a meter for one stage. It shares this one's counts, and stops at its own caps."""
         stage = copy.copy(self)
         stage.max_calls = min(self.max_calls, math.inf if calls is None else calls)
         stage.max_tokens = min(self.max_tokens, math.inf if tokens is None else tokens)
@@ -68,7 +68,7 @@ class Meter:
         return stage
 
     def share(self, share: float, calls: float | None = None) -> "Meter":
-        """`within` this share of each cap, or of all but the `calls`."""
+        """Make a meter with this share of each cap, or of all but the `calls`."""
         calls = share * self.max_calls if calls is None else calls
         return self.within(calls, share * self.max_tokens, usd=share * self.max_usd)
 
@@ -85,7 +85,10 @@ class Meter:
             self.paid.add(reply)
 
     def ask(self, calls: Sequence[Call]) -> list[Reply]:
-        """All the replies, or a `BudgetError`. It comes before any call unless the LLM thinks."""
+        """Get all the replies, or raise `BudgetError`.
+
+        That comes before any call unless the LLM thinks.
+        """
         keys = [self._key(call) for call in calls]
         new = {k: call for k, call in zip(keys, calls, strict=True) if k not in self._replies}
         self._slack(list(new.values()), thinking=False)
@@ -128,7 +131,7 @@ class Meter:
         return True
 
     def _slack(self, calls: list[Call], *, thinking: bool = True) -> Slack:
-        """What is left after the worst case of these calls. Raises if they do not fit."""
+        """Return what is left after the worst case of these calls. Raises if they do not fit."""
         used, price, room = self.used, self.llm.price or FREE, self.llm.thinking_room
         if used.calls + len(calls) > self.max_calls:
             raise BudgetError(f"{len(calls)} more calls would pass the cap of {self.max_calls:.0f}")

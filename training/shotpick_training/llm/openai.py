@@ -115,7 +115,7 @@ class OpenAILLM(RemoteLLM):
         return reply
 
     def _finished(self, call: Call, data: Any) -> tuple[str, Reply]:
-        """All that follows the thinking, and the reply. Raises if thinking left it no room."""
+        """Return the text after the thinking, and the reply. Raise if thinking left it no room."""
         choice, usage = data["choices"][0], data.get("usage") or {}
         message, written = choice.get("message") or {}, _text(choice)
         made = message.get("tool_calls") or [*filter(None, [message.get("function_call")])]

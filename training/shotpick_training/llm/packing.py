@@ -20,7 +20,9 @@ class Layout(NamedTuple):
 
 
 def shared_length(prompts: Sequence[Tokens]) -> int:
-    """How many tokens all of them open with, if that is at least half of the shortest; else 0."""
+    """Return how many tokens all of them open with, if that is at least half of the shortest;
+    else 0.
+    """
     shortest = min(map(len, prompts))
     first, last = min(prompts), max(prompts)
     shared = next((i for i in range(shortest) if first[i] != last[i]), shortest - 1)
@@ -55,7 +57,9 @@ def _fits_one_row(prompts: Sequence[Tokens]) -> bool:
 
 
 def lay_out(tries: Sequence[Trie]) -> Layout:
-    """A row for each trie; or for a family, one row in which each sees the opening and itself."""
+    """Lay out a row for each trie; or for a family, one in which each sees the opening and
+    itself.
+    """
     prompts = [trie.prompt for trie in tries]
     if not _fits_one_row(prompts):
         width = max(map(len, tries))

@@ -124,7 +124,7 @@ class RemoteLLM(LLM):
 
     @abstractmethod
     def _answer(self, call: Call, room: int) -> Reply:
-        """With `room` tokens to think in."""
+        """Answer a call, with `room` tokens to think in."""
 
     def _client_settings(self) -> dict[str, Any]:
         return {
@@ -140,7 +140,10 @@ class RemoteLLM(LLM):
         return self.run_within(calls, Slack())
 
     def run_within(self, calls: Sequence[Call], slack: Slack) -> Iterator[tuple[int, Reply]]:
-        """After a failure no new call starts, and those under way are still yielded."""
+        """Run calls in parallel.
+
+        After a failure no new call starts, and those under way are still yielded.
+        """
         failures: list[Exception] = []
         room = self.thinking_room
 
@@ -214,7 +217,10 @@ class RemoteLLM(LLM):
         parse: Callable[[Any], Reply],
         retries: int | None = None,
     ) -> Reply:
-        """The SDK repeats what failed on the way. This repeats what arrived empty or garbled."""
+        """Send one request.
+
+        The SDK repeats what failed on the way. This repeats what arrived empty or garbled.
+        """
         settings = self._connection
         tries = 1 + (settings.retries if retries is None else retries)
         body = {
@@ -277,11 +283,11 @@ def _stop_if_unpaid(response: Any) -> None:
 
 
 def counted(call: Call, text: str, prompt: int | None, written: int | None) -> Reply:
-    """A reply with the server's token counts, or with estimates where it gave none."""
+    """Return a reply with the server's token counts, or with estimates where it gave none."""
     prompt = int(prompt or estimate_tokens(call.text))
     return Reply(prompt, prompt + int(written or estimate_tokens(text)), text)
 
 
 def cut_short(call: Call, text: str) -> bool:
-    """Whether an answer that hit the cap had less than its own room, because of thinking."""
+    """Tell whether an answer that hit the cap had less than its own room, because of thinking."""
     return len(text.split()) < call.max_tokens

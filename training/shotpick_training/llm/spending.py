@@ -34,7 +34,7 @@ def parse_price(text: str) -> Price:
 
 
 def listed_price(spec: str) -> Price | None:
-    """From the table that `genai-prices` ships, which needs no network."""
+    """Look a price up in the table that `genai-prices` ships, which needs no network."""
     provider, _, model = spec.partition(":")
     if provider == "hf":
         return FREE

@@ -11,19 +11,22 @@ _END_TOKEN = re.compile(r"<[|/\uff5c].*>|<(eos|end_of_turn)>")
 
 
 def thinks_aloud(text: str) -> bool:
-    """Some chat templates open the tag themselves, so that only its end shows."""
+    """Tell whether a text holds thinking.
+
+    Some chat templates open the tag themselves, so that only its end shows.
+    """
     return bool(_OPENS.match(text) or _CLOSES.search(text))
 
 
 def after_thinking(text: str) -> str:
-    """Empty if the thinking never ended."""
+    """Return the text after the thinking, or nothing if that never ended."""
     if len(parts := _CLOSES.split(text)) > 1:
         return parts[-1].lstrip()
     return "" if _OPENS.match(text) else text
 
 
 def answer_positions(found: Sequence[Position], answer: str) -> Sequence[Position]:
-    """From the token where the answer begins. None of them, if they do not spell it."""
+    """Return the tokens from where the answer begins, or none if they do not spell it."""
     spelled = ["" if _END_TOKEN.fullmatch(position.token) else position.token for position in found]
     start = "".join(spelled).rfind(answer.strip())
     for place, token in enumerate(spelled if start >= 0 else ()):

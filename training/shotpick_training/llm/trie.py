@@ -59,7 +59,10 @@ class Walk(NamedTuple):
 
 
 def walk(trie: Trie, table: Tensor, best: list[int], answer: Tokens) -> Walk:
-    """`best` is the most probable token at each of the table's rows."""
+    """Score the answers from a table of log-probabilities.
+
+    `best` is the most probable token at each of the table's rows.
+    """
     rows = [trie.nodes[answer[:end]] for end in range(len(answer)) if answer[:end] in trie.nodes]
     known = answer[: len(rows)]
     likeliest = [best[row] == token for row, token in zip(rows, known, strict=True)]
@@ -69,7 +72,7 @@ def walk(trie: Trie, table: Tensor, best: list[int], answer: Tokens) -> Walk:
 
 
 def contenders(walks: Sequence[Walk]) -> list[int]:
-    """The unfinished answers that could still beat the best finished one."""
+    """Return the unfinished answers that could still beat the best finished one."""
     leader = max((one.logprob for one in walks if one.exact), default=-math.inf)
     return [i for i, one in enumerate(walks) if not one.exact and one.logprob > leader]
 

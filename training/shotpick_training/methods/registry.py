@@ -16,7 +16,7 @@ METHODS: dict[str, TrainingMethod] = {
 
 
 def find_method(settings: TrainSettings) -> TrainingMethod:
-    """The method that `settings` names, if it can use them."""
+    """Return the method that `settings` names, if it can use them."""
     if (method := METHODS.get(settings.method)) is None:
         raise TrainingError(f"unknown method {settings.method!r}; use {', '.join(METHODS)}")
     if unusable := sorted(_special_options(settings) - method.options):

@@ -144,7 +144,7 @@ def _repooled(
 
 
 def _taught(outcomes: Sequence[Outcome]) -> list[tuple[Outcome, Example]]:
-    """One for each question, so that a frequent one does not count as many: the latest."""
+    """Keep the latest example for each question, so that a frequent one counts once."""
     latest: dict[int, tuple[Outcome, Example]] = {}
     for outcome in outcomes:
         with suppress(ValidationError):  # Such as a conversation that ends in mid-call.

@@ -74,7 +74,7 @@ def json_equal(answer: str, example: Example) -> float:
 
 
 def _same(a: Any, b: Any) -> bool:
-    """Python's equality, except that true is not 1."""
+    """Compare as Python does, except that true is not 1."""
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
     if isinstance(a, list) and isinstance(b, list):
@@ -171,7 +171,7 @@ def find_metric(
     database: Path | None = None,
     tools: Sequence[Tool] = (),
 ) -> Metric:
-    """A built-in metric, `MODULE:FUNCTION` or a function.
+    """Return a built-in metric, `MODULE:FUNCTION` or a function.
 
     `low` and `high` bound the pool's numbers.
     """

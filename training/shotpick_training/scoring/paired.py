@@ -23,7 +23,7 @@ class PairedTest:
         return self.p < _LEVEL
 
     def sentence(self, rival: str) -> str:
-        """What may be claimed, to follow a method's name."""
+        """Return what may be claimed, to follow a method's name."""
         counts = f"{self.won} rows won and {self.lost} lost"
         if self.won + self.lost < _FEWEST_DIFFERENCES:
             return f"differs from {rival} on too few rows to tell ({counts})"
@@ -34,7 +34,7 @@ class PairedTest:
 
 
 def paired_test(scores: Sequence[float], baseline: Sequence[float]) -> PairedTest:
-    """Two-sided, with higher scores better. It asks how often flipping signs gives such a gap.
+    """Test two-sidedly how often flipping signs gives such a gap. Higher scores are better.
 
     That is exact for right-or-wrong scores (McNemar's test) and for up to 14 differences. With
     more, the flips are sampled, which keeps the test's level.

@@ -179,7 +179,7 @@ class Scorer:
 
 
 def _label_reward(logprobs: np.ndarray, gold: int) -> float:
-    """Half for ranking the right label first, half for being sure to write it when decoding.
+    """Reward half for ranking the right label first, and half for being sure to write it.
 
     Both halves level off once the answer is safe, so that more shots stop paying there. Ranking
     alone would accept a prompt after which the LLM writes something that is no label at all.

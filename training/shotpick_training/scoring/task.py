@@ -39,7 +39,7 @@ class Task:
         return f"{self.kind}{detail}, scored by {self.metric.name}"
 
     def options(self, example: Example) -> tuple[str, ...]:
-        """The answers among which the LLM chooses; none where it writes freely."""
+        """Return the answers among which the LLM chooses; none where it writes freely."""
         return tuple(dict.fromkeys(example.choices or ())) if self.kind == "choice" else self.labels
 
     def check(self, example: Example) -> None:
@@ -64,7 +64,7 @@ def infer_task(
     tools: Sequence[Tool] = (),
     database: Path | None = None,
 ) -> Task:
-    """The task of a pool. `kind` and `metric` override what is inferred."""
+    """Return the task of a pool. `kind` and `metric` override what is inferred."""
     outputs = [as_text(example.output) for example in examples]
     if database and not metric and not all(map(looks_like_sql, outputs)):
         raise TrainingError("--database is for outputs that are SQL queries")

@@ -75,7 +75,9 @@ def compare(
 def choose(
     scores: Mapping[str, Sequence[float]], tokens: Mapping[str, float], errors: float = 1.0
 ) -> str:
-    """The shortest prompt among those within `errors` paired standard errors of the best score."""
+    """Return the shortest prompt among those within `errors` paired standard errors of the best
+    score.
+    """
     best = max(scores, key=lambda name: sum(scores[name]))
 
     def tied(name: str) -> bool:

@@ -40,7 +40,7 @@ class Method(ABC):
         """Demonstrations in prompt order. It must not look at `query.output`."""
 
     def answer(self, shown: Sequence[Example]) -> str | None:
-        """The answer, for a method that gives one without the LLM."""
+        """Return the answer, for a method that gives one without the LLM."""
         return None
 
     def ask(self, trials: Iterable[tuple[Example, Sequence[Example]]]) -> list[TrialResult]:

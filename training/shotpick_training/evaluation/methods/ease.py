@@ -56,7 +56,7 @@ class Ease(Static):
 
 
 def transport(examples: Floats, rows: Floats) -> float:
-    """The least mean cosine distance at which equal shares of `examples` cover `rows`."""
+    """Return the least mean cosine distance at which equal shares of `examples` cover `rows`."""
     size = math.lcm(len(examples), len(rows))
     costs = (1 - examples @ rows.T).repeat(size // len(examples), 0).repeat(size // len(rows), 1)
     return float(costs[linear_sum_assignment(costs)].mean())

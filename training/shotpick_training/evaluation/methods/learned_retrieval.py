@@ -90,7 +90,7 @@ class Epr(Method):
         self._keys = self._encoder(self._vectors[:1], self._vectors)[1].detach()
 
     def _nearest(self, query: Example) -> tuple[list[Example], Tensor]:
-        """With their relevance, best first."""
+        """Find the nearest examples, with their relevance, best first."""
         vector = torch.from_numpy(self.setup.embed(query))
         relevance = self._keys @ self._encoder(vector, vector)[0].detach()
         order = relevance.argsort(descending=True, stable=True)[:_NEAREST].tolist()
@@ -152,7 +152,9 @@ class Ceil(Epr):
 
 
 def _log_determinant(relevance: Tensor, keys: Tensor) -> Tensor:
-    """Of the kernel r_i s_ij r_j, where r = exp(relevance / 0.2), for sets (..., shots)."""
+    """Compute it for the kernel r_i s_ij r_j, with r = exp(relevance / 0.2), over sets (...,
+    shots).
+    """
     similarity = (1 + keys @ keys.transpose(-1, -2)) / 2 + _JITTER * torch.eye(keys.shape[-2])
     return 2 * relevance.sum(-1) / _RELEVANCE_SCALE + similarity.logdet()
 

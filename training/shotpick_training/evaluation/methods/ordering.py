@@ -20,7 +20,7 @@ MDL_CANDIDATES = 10
 def sequences(
     candidates: Sequence[Example], shots: int, count: int, rng: random.Random
 ) -> list[list[Example]]:
-    """Up to `count` distinct ordered samples. The first is the last `shots` as they stand."""
+    """Sample up to `count` distinct orders. The first is the last `shots` as they stand."""
     size = min(shots, len(candidates))
     places = range(len(candidates))
     found = dict.fromkeys([tuple(places[len(candidates) - size :])])

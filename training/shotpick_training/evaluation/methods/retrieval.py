@@ -131,7 +131,7 @@ class ProbeKnn(Method):
 
 
 def _logistic_regression(vectors: np.ndarray, labels: np.ndarray, count: int) -> torch.nn.Linear:
-    """With an L2 penalty like scikit-learn's at C = 10, which suits unit vectors."""
+    """Fit one with an L2 penalty like scikit-learn's at C = 10, which suits unit vectors."""
     probe = torch.nn.Linear(vectors.shape[1], count)
     for parameter in probe.parameters():
         torch.nn.init.zeros_(parameter)

@@ -27,7 +27,7 @@ def explore(
     rollouts: int,
     reward: Reward,
 ) -> Collection:
-    """For each query: the policy's own picks cut at two lengths, and mixtures of random length.
+    """Try for each query the policy's own picks cut at two lengths, and mixtures of random length.
 
     A mixture draws each example from the policy's favourites, the nearest neighbours, rows whose
     output agrees with the query's, or anywhere; half of the time from the same source as its first.

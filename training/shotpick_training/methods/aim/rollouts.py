@@ -43,7 +43,7 @@ def greedy(policy: AimingPolicy, training_pool: TrainingPool, queries: Tensor) -
 
 
 def _top(scores: Tensor, count: int) -> Tensor:
-    """The best `count` columns, going round again where there are fewer."""
+    """Return the best `count` columns, going round again where there are fewer."""
     best = scores.topk(min(count, scores.shape[1])).indices
     return best[:, torch.arange(count, device=scores.device) % best.shape[1]]
 

@@ -57,7 +57,10 @@ def _cross_entropy(predicted: Tensor, wanted: Tensor) -> Tensor:
 
 @torch.no_grad()
 def practice_agreement(rows: TrainingRows, targets: Tensor, keys: Tensor, shots: int = 4) -> float:
-    """How well the picks' outputs agree with the practice queries'. The first counts most."""
+    """Return how well the picks' outputs agree with the practice queries'.
+
+    The first counts most.
+    """
     scores = logits(targets, keys) - 1e4 * rows.blocked(rows.practice, rows.pool)
     picks = scores.topk(min(shots, rows.size)).indices
     agreement = rows.agreement(rows.practice[:, None], picks)[:, 0]

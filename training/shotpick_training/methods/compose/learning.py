@@ -134,7 +134,7 @@ class Composing(Trainable[Mixture]):
             optimizer.step()
 
     def _swapped(self, queries: Tensor, picks: Tensor, step: int, new: Tensor) -> Tensor:
-        """The value of picking `new` at this step. Some of it is that of stopping there."""
+        """Return the value of picking `new` at this step. Some of it is that of stopping there."""
         picks = torch.where(picks == new[:, None], picks[:, step, None], picks)
         picks[:, step] = new
         value = self.model.forward(queries, picks)

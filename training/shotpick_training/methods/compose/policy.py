@@ -98,7 +98,10 @@ class ComposingPolicy(PolicyModule):
         return self.start_with(self.predictor, queries)
 
     def start_with(self, predictor: Predictor, queries: Tensor) -> StateTensors:
-        """`queries` are embeddings, each followed by its phrase numbers and words."""
+        """Start selecting.
+
+        `queries` are embeddings, each followed by its phrase numbers and words.
+        """
         vectors, phrases, words = queries.split([self.dimension, MAX_PHRASES, MAX_WORDS], 1)
         logits, votes, _ = predictor(vectors - self.centre, phrases.long(), words.long())
         real = self.part_rarity > 0
@@ -120,7 +123,7 @@ class ComposingPolicy(PolicyModule):
         return target, none[:, 0] + NEVER, torch.cat([target, *query, *history], 1)
 
     def advance(self, previous: Tensor, picked: Tensor) -> StateTensors:
-        """`picked` are keys, each followed by its features."""
+        """Take a pick. `picked` are keys, each followed by its features."""
         memory = self._memory(previous)
         shape, parts, phrases = split_features(picked[:, _KEY:])
         needed = memory["needed"].scatter(1, parts, 0.0)
@@ -137,7 +140,7 @@ class ComposingPolicy(PolicyModule):
         return memory["target"], self.mixture.stop_logit(self.situation(joined)), joined
 
     def score(self, memory: Tensor, candidates: Tensor) -> Tensor:
-        """For candidates (B, M), each a key followed by its features."""
+        """Score candidates (B, M), each a key followed by its features."""
         weights = self.mixture.weights(self.situation(memory))
         return (self.criteria(memory, candidates) * weights[:, None]).sum(2)
 

@@ -25,7 +25,7 @@ def split_features(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def as_table(numbers: Tensor, count: int) -> Tensor:
-    """From padded numbers (..., n) to (..., count), with 1 at each and 0 at the padding."""
+    """Turn padded numbers (..., n) into (..., count), with 1 at each and 0 at the padding."""
     empty = torch.zeros((*numbers.shape[:-1], count), device=numbers.device)
     return empty.scatter(-1, numbers, (numbers > 0).float())
 
@@ -48,7 +48,7 @@ class Predictor(nn.Module):
     def forward(
         self, vectors: Tensor, phrases: Tensor, words: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The parts' logits and votes, and the logits of each word's role."""
+        """Return the parts' logits and votes, and the logits of each word's role."""
         present = (phrases > 0).float()
         weights = present / present.sum(1, keepdim=True).clamp_min(1).sqrt()
         if self.training:
@@ -79,7 +79,10 @@ def fit_predictor(
     steps: int,
     advance: Callable[[int], None],
 ) -> Predictor:
-    """`roles` are from `word_roles`. `sizes` count the phrases and the parts, with padding."""
+    """Train the predictor.
+
+    `roles` are from `word_roles`. `sizes` count the phrases and the parts, with padding.
+    """
     device = vectors.device
     shapes, parts, phrases = split_features(features)
     words = features[:, -MAX_WORDS:].long()

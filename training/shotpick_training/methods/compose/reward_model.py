@@ -50,7 +50,7 @@ _ROWS_AT_ONCE = 16
 
 
 def _codes(shape: Sequence[Unit]) -> list[list[int]]:
-    """For each context: each unit with it. Then the longer two contexts alone. 0 is padding."""
+    """Code each unit with each context, and then the longer two contexts alone. 0 is padding."""
     texts = ["^", *(unit.text for unit in shape[: _MOST_UNITS - 1]), "$"]
     spans = [(size, 1) for size in _CONTEXTS] + [(2, 0), (_MOST_UNITS, 0)]
     return [
@@ -170,21 +170,21 @@ class UnitRewards(nn.Module):
 
 
 def _among(wanted: Tensor, offered: Tensor) -> Tensor:
-    """Whether each of `wanted` (B, C, L) is among the sorted `offered` (B, M, C, L')."""
+    """Tell whether each of `wanted` (B, C, L) is among the sorted `offered` (B, M, C, L')."""
     asked = wanted[:, None].expand(-1, offered.shape[1], -1, -1).contiguous()
     places = torch.searchsorted(offered, asked).clamp_max(offered.shape[3] - 1)
     return offered.gather(3, places) == asked
 
 
 def _logits(weights: Tensor, evidence: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each unit being right, and of the whole answer."""
+    """Compute the logits of each unit being right, and of the whole answer."""
     of_units = evidence @ weights[:-2]
     log_p = (logsigmoid(of_units) * present).sum(1).clamp_max(-1e-4)
     return of_units, weights[-2] * (log_p - (-log_p.expm1()).log()) + weights[-1]
 
 
 def _by_unit(shape: Sequence[Unit], tokens: Sequence[tuple[int, float]]) -> list[float]:
-    """How right each unit was, and then the answer's end. A token counts where it ends."""
+    """Return how right each unit was, and then the answer's end. A token counts where it ends."""
     right, unit = [1.0] * (len(shape) + 1), 0
     for end, value in tokens[:-1]:
         while unit < len(shape) and end > shape[unit].end:

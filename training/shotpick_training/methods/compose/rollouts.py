@@ -49,7 +49,10 @@ class ShortlistedQueries:
         *,
         novel: bool = False,
     ) -> None:
-        """With `novel`, no query is offered an example of its own answer's shape."""
+        """Shortlist the queries' candidates.
+
+        With `novel`, no query is offered an example of its own answer's shape.
+        """
         self.policy, self.pool = policy, pool
         self.rows = torch.cat([rows for rows, _ in unseen])
         states = [policy.start_with(reader, pool.queries[rows]) for rows, reader in unseen]

@@ -36,7 +36,7 @@ class Tagger(nn.Module):
         self.summary = nn.Linear(ROLES + _WIDTH, outputs)
 
     def forward(self, vectors: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
-        """A summary of each query, and the logits of each word's role."""
+        """Return a summary of each query, and the logits of each word's role."""
         present, numbers = (words > 0).float()[:, None], words // KINDS
         if self.training:
             numbers = numbers * (torch.rand(words.shape, device=words.device) > _FORGOTTEN)

@@ -32,7 +32,7 @@ def warm_start(
     *,
     tuned: bool,
 ) -> ShortlistedQueries:
-    """A policy with its predictor trained, and unseen queries to learn its mixture on.
+    """Return a policy with its predictor trained, and unseen queries to learn its mixture on.
 
     Where practice rows are few, fifths of the pool serve too, each with a predictor trained
     without it. That cannot work if the encoder was `tuned` on them. Where answers have new shapes,

@@ -60,11 +60,11 @@ class LsdPolicy(ContextPolicy):
         return x[:, 0]
 
     def as_key(self, queries: Tensor) -> Tensor:
-        """The direction in which the best keys are the queries' nearest neighbours."""
+        """Return the direction in which the best keys are the queries' nearest neighbours."""
         return pad(queries, (0, self.spec.key_size - self.dimension))
 
     def start(self, queries: Tensor) -> StateTensors:
-        """The loop picks the anchor itself, so there is nothing to decide yet."""
+        """Start selecting. The loop picks the anchor itself, so there is nothing to decide yet."""
         count = 0 * queries[:, :1]
         memory = torch.cat([queries, self._no_keys(queries).flatten(1), count], 1)
         return self.as_key(queries), count[:, 0] + _NEVER, memory
@@ -82,7 +82,7 @@ class NearestLsdPolicy(LsdPolicy):
     centre: Tensor
 
     def __init__(self, inputs: Tensor, shots: int) -> None:
-        """`inputs` are the pool's vectors."""
+        """Build the policy. `inputs` are the pool's vectors."""
         super().__init__(dimension := inputs.shape[1], shots)
         self.spec = replace(self.spec, key_shape=(2, dimension), order="reversed")
         self.advantage = zeroed(nn.Linear(dimension, 2 * dimension))

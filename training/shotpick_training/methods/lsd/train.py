@@ -120,14 +120,14 @@ class Agent:
         return float(_FIRST_EPSILON * (_LAST_EPSILON / _FIRST_EPSILON) ** share)
 
     def anchored(self, queries: Tensor) -> Tensor:
-        """The first state: each query's nearest neighbour."""
+        """Return the first state: each query's nearest neighbour."""
         nothing = torch.full((len(queries), self._training_pool.shots), -1, device=queries.device)
         direction = self._policy.as_key(self._training_pool.vectors.inputs[queries])
         return _extended(nothing, self._advantages(queries, nothing, direction).argmax(1))
 
     @torch.no_grad()
     def act(self, queries: Tensor, shown: Tensor) -> Tensor:
-        """The best candidate, or with probability epsilon, any of them."""
+        """Pick the best candidate, or with probability epsilon, any of them."""
         direction = self._heads(self._policy.eval(), queries, shown)[1]
         best = _candidates(self._advantages(queries, shown, direction))
         anywhere = torch.multinomial(best.values.isfinite().float(), 1)
@@ -135,7 +135,7 @@ class Agent:
         return best.indices.gather(1, anywhere * explore)[:, 0]
 
     def learn(self, transition: Transition) -> None:
-        """One step of Double DQN with the Huber loss, and a soft update of the target network."""
+        """Take one step of Double DQN with the Huber loss, and softly update the target network."""
         self._buffer.append(transition)
         self._step += 1
         sample = self._rng.sample(self._buffer, min(_BATCH, len(self._buffer)))
@@ -175,7 +175,7 @@ class Agent:
         )
 
     def _advantages(self, queries: Tensor, shown: Tensor, direction: Tensor) -> Tensor:
-        """For every pool row; minus infinity for the query itself and for what is shown."""
+        """Score every pool row: minus infinity for the query itself and for what is shown."""
         rows = self._training_pool.rows
         blocked = rows.blocked(queries, rows.pool, shown)
         return (direction @ self._training_pool.keys.T).masked_fill(blocked, -torch.inf)

@@ -58,7 +58,7 @@ class VitPolicy(ContextPolicy):
         self.register_buffer("eos", torch.zeros(self.dimension))
 
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor:
-        """An example's matrix: its input's rows and then its output's.
+        """Return an example's matrix: its input's rows and then its output's.
 
         If they do not both fit, the input gives way, down to half of the rows.
         """

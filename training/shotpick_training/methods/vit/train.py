@@ -105,7 +105,9 @@ def train_vit(
 
 
 def _raw_norm(rows: TrainingRows, encoder: MatrixEncoder) -> float:
-    """A typical matrix's norm before it is scaled, so that EOS's noise can be scaled with it."""
+    """Return a typical matrix's norm before it is scaled, so that EOS's noise can be scaled with
+    it.
+    """
     texts = map(rows.template.demonstration, rows.examples[: rows.size])
     squares = [(encoder.table[encoder.tokenize(t)[0]].astype(float) ** 2).sum() for t in texts]
     return math.sqrt(sum(squares) / len(squares))
