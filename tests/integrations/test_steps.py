@@ -46,7 +46,7 @@ def actions(selection):
 def test_no_private_value_is_stored_and_what_teaches_stays(bundle, shop):
     assert leaked((bundle / "examples.jsonl").read_text()) == []
     refund = shop.pool.get("talk1#2")
-    assert refund.input == "I want my money back for <ref_1>. Call me on <line_1>."
+    assert refund.input == "I want my 21 euros back for <ref_1>. Call me on <phone_1>."
     assert refund.steps[0]["tool_calls"][0]["function"]["arguments"] == '{"ref": "<ref_1>"}'
     assert refund.output["arguments"] == {"to": "<wallet_1>", "amount": 42.5, "reason": "unwanted"}
     assert '"status": "delivered"' in refund.steps[1]["content"]

@@ -22,7 +22,7 @@ def customer(number):
 
 def conversation(number):
     own = customer(number)
-    asked = f"I want my money back for {own['ref']}. Call me on {own['line']}."
+    asked = f"I want my {20 + number} euros back for {own['ref']}. Call me on {own['line']}."
     find = ("find_order", {"ref": own["ref"]})
     if number % 3 == 0:
         return openai([(asked, [(*find, "[]")], f"I cannot find {own['ref']}. Is it right?")])

@@ -16,7 +16,7 @@ from shotpick.steps.situation import BUCKETS, signs_of
 
 _MOST_ACTIONS = 512
 _STEPS, _RATE = 80, 0.1
-_PENALTY, _VECTOR_SCALE = 0.3, 3.0
+_PENALTY, _VECTOR_SCALE = 1.5, 3.0
 
 
 def learn_actions(examples: Sequence[Example], vectors: Floats, *, taught: bool) -> ActionModel:

@@ -7,7 +7,7 @@ from shotpick.schema.examples import Example
 from shotpick.schema.tools import as_output, calls_of, parsed
 from shotpick.schema.values import as_text
 
-_REQUEST, _REPLY, _RESULT, _EARLIER, _ARGUMENT = 200, 240, 160, 140, 120
+_REQUEST, _REPLY, _RESULT, _EARLIER, _ARGUMENT = 160, 160, 100, 100, 80
 """The most characters of each."""
 _SHORT_REQUEST_WORDS = 12
 
@@ -50,21 +50,12 @@ def _last_step(steps: list[Message]) -> list[Message]:
     if start is None:
         return []
     made = steps[start]["tool_calls"]
-    calls = [call | {"arguments": _first_fields(call["arguments"])} for call in calls_of(made)]
+    calls = [call | {"arguments": _clipped(call["arguments"])} for call in calls_of(made)]
     results = [turn for turn in steps[start:] if turn["role"] == "tool"]
     return [
         calling(calls, [call["id"] for call in made]),
         *(turn | {"content": _gist(text_of(turn), _RESULT // len(results))} for turn in results),
     ]
-
-
-def _first_fields(arguments: dict[str, Any]) -> dict[str, Any]:
-    kept: dict[str, Any] = {}
-    for name, value in _clipped(arguments).items():
-        if kept and len(as_text(kept | {name: value})) > _ARGUMENT:
-            break
-        kept[name] = value
-    return kept
 
 
 def _gist(result: str, size: int) -> str:

@@ -1,9 +1,10 @@
 """Builds a request's finished prompt, in the format that it asks for."""
 
-import copy
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
+
+from pydantic_core import from_json, to_json
 
 from shotpick.errors import DataError, RequestError
 from shotpick.prompts.anthropic import for_anthropic, is_anthropic, system_of, tools_for_anthropic
@@ -43,7 +44,9 @@ def formatted(
     tools: Sequence[Tool],
 ) -> dict[str, Any]:
     """Fill the fields of a `Selection` that hold the prompt and its tools."""
-    fields: dict[str, Any] = {"tools": copy.deepcopy(_tools(request, tools)) or None}
+    fields: dict[str, Any] = {
+        "tools": from_json(to_json(_tools(request, tools))) or None
+    }  # A copy.
     if request.format == "text":
         asked = (request.query, request.choices, request.context, request.turns)
         return fields | {"prompt": template.prompt([*pinned, *picked], *asked)}

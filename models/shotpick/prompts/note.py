@@ -13,10 +13,7 @@ from shotpick.schema.values import as_text, fingerprint
 REFERENCE_BITS = 0xFFFFFFFF
 """A note names each example by this part of its id's fingerprint, so that none is shown twice."""
 
-_PREFACE = (
-    "These examples are from other conversations, not from this one. Use none of their values. "
-    "Go on with the conversation above."
-)
+_PREFACE = "From other conversations, not from this one. Use none of their values."
 _OWN_TAG = re.compile(r"<(?=\s*/?\s*(?:example|shotpick_examples)\b)", re.IGNORECASE)
 
 

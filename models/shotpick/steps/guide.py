@@ -17,7 +17,7 @@ from shotpick.schema.values import as_text
 from shotpick.steps.situation import last_step
 from shotpick.steps.steering import Steering, plan_of
 from shotpick.steps.table import StepTable, table_of
-from shotpick.steps.toolbox import catalogue, likeliest
+from shotpick.steps.toolbox import PastQueries, catalogue, likeliest
 
 
 class Guidance(NamedTuple):
@@ -40,6 +40,10 @@ class Guide:
     def _tools(self) -> list[Tool]:
         return catalogue(self._model.template.tools, self._pool, self._table)
 
+    @cached_property
+    def _past(self) -> PastQueries:
+        return PastQueries(self._pool, self._table)
+
     def guidance(self, request: Request, query: Floats) -> Guidance:
         model, pool, template = self._model, self._pool, self._model.template
         noted = noted_references(request.messages or [])
@@ -52,7 +56,7 @@ class Guide:
         chances = model.actions.chances(turns, query) if model.actions else {}
         if len(offered) > request.max_tools and not template.images:
             described = model.descriptions.vectors(offered)
-            tools = likeliest(offered, request, query, described, pool, table, chances)
+            tools = likeliest(offered, request, query, described, self._past, chances)
         tools = tools[: request.max_tools]
         if template.tools and (request.tools is not None or len(tools) < len(offered)):
             usable = table.within({*tool_names(tools)})

@@ -10,7 +10,7 @@ from shotpick.runtime.arrays import Floats, Mask
 from shotpick.steps.actions import Action
 from shotpick.steps.table import StepTable
 
-_COVERED = 0.99
+_COVERED = 0.97
 """Actions are shown, likeliest first, until their chances add up to this."""
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from shotpick.encoders import Encoder
+from shotpick.encoders.base import unit_length
 from shotpick.pool import Pool
 from shotpick.runtime.arrays import Floats
 from shotpick.schema.request import Request
@@ -16,8 +17,7 @@ from shotpick.steps.actions import Action
 from shotpick.steps.table import StepTable
 
 _DESCRIBED_CHARS, _REMEMBERED = 400, 8192
-_NEAREST = 3
-_DESCRIPTION_WEIGHT, _CHANCE_WEIGHT = 0.4, 0.5
+_CENTRE_WEIGHT, _CHANCE_WEIGHT = 0.6, 0.5
 _MOST_COMPARED = 50_000  # Rows. A larger pool is sampled.
 
 
@@ -54,34 +54,40 @@ def catalogue(tools: Sequence[Tool], pool: Pool, table: StepTable) -> list[Tool]
     return [*found.values()]
 
 
+class PastQueries:
+    """Scores tools by the pool's queries that called them. A description counts as one more."""
+
+    def __init__(self, pool: Pool, table: StepTable) -> None:
+        rows = np.flatnonzero(pool.alive)
+        self._pool, self._table, self._rows = pool, table, rows[:: 1 + len(rows) // _MOST_COMPARED]
+        self._actions = table.actions[self._rows]
+        self._sums = np.zeros((len(table.names), pool.base.vectors.shape[1]), np.float32)
+        np.add.at(self._sums, self._actions, pool.vectors(self._rows))
+
+    def scores(self, places: Mapping[str, int], described: Floats, query: Floats) -> Floats:
+        """Mix the query's nearness to each tool's centre with that to its nearest past query."""
+        near = np.full(len(self._sums), -1, np.float32)
+        np.maximum.at(near, self._actions, 1 - self._pool.distances(self._rows, query))
+        centres, nearest = described.copy(), described @ query
+        for action, number in self._table.names.items():
+            for place in (places[name] for name in action if name in places):
+                centres[place] += self._sums[number]
+                nearest[place] = max(nearest[place], near[number])
+        mixed = _CENTRE_WEIGHT * unit_length(centres) @ query + (1 - _CENTRE_WEIGHT) * nearest
+        return mixed.astype(np.float32)
+
+
 def likeliest(
     tools: Sequence[Tool],
     request: Request,
     query: Floats,
     described: Floats,
-    pool: Pool,
-    table: StepTable,
+    past: PastQueries,
     chances: Mapping[Action, float],
 ) -> list[Tool]:
-    """Keep `max_tools` of the tools, in their order. Those that were called already come first.
-
-    A tool without examples is scored by its description alone.
-    """
+    """Keep `max_tools` of the tools, in their order. Those that were called already come first."""
     places = {name: place for place, name in enumerate(tool_names(tools))}
-    by_description = described @ query[: described.shape[1]]
-    by_use = by_description.copy()
-    rows = np.flatnonzero(pool.alive)
-    rows = rows[:: 1 + len(rows) // _MOST_COMPARED]
-    near = 1 - pool.distances(rows, query)
-    order = np.lexsort((-near, table.actions[rows]))
-    starts = table.actions[rows][order].searchsorted(np.arange(len(table.names) + 1))
-    best: dict[int, float] = {}
-    for action, number in table.names.items():
-        own = near[order[starts[number] : min(starts[number] + _NEAREST, starts[number + 1])]]
-        for place in (places[name] for name in action if name in places and len(own)):
-            best[place] = max(best.get(place, -1), float(own.mean()))
-    by_use[[*best]] = [*best.values()]
-    scores = (1 - _DESCRIPTION_WEIGHT) * by_use + _DESCRIPTION_WEIGHT * by_description
+    scores = past.scores(places, described, query)
     for action, chance in chances.items():
         scores[[places[name] for name in action if name in places]] += _CHANCE_WEIGHT * chance
     for age, turn in enumerate(request.turns):

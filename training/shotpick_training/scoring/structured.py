@@ -74,7 +74,9 @@ def same_items(answer: str, example: Example) -> float:
 
     def labels(value: Any) -> set[str]:
         found = (first_json(value) or [value])[0] if isinstance(value, str) else value
-        items = found if isinstance(found, list) else re.split(r"[,;|\n]", str(value))
+        items = (
+            found if isinstance(found, list) else re.split(r"[,;|\n]", str(value).split("\n\n")[0])
+        )
         return {label_form(str(item).strip().removeprefix("- ")) for item in items} - {""}
 
     return float(labels(answer) == labels(example.output))
