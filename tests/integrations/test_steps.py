@@ -11,6 +11,7 @@ from openai.types.responses import ResponseInputItemParam, ToolParam
 from shotpick import Client, Columns, DataError, RequestError, Selector, Template, read_examples
 from shotpick.schema.conversation import reports_error, unanswered
 from shotpick.schema.tools import called_names, infer_tools, tool_names
+from shotpick_service.outcomes.private import masked_feedback
 from shotpick_training import train
 from support import conversations
 from support.planted import quick_settings
@@ -217,3 +218,17 @@ def test_a_server_masks_what_it_records_and_a_namespace_has_its_own_tools(bundle
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*sqlite*"))
     assert b"<wallet_1>" in stored
     assert not [value for value in customer(1).values() if value.encode() in stored]
+
+
+def test_a_correction_and_its_question_are_masked_alike():
+    call = {"name": "play", "arguments": {"user_id": "mia_li", "song": "Blue Train"}}
+    fields = {"selection_id": "s", "answer": None, "correction": call}
+    found = masked_feedback(fields | {"question": {"input": "Blue Train for mia_li"}}, Template())
+    assert found["question"] == {"input": "Blue Train for <user_id_1>"}
+    assert found["correction"]["arguments"] == {"user_id": "<user_id_1>", "song": "Blue Train"}
+
+
+def test_a_pool_without_tools_ranks_the_caller_s_by_description(make_selector):
+    tools = [{"name": f"t{n}", "description": word} for n, word in enumerate(["lemon", "tiger"])]
+    found = make_selector([{"input": "a", "output": "b"}]).select("tiger", tools=tools, max_tools=1)
+    assert (tool_names(found.tools), len(found.demonstrations)) == (["t1"], 1)

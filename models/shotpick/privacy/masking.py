@@ -15,6 +15,8 @@ from shotpick.schema.tools import calls_of, parsed
 from shotpick.schema.values import as_text, digest
 
 _WORD = re.compile(rf"{PLACEHOLDER.pattern}|[A-Za-z0-9_]+|\S")
+_MOST_LENGTHS = 24  # Of values with one first word, so that masking takes linear time.
+_JOINED = re.compile(r"[A-Za-z0-9_]{2}")
 _SERIAL = re.compile(r"\d{4,}")
 
 
@@ -56,7 +58,8 @@ class Mask:
         for spelling in _spellings(value):
             if first := _WORD.match(spelling):
                 self._placeholders.setdefault(spelling, placeholder)
-                self._lengths[first[0]].add(len(spelling))
+                if len(sizes := self._lengths[first[0]]) < _MOST_LENGTHS:
+                    sizes.add(len(spelling))
 
     def sealed(self, salt: str) -> dict[str, Any]:
         """Write down the placeholders under salted hashes of their values, for `unsealed`."""
@@ -75,6 +78,8 @@ class Mask:
 
     def text(self, text: str) -> str:
         """Mask a text. The longest value wins, and none is replaced inside a word."""
+        if whole := self._placeholders.get(self._key(text)):
+            return whole
         pieces, done = [], 0
         for word in _WORD.finditer(text) if self._placeholders else ():
             if (start := word.start()) < done or not (
@@ -82,10 +87,8 @@ class Mask:
             ):
                 continue
             for end in sorted((start + size for size in sizes), reverse=True):
-                inside = re.fullmatch(r"[A-Za-z0-9_]{2}", text[end - 1 : end + 1])
-                if not inside and (
-                    placeholder := self._placeholders.get(self._key(text[start:end]))
-                ):
+                placeholder = self._placeholders.get(self._key(text[start:end]))
+                if placeholder and end <= len(text) and not _JOINED.match(text, end - 1):
                     pieces += [text[done:start], placeholder]
                     done = end
                     break
@@ -123,12 +126,16 @@ class Mask:
         return turn if text == said else turn | {"content": text}
 
 
+def answering(output: Any) -> Message:
+    """Write an answer as the assistant's turn, for a `Mask` to read."""
+    calls = calls_of(output)
+    return calling(calls, ["last"] * len(calls), None if calls else as_text(output))
+
+
 def masked_example(example: Example, counts: ValueCounts | None = None) -> Example:
     """Mask an example by what it shows itself."""
-    calls = calls_of(example.output)
-    answer = calling(calls, ["last"] * len(calls), None if calls else as_text(example.output))
     asked = {"role": "user", "content": as_text(example.input)}
-    mask = Mask([*(example.conversation or [asked]), answer], counts)
+    mask = Mask([*(example.conversation or [asked]), answering(example.output)], counts)
     around = {"history": example.history, "steps": example.steps}
     said = {k: mask.value(v) for k, v in example.metadata.items() if k in ("said", "system")}
     changed: dict[str, Any] = {

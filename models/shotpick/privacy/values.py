@@ -55,7 +55,9 @@ def leaves(value: Any, key: str = "value") -> Iterator[tuple[str, str]]:
 class ValueCounts:
     """How many of a log's conversations hold each value. With none added, every value is rare."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_words: bool = False) -> None:
+        """Start counting. With `keeps_words`, only ids are masked for being rare."""
+        self._keeps_words = keeps_words
         self._conversations = 0
         self._keys: Counter[str] = Counter()
         self._values: Counter[str] = Counter()
@@ -94,7 +96,8 @@ class ValueCounts:
             return False
         if CODE.fullmatch(value) or (value.isupper() and len(value) > 4):
             return self._values[value] <= max(_FEW, self._conversations / 2)
-        return self._values[value] <= max(_FEW, _COMMON_SHARE * self._keys[key])
+        rare = self._values[value] <= max(_FEW, _COMMON_SHARE * self._keys[key])
+        return rare and not self._keeps_words
 
     def key_of_code(self, word: str, *, has_calls: bool) -> str | None:
         """Name the kind of id that a word in the text is, or return None if it is none.

@@ -30,17 +30,25 @@ def note(template: Template, examples: Sequence[Example], before: Sequence[str])
 
 
 def _lines(template: Template, example: Example) -> Iterator[str]:
-    yield from map(_line, example.history or ())
+    """Write an example's turns. An agent's need only the last one before its request."""
+    history = example.history or []
+    yield from _earlier(history[-1:] if template.is_agent else history)
     yield _said("user", template.turn(example.input, example.choices, bare=True))
-    yield from map(_line, example.steps or ())
+    yield from _earlier(example.steps or [])
     calls = template.calls(example.output)
     yield _calling(calls) if calls else _said("assistant", as_text(example.output))
 
 
-def _line(turn: Message) -> str:
-    if calls := calls_of(turn.get("tool_calls") or []):
-        return _calling(calls)
-    return _said("result" if turn["role"] == "tool" else turn["role"], text_of(turn))
+def _earlier(turns: Sequence[Message]) -> Iterator[str]:
+    """Write the turns before an answer. A call is shown only by its result."""
+    names: dict[str, str] = {}
+    for turn in turns:
+        made = turn.get("tool_calls") or []
+        names |= {one["id"]: c["name"] for one, c in zip(made, calls_of(made), strict=True)}
+        if turn["role"] == "tool":
+            yield _said(f"result of {names.get(turn['tool_call_id'], 'a call')}", text_of(turn))
+        elif text_of(turn):
+            yield _said(turn["role"], text_of(turn))
 
 
 def _calling(calls: Sequence[ToolCall]) -> str:

@@ -33,8 +33,13 @@ class Guide:
         self._model, self._pool = model, pool
 
     @cached_property
+    def _acting(self) -> Pool:
+        """The rows that may call a tool. In a pool without tools, none needs to be read."""
+        return self._pool if self._model.template.tools else self._pool.emptied()
+
+    @cached_property
     def _table(self) -> StepTable:
-        return table_of(self._pool)
+        return table_of(self._acting)
 
     @cached_property
     def _tools(self) -> list[Tool]:
@@ -42,7 +47,7 @@ class Guide:
 
     @cached_property
     def _past(self) -> PastQueries:
-        return PastQueries(self._pool, self._table)
+        return PastQueries(self._acting, self._table)
 
     def guidance(self, request: Request, query: Floats) -> Guidance:
         model, pool, template = self._model, self._pool, self._model.template

@@ -11,7 +11,7 @@ from shotpick.errors import first_problem
 from shotpick.schema.examples import is_none
 from shotpick.schema.outcome import Feedback, Outcome
 from shotpick_service.live.selector import LiveSelector
-from shotpick_service.outcomes.private import masked_answer
+from shotpick_service.outcomes.private import masked_feedback
 from shotpick_service.outcomes.proposals import propose
 from shotpick_service.outcomes.selection_id import Provenance, time_of
 from shotpick_service.outcomes.store import FeedbackRows
@@ -38,11 +38,10 @@ async def receive(
     """
     id, store = body.selection_id, live.store
     record = await live.recorder.record_of(id)
-    template, given = live.now.selector.manifest.template, dict(vars(body))
-    for name in ("answer", "correction") if template.values != "kept" else ():
-        if given[name] is not None:
-            given[name] = await asyncio.to_thread(masked_answer, given[name], record, id, template)
-    outcome = Outcome(**given, **record, version=origin.version, time=time_of(id))
+    template, fields = live.now.selector.manifest.template, vars(body) | record
+    if template.values != "kept":
+        fields = await asyncio.to_thread(masked_feedback, fields, template)
+    outcome = Outcome(**fields, version=origin.version, time=time_of(id))
     example, problem = _taught(outcome, template)
     if problem and body.correction is not None:
         raise invalid(["correction"], f"cannot become an example: {problem}")

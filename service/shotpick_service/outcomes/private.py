@@ -5,42 +5,51 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from shotpick.privacy.masking import Mask
+from shotpick.privacy.masking import Mask, answering
 from shotpick.privacy.values import ValueCounts
 from shotpick.prompts.template import Template
-from shotpick.schema.conversation import calling
-from shotpick.schema.tools import calls_of
+from shotpick.schema.conversation import Message
 from shotpick.schema.values import as_text
 
 
 def masked_record(row: bytes, selection_id: str, template: Template) -> bytes:
     """Mask a record's question. Its `mask` holds only salted hashes of the values."""
     record = json.loads(row)
-    question = record["question"]
-    asked = {"role": "user", "content": as_text(question["input"])}
-    mask = Mask(
-        [*question.get("history", ()), asked, *question.get("steps", ())], _counts(template)
-    )
+    mask = Mask(_turns(record["question"]), _counts(template))
     if not mask.kinds:
         return row
-    question["input"] = mask.value(question["input"])
-    for name in question.keys() & {"history", "steps"}:
-        question[name] = [mask.turn(turn) for turn in question[name]]
-    return to_json(record | {"mask": mask.sealed(selection_id)})
+    question = _masked(record["question"], mask)
+    return to_json(record | {"question": question, "mask": mask.sealed(selection_id)})
 
 
-def masked_answer(
-    answer: Any, record: dict[str, Any], selection_id: str, template: Template
-) -> Any:
-    """Mask an answer with its question's placeholders, and then any values that are new in it."""
-    if "mask" in record:
-        answer = Mask.unsealed(record["mask"], selection_id).output(answer)
-    calls = calls_of(answer)
-    said = calling(calls, ["answer"] * len(calls), None if calls else as_text(answer))
-    question = {"role": "user", "content": as_text(record.get("question"))}
-    return Mask([question, said], _counts(template)).output(answer)
+def masked_feedback(fields: dict[str, Any], template: Template) -> dict[str, Any]:
+    """Give an outcome's answers the placeholders that its question got.
+
+    Values that only the answers show to be private are then masked in both.
+    """
+    answers = {name: fields[name] for name in ("answer", "correction") if fields[name] is not None}
+    if "mask" in fields:
+        before = Mask.unsealed(fields["mask"], fields["selection_id"])
+        answers = {name: before.output(answer) for name, answer in answers.items()}
+    question = fields.get("question")
+    turns = [*(_turns(question) if question else ()), *map(answering, answers.values())]
+    mask = Mask(turns, _counts(template))
+    answers = {name: mask.output(answer) for name, answer in answers.items()}
+    return fields | answers | {"question": question and _masked(question, mask)}
+
+
+def _turns(question: dict[str, Any]) -> list[Message]:
+    asked = {"role": "user", "content": as_text(question["input"])}
+    return [*question.get("history", ()), asked, *question.get("steps", ())]
+
+
+def _masked(question: dict[str, Any], mask: Mask) -> dict[str, Any]:
+    around = question.keys() & {"history", "steps"}
+    turns = {name: [mask.turn(turn) for turn in question[name]] for name in around}
+    return question | turns | {"input": mask.value(question["input"])}
 
 
 def _counts(template: Template) -> ValueCounts:
-    (counts := ValueCounts()).declare(template.tools)
+    """A pool from a table shows its song titles and towns, so its traffic may keep such too."""
+    (counts := ValueCounts(keeps_words=not template.chat)).declare(template.tools)
     return counts

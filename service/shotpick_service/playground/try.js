@@ -56,6 +56,7 @@ async function requestBody() {
   if ($("version").value) body.version = $("version").value;
   for (const id of ["max_shots", "max_demo_tokens"]) if ($(id).value) body[id] = Number($(id).value);
   if ($("format").value !== "text" || earlier.length) body.format = $("format").value;
+  if ($("placement").value) body.placement = $("placement").value;
   if ($("filter").value.trim()) body.filter = parseObject($("filter").value, "The filter");
   return body;
 }
@@ -78,12 +79,12 @@ function showColumn(id, { demonstrations, demo_tokens, stop_reason, truncated },
 }
 
 function showResult(selection, body) {
-  const { prompt, system, messages, warnings, explanation: { steps, knn } } = selection;
+  const { prompt, system, messages, instructions, input, warnings, explanation: { steps, knn } } = selection;
   showColumn("policy", selection, steps.map((step, i) => stepCard(step, i + 1, selection)));
   showColumn("knn", knn, knn.demonstrations.filter((shown) => !shown.pinned).reverse().map(
     (shown, i) => card(shown, quiet(`Neighbour ${i + 1} · similarity ${shown.score.toFixed(2)}`))));
-  const written = (replacer) => prompt ?? JSON.stringify(system === undefined ? messages : { system, messages }, replacer, 2);
-  const short = (name, value) => (body.image && ["url", "data"].includes(name) ? `${value.slice(0, 48)}…` : value);
+  const written = (replacer) => prompt ?? JSON.stringify(input ? { instructions, input } : system === undefined ? messages : { system, messages }, replacer, 2);
+  const short = (name, value) => (body.image && ["url", "image_url", "data"].includes(name) && typeof value === "string" ? `${value.slice(0, 48)}…` : value);
   $("prompt").textContent = written(short);
   copied.prompt = written();
   $("curl").textContent = copied.curl = curlLine(body);
