@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 from shotpick import read_examples
 from shotpick_cli.commands.demo import TICKETS
 from support.providers import Provider
-from support.quick_cli import QUICK_COMMAND
+from support.quick_cli import FEW_STEPS, QUICK_COMMAND
 from support.servers import Server, shotpick
 
 REPO = Path(__file__).parents[2]
@@ -44,6 +45,7 @@ def test_shell_examples(demo):
     script = "".join(block for block in pages if "make " not in block)
     script = re.sub(r"--budget \d+", "--budget 20", script).replace(ADDRESS, url)
     script = re.sub(r"(?m)^shotpick serve (\S+).*", r"shotpick select \1 hello", script)
+    script = f'shotpick() {{ {shlex.join(QUICK_COMMAND)} "$@"; }}\n{script}'
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         ["bash", "-ec", script],
@@ -69,7 +71,10 @@ def test_shell_examples(demo):
 def test_getting_started_in_python(demo, monkeypatch, capsys):
     monkeypatch.chdir(demo[0])
     exec(
-        "".join(blocks("docs/getting-started.md", "python")).replace("budget=400", "budget=20"), {}
+        "".join(blocks("docs/getting-started.md", "python")).replace(
+            "budget=400", "budget=20, **quick"
+        ),
+        {"quick": FEW_STEPS},
     )
     assert "The policy" in capsys.readouterr().out
     with Server(demo[0] / "bundles/support") as server:

@@ -41,8 +41,8 @@ class Model:
         return [n for n, old in self.visible(space).items() if old[:2] == row[:2] and old != row]
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_nothing_changes_unnamed_and_nothing_crosses(operate, make_bundle, store, tmp_path, seed):
+def test_nothing_changes_unnamed_and_nothing_crosses(operate, make_bundle, store, tmp_path):
+    seed = len(store)  # Each store gets a sequence of its own.
     rows = [
         {"id": q[0] + r, "input": q, "output": f"{r} by nobody", "metadata": {"region": r}}
         for q in QUESTIONS

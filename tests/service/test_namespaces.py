@@ -1,5 +1,7 @@
 """Each customer's own examples, which nothing carries to another."""
 
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,8 +18,10 @@ from support.servers import ADMIN_KEY, WRITABLE, Server, shotpick
 
 @pytest.fixture(scope="module")
 def server(trained_bundle, tmp_path_factory):
+    # A copy, since a purge rewrites it.
+    own = shutil.copytree(trained_bundle, tmp_path_factory.mktemp("own") / trained_bundle.name)
     state = ["--state-dir", tmp_path_factory.mktemp("state")]
-    with Server(trained_bundle, *state, env={**WRITABLE, "SHOTPICK_API_KEY": "read"}) as server:
+    with Server(own, *state, env={**WRITABLE, "SHOTPICK_API_KEY": "read"}) as server:
         yield server
 
 

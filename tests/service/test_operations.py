@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,8 +17,10 @@ MONITORING = Path(__file__).parents[2] / "docker" / "monitoring"
 
 @pytest.fixture(scope="module")
 def server(trained_bundle, tmp_path_factory):
+    # A copy, since a purge rewrites it.
+    own = shutil.copytree(trained_bundle, tmp_path_factory.mktemp("own") / trained_bundle.name)
     state = tmp_path_factory.mktemp("state")
-    with Server(trained_bundle, "--state-dir", state, env=WRITABLE) as server:
+    with Server(own, "--state-dir", state, env=WRITABLE) as server:
         yield server
 
 

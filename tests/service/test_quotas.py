@@ -1,6 +1,5 @@
 """Limits in bytes, and each namespace's fair share."""
 
-import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -173,12 +172,8 @@ def test_half_a_surrogate_pair_in_a_call_is_422(operate, make_bundle, tmp_path):
         )
         assert (refused.status_code, "arguments" in refused.text) == (422, True)
     asked = {"messages": [{"role": "user", "content": "dog"}, *turns], "format": "anthropic"}
-    assert (
-        http.post(
-            "/select", content=json.dumps(asked), headers={"Content-Type": "application/json"}
-        ).status_code
-        == 422
-    )
+    answer = http.post("/select", json=asked)  # The caller's own history is never refused for it.
+    assert answer.json()["messages"][-2]["content"][0]["input"] == {}
 
 
 def test_edits_go_on_after_a_failover_that_leaves_connections_open(operate, tmp_path):

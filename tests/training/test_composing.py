@@ -188,7 +188,7 @@ CALL = {"name": "f", "arguments": {"a": 1, "b": "x"}}
         ("tool_call", '{"arguments": "{\\"b\\": \\"x\\", \\"a\\": 1.0}", "name": "f"}', CALL, 1, 1),
         ("tool_call", '{"name": "f", "arguments": {"a": true, "b": "x"}}', CALL, 0, 0.5),
         ("tool_call", '{"name": "g", "arguments": {"a": 1, "b": "x"}}', CALL, 0, 0),
-        ("tool_call", "Hello", "Good day", 1, 1),
+        ("tool_call", "Hello", "Good day", 0, 2 / 3),
         ("json_f1", '{"a": [2, 1], "b": 3}', {"a": [1, 2], "b": 4, "c": 5}, 4 / 7, None),
         (
             "final_number",

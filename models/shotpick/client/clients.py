@@ -359,6 +359,13 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
     async def make_default(self, version: str) -> dict[str, Any]:
         return await self._send(self._routes.make_default(await self._name(), version))
 
+    async def download_model(self, folder: Path, version: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        name = await self._name()
+        await self._send(self._routes.model_file(name, version, folder / MANIFEST))
+        for file in read_manifest(folder).files.keys() - POOL_FILES:
+            await self._send(self._routes.model_file(name, version, folder / file))
+
     async def fine_examples(self) -> list[str]:
         return await self._send(self._routes.fine_examples(await self._name()))
 

@@ -137,11 +137,9 @@ def _verdicts(
 ) -> dict[str, Verdict]:
     """Compare each version of a trial with the default, or else with the largest share."""
     versions, found = [*(traffic.weights or scores)], {}
-    than = (
-        default
-        if default in versions
-        else max(versions, key=lambda v: traffic.weights.get(v, 0), default="")
-    )
+    running = [version for version in versions if version not in traffic.stopped] or versions
+    largest = max(running, key=lambda version: traffic.weights.get(version, 0), default="")
+    than = default if default in running else largest
     for version in (version for version in versions if version != than):
         found[version] = verdict = Verdict(verdict="too_early", than=than)
         if version in scores and than in scores:
