@@ -11,8 +11,8 @@ import json
 import random
 import shutil
 import socket
+import subprocess
 import sys
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -177,7 +177,7 @@ def overload_cases(server: Served) -> dict:
         rows = [{"input": f"dog {n}", "output": "\U0001f415" * 250_000} for n in range(64)]
         for row in rows:
             post(f"{AT}/examples?namespace=wide", {"examples": [row]})
-        return [post("/select", heavy | {"namespace": "wide", "max_shots": n}) for n in (12, 64)]
+        return [post("/select", heavy | {"namespace": "wide", "max_shots": n}) for n in (5, 64)]
 
     def picture() -> dict:
         Image.new("RGBA", (7070, 7070), (9, 9, 9, 99)).save(content := io.BytesIO(), "PNG")
@@ -240,6 +240,21 @@ def overload_cases(server: Served) -> dict:
     }
 
 
+WATCH = """
+import http.client, select, sys, time
+server, waits = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1])), []
+while not select.select([sys.stdin], [], [], 0.01)[0]:
+    began = time.perf_counter()
+    server.request("GET", "/healthz")
+    server.getresponse().read()
+    waits.append(time.perf_counter() - began)
+    if len(waits) == 1:
+        print(flush=True)
+print(max(waits[1:]))
+"""
+"""Times `/healthz` in a process of its own, which sending the load cannot hold up."""
+
+
 def overload(bundle: Path, out: Path) -> dict:
     if not (large := out / "large").exists():
         rows = [{"input": row.input, "output": f"{row.input} ".ljust(8000, "x")} for row in ROWS]
@@ -256,20 +271,15 @@ def overload(bundle: Path, out: Path) -> dict:
         with serving(
             *SERVE, bundle, "--api-key", "read", "--record", "--state-dir", state
         ) as server:
-            probe, case = client(server), overload_cases(server)[name]
-            over, samples = threading.Event(), []
-
-            def watch(over=over, samples=samples, probe=probe) -> None:
-                while not over.wait(0.01):
-                    waited = probe.get("/healthz").elapsed.total_seconds()
-                    samples.append(1000 * waited)
-
-            (watcher := threading.Thread(target=watch)).start()
-            statuses = Counter(map(str, case()))
-            time.sleep(0.3)
-            over.set()
-            watcher.join()
-            found[name] = [dict(statuses), round(server.peak_megabytes), round(max(samples))]
+            command = [sys.executable, "-c", WATCH, str(client(server).base_url.port)]
+            with subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            ) as watcher:
+                watcher.stdout.readline()
+                statuses = Counter(map(str, overload_cases(server)[name]()))
+                time.sleep(0.3)
+                slowest = float(watcher.communicate(b"stop")[0])
+            found[name] = [dict(statuses), round(server.peak_megabytes), round(1000 * slowest)]
     return found
 
 

@@ -65,7 +65,9 @@ class Answering:
         jobs = [self._checked(request, location, caller) for request, location in requests]
         named = {job.request.namespace or "" for job in jobs}
         namespace = named.pop() if len(named) == 1 else ""
-        call = _Call(caller, namespace, trace, self._settings.max_response_bytes)
+        images = all(job.live.now.base.manifest.template.images for job in jobs)
+        most = self._settings.max_response_bytes or (48 if images else 20) << 20
+        call = _Call(caller, namespace, trace, most)
         if len(jobs) <= _SLICE:
             with self._queue.holding(namespace, len(jobs)):
                 return await self._together(jobs, call)

@@ -68,7 +68,9 @@ class ServerSettings:
     max_inflight_bytes: int = _option(
         32 << 20, "Bytes of large bodies held at once, before 429.", ge=1
     )
-    max_response_bytes: int = _option(48 << 20, "A larger selection or batch gets 422.", ge=1)
+    max_response_bytes: int | None = _option(
+        None, "A larger selection or batch gets 422. Default: 20 MiB, or 48 with images.", ge=1
+    )
     record: bool = _option(False, "Store selections, with their queries, and take feedback.")
     record_days: float | None = _option(
         None,

@@ -1,9 +1,11 @@
 import random
 
+import numpy as np
 import pytest
 
 from shotpick import Example, Selector
 from shotpick.audit import audit
+from shotpick.audit.odd_outputs import _inverted
 from shotpick.schema.outcome import Outcome
 from shotpick_cli.commands.demo import TICKETS
 from support.rows import TOPICS, topic_rows
@@ -53,3 +55,9 @@ def test_the_untouched_demo_gives_few_false_alarms():
     findings = audit(Selector.from_examples(TICKETS))
     assert len(findings) <= 9
     assert sum(reason.suggested is not None for f in findings for reason in f.reasons) <= 2
+
+
+def test_inverting_by_blocks_gives_the_inverse():
+    rows = np.random.default_rng(0).standard_normal((1500, 1100)).astype(np.float32) / 30
+    matrix = rows.T @ rows + np.eye(1100, dtype=np.float32)
+    assert np.allclose(_inverted(matrix.copy()), np.linalg.inv(matrix), atol=1e-4)

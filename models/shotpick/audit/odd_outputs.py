@@ -18,7 +18,7 @@ from shotpick.selecting.parts import pieces
 
 _INPUT_BUCKETS, _OUTPUT_BUCKETS = 2048, 256
 _RIDGE = 1.0
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE, _BLOCK = 1024, 512
 _MOST_LABELS, _ROWS_PER_LABEL, _MOST_NUMBERED_LABELS = 1000, 3, 10
 _DEVIATIONS = 3  # A residual this many mean deviations above the usual one is half suspect.
 _SHARPNESSES = np.geomspace(1, 60, 16).tolist()
@@ -36,7 +36,7 @@ def odd_outputs(
     if not numeric and 1 < len(labels) <= min(_MOST_LABELS, len(texts) // _ROWS_PER_LABEL):
         place, values = {text: column for column, text in enumerate(labels)}, list(labels.values())
         given, one_hot = np.array([place[t] for t in texts]), np.eye(len(labels), dtype=np.float32)
-        predicted = _left_out(vectors, inputs, lambda part: one_hot[given[part]])
+        predicted = _left_out(vectors, inputs, lambda part: one_hot[given[part]], np.float16)
         for suspicion, likelier in _odd_labels(predicted, given):
             yield suspicion, None if likelier is None else values[likelier]
         return
@@ -62,22 +62,30 @@ def _odd_labels(predicted: Floats, given: Ints) -> Iterator[tuple[float, int | N
     """
     rows, count = np.arange(len(given)), predicted.shape[1]
     predicted -= predicted.max(1, keepdims=True)
-    own, fits = predicted[rows, given], []
+    own, fits = predicted[rows, given].astype(np.float32), []
     parts = np.array_split(predicted, 1 + len(rows) // _ROWS_AT_ONCE)
     for sharpness in _SHARPNESSES:
-        best = 1 / np.concatenate([np.exp(sharpness * part).sum(1) for part in parts])
+        best = 1 / np.concatenate(
+            [np.exp(sharpness * part.astype(np.float32)).sum(1) for part in parts]
+        )
         chance = np.exp(sharpness * own) * best
         for share in _WRONG_SHARES:
             mistaken = share * (1 - chance) / (count - 1)
             seen = (1 - share) * chance + mistaken
             fits.append((np.log(seen).sum(), mistaken / seen, share * best / (count - 1) / seen))
-    _, suspicions, chances = max(fits, key=lambda fit: fit[0])
+        fits = [max(fits, key=lambda fit: fit[0])]
+    _, suspicions, chances = fits[0]
     for row, likeliest in enumerate(predicted.argmax(1).tolist()):
         sure = likeliest != given[row] and chances[row] >= _SURE
         yield float(suspicions[row]), likeliest if sure else None
 
 
-def _left_out(vectors: Floats, inputs: Sequence[str], wanted: Callable[[slice], Floats]) -> Floats:
+def _left_out(
+    vectors: Floats,
+    inputs: Sequence[str],
+    wanted: Callable[[slice], Floats],
+    precision: type = np.float32,
+) -> Floats:
     """Predict each row's `wanted` by a model of all the other rows, in closed form."""
     parts = [slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(inputs), _ROWS_AT_ONCE)]
     centre, mean = vectors.mean(0), np.sum([wanted(p).sum(0) for p in parts], 0) / len(inputs)
@@ -87,19 +95,34 @@ def _left_out(vectors: Floats, inputs: Sequence[str], wanted: Callable[[slice], 
         return np.hstack([vectors[part] - centre, words])
 
     width = vectors.shape[1] + _INPUT_BUCKETS
-    gram, moments = _RIDGE * np.eye(width, dtype=np.float32), np.zeros((width, len(mean)))
+    gram, moments = (
+        _RIDGE * np.eye(width, dtype=np.float32),
+        np.zeros((width, len(mean)), np.float32),
+    )
     for part in parts:
         rows = features(part)
         gram += rows.T @ rows
         moments += rows.T @ (wanted(part) - mean)
-    inverse = np.linalg.inv(gram)
-    weights = inverse @ moments.astype(np.float32)
-    predicted = np.empty((len(inputs), len(mean)), np.float32)
+    inverse = _inverted(gram)
+    weights = inverse @ moments
+    predicted: Floats = np.empty((len(inputs), len(mean)), precision)
     for part in parts:
         rows, own = features(part), wanted(part)
         leverage = np.vecdot(rows @ inverse, rows)[:, None]
         predicted[part] = own - (own - mean - rows @ weights) / (1 - leverage)
     return predicted
+
+
+def _inverted(matrix: Floats) -> Floats:
+    """Invert a positive definite matrix in place, by blocks. NumPy's way takes far more memory."""
+    for start in range(0, len(matrix), _BLOCK):
+        own = slice(start, start + _BLOCK)
+        pivot, column = np.linalg.inv(matrix[own, own]), matrix[:, own].copy()
+        scaled = column @ pivot
+        matrix -= scaled @ column.T
+        matrix[:, own], matrix[own], matrix[own, own] = scaled, scaled.T, -pivot
+    matrix *= -1
+    return matrix
 
 
 def _words(text: str) -> list[str]:
