@@ -10,7 +10,6 @@ from torch.nn import functional
 from shotpick import Example
 from shotpick.runtime.arrays import Floats
 from shotpick.schema.tools import called_names
-from shotpick.schema.values import as_text
 from shotpick.steps.actions import ActionModel
 from shotpick.steps.situation import BUCKETS, signs_of
 
@@ -31,10 +30,7 @@ def learn_actions(examples: Sequence[Example], vectors: Floats, *, taught: bool)
     actions = [action for action, _ in Counter(made).most_common(_MOST_ACTIONS)]
     numbers = {action: number for number, action in enumerate(actions)}
     rows = [row for row, action in enumerate(made) if action in numbers]
-    signs = [
-        signs_of(e.conversation or [{"role": "user", "content": as_text(e.input)}])
-        for e in (examples[row] for row in rows)
-    ]
+    signs = [signs_of(examples[row].turns) for row in rows]
     flat = torch.from_numpy(np.concatenate(signs))
     starts = torch.tensor([0, *map(len, signs[:-1])]).cumsum(0)
     dense = _VECTOR_SCALE * torch.from_numpy(vectors[rows])

@@ -67,9 +67,8 @@ def inspect(
         "A prompt:",
     ]
     if layout.llm_format and not layout.images:
-        asked = last.conversation or [{"role": "user", "content": as_text(last.input)}]
         request = Request.about(last, format="messages")
-        request = request.model_copy(update={"messages": asked}) if layout.chat else request
+        request = request.model_copy(update={"messages": last.turns}) if layout.chat else request
         lines += map(as_text, formatted(layout, request, [], shown, [])["messages"])
     else:
         lines.append(layout.prompt(shown, last.input, last.choices))

@@ -11,7 +11,7 @@ from shotpick.privacy.patterns import found_in
 from shotpick.privacy.values import DATE, PLACEHOLDER, ValueCounts, values_in
 from shotpick.schema.conversation import Message, calling, text_of
 from shotpick.schema.examples import Example
-from shotpick.schema.tools import calls_of, parsed
+from shotpick.schema.tools import as_output, calls_of, parsed
 from shotpick.schema.values import as_text, digest
 
 _WORD = re.compile(rf"{PLACEHOLDER.pattern}|[A-Za-z0-9_]+|\S")
@@ -109,7 +109,7 @@ class Mask:
         if not (calls := calls_of(output)):
             return self.value(output)
         masked = [call | {"arguments": self.value(call["arguments"])} for call in calls]
-        return output if masked == calls else masked[0] if len(masked) == 1 else masked
+        return output if masked == calls else as_output(masked)
 
     def turn(self, turn: Message) -> Message:
         """Mask a message. One that holds nothing private is returned as it is."""
@@ -134,8 +134,7 @@ def answering(output: Any) -> Message:
 
 def masked_example(example: Example, counts: ValueCounts | None = None) -> Example:
     """Mask an example by what it shows itself."""
-    asked = {"role": "user", "content": as_text(example.input)}
-    mask = Mask([*(example.conversation or [asked]), answering(example.output)], counts)
+    mask = Mask([*example.turns, answering(example.output)], counts)
     around = {"history": example.history, "steps": example.steps}
     said = {k: mask.value(v) for k, v in example.metadata.items() if k in ("said", "system")}
     changed: dict[str, Any] = {

@@ -44,9 +44,8 @@ def formatted(
     tools: Sequence[Tool],
 ) -> dict[str, Any]:
     """Fill the fields of a `Selection` that hold the prompt and its tools."""
-    fields: dict[str, Any] = {
-        "tools": from_json(to_json(_tools(request, tools))) or None
-    }  # A copy.
+    copied = from_json(to_json(_tools(request, tools)))
+    fields: dict[str, Any] = {"tools": copied or None}
     if request.format == "text":
         asked = (request.query, request.choices, request.context, request.turns)
         return fields | {"prompt": template.prompt([*pinned, *picked], *asked)}

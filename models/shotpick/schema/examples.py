@@ -124,8 +124,11 @@ class Example(BaseModel):
     @property
     def conversation(self) -> list[Message] | None:
         """Its question as chat messages, if it has more than the one turn."""
-        if not self.turns_around:
-            return None
+        return self.turns if self.turns_around else None
+
+    @property
+    def turns(self) -> list[Message]:
+        """Its question as chat messages, even if that is only one."""
         asked = {"role": "user", "content": as_text(self.input)}
         return [*(self.history or ()), asked, *(self.steps or ())]
 

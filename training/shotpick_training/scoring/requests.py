@@ -36,6 +36,6 @@ def request_for(row: Example, template: Template, **options: Any) -> Request:
     messages = row.conversation
     if template.chat and not (row.image or row.choices) and isinstance(row.input, str):
         opening = [{"role": "system", "content": as_text(system)}] * bool(system)
-        messages = [*opening, *(messages or [{"role": "user", "content": row.input}])]
+        messages = [*opening, *row.turns]
     request = Request.about(row, context=context if isinstance(context, str) else None, **options)
     return request.model_copy(update={"messages": messages})

@@ -11,13 +11,13 @@ from shotpick import Example
 from shotpick.schema.tools import Tool, ToolCall, calls_of, tagged_calls
 from shotpick_training.replies import label_form
 
-_MOST_TRIES = 20
+_MOST_BRACKETS = 1000
 
 
 def json_values(text: str) -> Iterator[Any]:
     """Yield the objects and lists in a text. Brackets that open no JSON are passed over."""
     done = 0
-    for opening in islice(re.finditer(r"[\[{]", text), 50 * _MOST_TRIES):
+    for opening in islice(re.finditer(r"[\[{]", text), _MOST_BRACKETS):
         if opening.start() >= done:
             try:
                 value, done = json.JSONDecoder().raw_decode(text, opening.start())
