@@ -14,32 +14,52 @@ import results
 from papers_tables import gap
 from quality import LARGER, SEEN, SMALL, Benchmark, shotpick
 from quality_tables import markdown
+from shotpick import Selector, read_examples
+from shotpick_training import EvalSettings
+from shotpick_training.evaluation.setup import picks
+from shotpick_training.llm import llm_for
+from shotpick_training.llm.cache import ReplyCache
+from shotpick_training.llm.meter import Meter
+from shotpick_training.scoring.scorer import Scorer
+from shotpick_training.scoring.task import infer_task
 
 TASKS = ("geosql", "overnight_template", "smcalflow", "snips")
 LABELS = ("trec", "banking77")
 SIZED = ("geosql", "trec")
 SIZES = {"135M": SMALL, "360M": LARGER, "1.7B": "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 BASELINES = ("knn", "bm25", "set-bsr")
+CALLS = 300
 METRIC = ("--metric", "exact_match")
 
 
 class Structured(Benchmark):
     def task(self, task: str) -> None:
+        """Score the policy, and the baselines unless they are saved: they do not change with it."""
         self.train_feedback(task)
-        self.train(task, "none", "none", *METRIC)
-        found = self.scores(task, "none", ["policy", *BASELINES], LARGER, 120)
-        found["none"] = found.pop("policy")
-        found["feedback"] = self.scores(task, "feedback", ["policy"], LARGER, 120)["policy"]
-        manifest = json.loads((self.out / task / "feedback/manifest.json").read_text())
-        results.save("structured", task, found | {"winner": manifest["training"]["winner"]})
+        file, llm, rows = ("labels", SMALL, 300) if task in LABELS else ("structured", LARGER, 120)
+        baselines = ["knn"] if task in LABELS else [*BASELINES]
+        saved = results.load(file).get(task) or self.scores(task, "feedback", baselines, llm, rows)
+        selector = Selector.load(self.out / task / "feedback")
+        found = {name: saved[name] for name in baselines}
+        found["policy"] = self.answered(selector, task, llm, rows)
+        results.save(file, task, found | {"winner": selector.manifest.training["winner"]})
 
     def train_feedback(self, task: str) -> None:
-        recipe = (SMALL, "--tune-encoder") if task in LABELS else (LARGER, "--budget", 500, *METRIC)
-        self.train(task, "feedback", *recipe)
+        recipe = (SMALL, "--tune-encoder") if task in LABELS else (LARGER, *METRIC)
+        self.train(task, "feedback", *recipe, "--budget", CALLS, "--max-shots", 4)
 
-    def labels(self, task: str) -> None:
-        self.train_feedback(task)
-        results.save("labels", task, self.scores(task, "feedback", ["policy"], SMALL, 300))
+    def answered(self, selector: Selector, task: str, llm: str, rows: int) -> dict:
+        """Score the policy alone, as `eval` would."""
+        test = read_examples(self.data / task / "test.jsonl")[SEEN.get(task, 0) :][:rows]
+        template, metric = selector.manifest.template, selector.manifest.training["metric"]
+        meter = Meter(llm_for(llm, template), ReplyCache(EvalSettings().cache_dir), metric)
+        trials = [(row, picks(selector, row, selector.manifest.max_shots)) for row in test]
+        found = Scorer(infer_task(list(selector.pool), metric=metric), template, meter)(trials)
+        return {
+            "right": "".join(str(round(one.score)) for one in found),
+            "tokens": round(fmean(one.prompt_tokens for one in found), 1),
+            "shots": round(fmean(len(shown) for _, shown in trials), 2),
+        }
 
     def size(self, task: str, size: str) -> None:
         """One bundle for each task, trained on one LLM, and answered by each."""
@@ -79,28 +99,25 @@ def against_knn(file: str, names: Iterable[str]) -> list[list[str]]:
 
 
 def tables() -> str:
-    saved, names = results.load("structured"), [*BASELINES, "none", "feedback"]
-    groups = {task: [found] for task, found in saved.items()}
-    if len(saved) == len(TASKS):
+    saved, names = results.load("structured"), [*BASELINES, "policy"]
+    groups = {task: [found] for task, found in saved.items() if "policy" in found}
+    if len(groups) == len(TASKS):
         groups["mean"] = list(saved.values())
-    scores, gaps = (
-        [["task", *names]],
-        [["task", "best baseline", "none", "shots", "tokens"]],
-    )
+    scores = [["task", *names, "points over the best baseline", "shots", "tokens, of kNN's"]]
     for task, found in groups.items():
         marks = {name: right(*(one[name] for one in found)) for name in names}
         best = right(
             *(max((one[b] for b in BASELINES), key=lambda r: sum(right(r))) for one in found)
         )
-        scores.append([task, *(f"{fmean(marks[name]):.3f}" for name in names)])
-        shots = fmean(one["feedback"]["shots"] for one in found)
-        tokens = fmean(one["feedback"]["tokens"] / one["none"]["tokens"] for one in found)
-        against = (gap(marks["feedback"], other) for other in (best, marks["none"]))
-        gaps.append([task, *against, f"{shots:.1f}", f"{tokens:.0%}"])
-    titled = {"Exact match": scores, "Feedback, in points over": gaps}
+        shots = fmean(one["policy"]["shots"] for one in found)
+        tokens = fmean(one["policy"]["tokens"] / one["knn"]["tokens"] for one in found)
+        figures = [gap(marks["policy"], best), f"{shots:.1f}", f"{tokens:.0%}"]
+        scores.append([task, *(f"{fmean(marks[name]):.3f}" for name in names), *figures])
     sizes = (f"{task} {size}" for task in SIZED for size in SIZES)
-    titled |= {"Labels": against_knn("labels", LABELS), "By size": against_knn("sizes", sizes)}
-    return "\n".join(markdown(title, rows) for title, rows in titled.items())
+    titled = {"Labels": against_knn("labels", LABELS), "By size": against_knn("sizes", sizes)}
+    return "\n".join(
+        markdown(title, rows) for title, rows in ({"Exact match": scores} | titled).items()
+    )
 
 
 def main() -> None:
@@ -115,7 +132,7 @@ def main() -> None:
         if ":" in part:
             benchmark.size(*part.split(":"))
         else:
-            benchmark.task(part) if part in TASKS else benchmark.labels(part)
+            benchmark.task(part)
     print(tables())
 
 

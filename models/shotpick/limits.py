@@ -1,6 +1,7 @@
 """Stated limits on what a request or an example may hold."""
 
-MAX_SHOTS = 64
+MAX_SHOTS = 256
+MAX_LABELS = 1_000
 MAX_QUERY_CHARS = 32_768
 MAX_CONTEXT_CHARS = 131_072
 MAX_EXAMPLE_CHARS = 262_144

@@ -8,38 +8,35 @@ import weakref
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self, Unpack
-
-import numpy as np
 
 from shotpick.bundle import Bundle, Manifest, write_bundle
 from shotpick.bundle.build import build_index
 from shotpick.bundle.fitting import as_template, columns_for
+from shotpick.bundle.manifest import INT8
 from shotpick.bundle.model import LoadedModel
-from shotpick.encoders import DEFAULT_ENCODER, Encoder
-from shotpick.errors import BundleError, DataError, RequestError, expect
+from shotpick.encoders import DEFAULT_ENCODER, Encoder, open_encoder
+from shotpick.errors import BundleError, RequestError, expect
+from shotpick.picking import Picker
 from shotpick.pool import Pool, Segment
 from shotpick.pool.approximate import ROWS_PER_LIST
 from shotpick.pool.replacing import describe_other_answers, other_answers, rivals_of
+from shotpick.predicting.predictor import Predictor
+from shotpick.prompts.contexts import grouped
 from shotpick.prompts.formats import formatted
-from shotpick.prompts.messages import image_of
 from shotpick.prompts.template import Template
 from shotpick.reading import Columns, ExampleSource, as_examples
 from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device, DeviceChoice, resolve_device
-from shotpick.schema.conversation import last_user_turn
 from shotpick.schema.examples import Example
-from shotpick.schema.images import as_base64
 from shotpick.schema.request import Options, Query, Request, make_request, make_requests
 from shotpick.schema.selection import Demonstration, Explanation, Selection
-from shotpick.selecting.loop import run_loop
 from shotpick.selecting.policy import KnnPolicy
 from shotpick.selecting.query_state import QueryState
-from shotpick.selecting.topic import earlier_questions, topic_of
-from shotpick.selecting.unrolled import UnrolledLoop
 from shotpick.selecting.warnings import request_warnings
-from shotpick.steps.guide import Guidance, Guide
+from shotpick.steps.guide import Guidance
 
 logger = logging.getLogger("shotpick")
 
@@ -82,14 +79,20 @@ class Selector:
         expect("path", path, str | os.PathLike)
         bundle = Bundle(path)
         where = resolve_device(device)
-        pool = bundle.pool(where)
         name = name or Path(os.path.abspath(path)).name
         manifest, encoders = bundle.manifest, {} if encoders is None else encoders
         same = (manifest.encoder, where, *map(manifest.files.get, manifest.encoder_files))
         shared = encoders.get(same)
-        model = bundle.model(with_encoder=shared is None).open(where, shared)
-        encoders[same] = model.encoder
-        return cls(name, manifest, where, model, pool, bundle=bundle)
+        files = bundle.model(with_encoder=shared is None)
+        encoders[same] = encoder = shared or open_encoder(files.encoder, where, serving=True)
+        model = files.open(where, encoder)
+        del files  # The encoder's graphs are large.
+        # A GPU does not run the int8 graph that made the bundle's keys.
+        pool = bundle.pool(where, model if where == "cuda" and INT8 in manifest.files else None)
+        selector = cls(name, manifest, where, model, pool, bundle=bundle)
+        if where == "cuda":  # Fail now, and not at the first request.
+            selector.run([Request.about(example) for example in islice(pool, 1)])
+        return selector
 
     @classmethod
     def from_examples(
@@ -106,6 +109,7 @@ class Selector:
         device: DeviceChoice = "auto",
         name: str = "examples",
         encoder_prompt: str | None = None,
+        labels: Iterable[str] = (),
     ) -> Self:
         """Build a nearest-neighbour selector. With no rows it is empty, and grows by `edited`.
 
@@ -121,10 +125,11 @@ class Selector:
             device: `cuda` fails without a GPU; `auto` uses one if it can.
             name: What selections call it.
             encoder_prompt: Put before every text that is embedded. Default: the model's own.
+            labels: Every label there is, where the rows are too few to show them all.
         """
         expect("encoder", encoder, str | os.PathLike)
         expect("max_shots and pinned", max_shots, int, pinned)
-        layout = as_template(template, instruction, tools)
+        layout = as_template(template, instruction, tools, labels)
         build = partial(
             build_index,
             rows,
@@ -160,7 +165,8 @@ class Selector:
         if self.bundle is None:
             raise BundleError("this selector was not loaded from a bundle, so it cannot be saved")
         manifest = self.manifest
-        model = replace(self.bundle.model(), template=self.model.template, known=self._embedded)
+        known = self._embedded if self.device == "cpu" else None
+        model = replace(self.bundle.model(), template=self.model.template, known=known)
         return write_bundle(
             Path(path),
             model,
@@ -174,6 +180,11 @@ class Selector:
             may_be_empty=True,
             redacts=manifest.version if redacting else None,
         )
+
+    @property
+    def key_maker(self) -> str:
+        """A name that two selectors share if their keys can be mixed."""
+        return self.manifest.version + ("" if self.device == "cpu" else f" {self.device}")
 
     def _embedded(self, example: Example) -> Floats | None:
         """Look up the vector of an example that is in the pool."""
@@ -259,7 +270,7 @@ class Selector:
 
     def check(self, request: Request) -> None:
         """Raise `RequestError` unless the query has the shape of this pool's inputs."""
-        if problem := self.model.template.misfit(request.query, self._image(request)):
+        if problem := self.model.template.misfit(request.query, self._picker.image(request)):
             field = (
                 "messages" if request.messages else "query" if problem[0] == "input" else "image"
             )
@@ -284,25 +295,20 @@ class Selector:
         began = time.perf_counter()
         for request in requests:
             self.check(request)
-        texts, queries, cut = self._embed(requests)
+        queries, calibration = self._picker.embed(requests), self.manifest.calibration
         encoded = time.perf_counter()
-        policy, shots = self.model.policy, self.manifest.max_shots
-        featured = policy.features.of_queries(queries, texts)
-        guided = [*map(self._guide.guidance, requests, queries)]
-        steerings = [guidance.steering for guidance in guided]
-        states = run_loop(
-            policy, self.pool, featured, requests, shots, self._pinned, self._unrolled, steerings
-        )
+        states, guided = self._picker.pick(requests, queries, believing=bool(calibration))
         looped = time.perf_counter()
         selections = []
         for i, (request, state) in enumerate(zip(requests, states, strict=True)):
             both = [state]
             if request.explain:
-                both.append(self._nearest(request, queries[i : i + 1], guided[i]))
+                query, by_input = queries.vectors[i], self.as_knn.pool
+                both.append(self._picker.nearest(request, query, guided[i], by_input))
             if claims:  # An example stands in `demonstrations`, and again in the prompt.
                 rows = [row for s in both for row in [*s.pinned, *(row for row, _ in s.picks)]]
                 claims[i](2 * sum(map(self.pool.size_of, rows)))
-            selection, *knn = (self._render(request, one, cut[i], guided[i]) for one in both)
+            selection, *knn = (self._render(request, s, queries.cut[i], guided[i]) for s in both)
             if knn:
                 selection.explanation = Explanation(steps=state.steps(), knn=knn[0])
             selections.append(selection)
@@ -311,70 +317,33 @@ class Selector:
             seconds.update(encode=encoded - began, loop=looped - encoded, render=rendered - looped)
         return selections
 
-    def _embed(self, requests: Sequence[Request]) -> tuple[list[str], Floats, list[bool]]:
-        """Embed what each request is about. Return its text, its vector, and whether it was cut."""
-        encoder, template = self.model.encoder, self.model.template
-        texts = [template.embedded(r.query, self._image(r)) for r in requests]
-        try:
-            vectors, cut = encoder.embed(texts)
-        except DataError as error:  # Damage past an image's header shows only now.
-            raise RequestError("image", str(error)) from None
-        for i, request in enumerate(requests):
-            if (
-                request.messages
-                and not template.images
-                and (before := earlier_questions(request.earlier))
-            ):
-                before = [template.embedded(text) for text in before]
-                turns = np.vstack([encoder.encode(before), vectors[i]])
-                texts[i], vectors[i] = topic_of(self.pool, [*before, texts[i]], turns)
-        return texts, vectors, cut
-
-    def _image(self, request: Request) -> str | None:
-        if request.image or not (request.messages and self.model.template.images):
-            return request.image
-        found = image_of(request.turns[last_user_turn(request.turns) or 0])
-        try:
-            return as_base64(found[1]) if found else None
-        except DataError as error:
-            raise RequestError("messages", f"has an image that {error}") from None
-
     @cached_property
     def as_knn(self) -> "Selector":
         """Nearest neighbours on the same pool and encoder. It cannot be edited or saved."""
         model = replace(self.model, policy=KnnPolicy(self.model.encoder.dimension), actions=None)
-        manifest = self.manifest.model_copy(update={"version": "knn"})
+        manifest = self.manifest.model_copy(update={"version": "knn", "calibration": None})
         return replace(self, manifest=manifest, model=model, pool=self.pool.by_input(), bundle=None)
 
     @cached_property
-    def _pinned(self) -> list[int]:
-        return [int(row) for name in self.manifest.pinned for row in self.pool.rows_of([name])]
+    def _picker(self) -> Picker:
+        return Picker(self.model, self.pool, self.manifest.max_shots, self.manifest.pinned)
 
     @cached_property
-    def _unrolled(self) -> UnrolledLoop | None:
-        return UnrolledLoop.of(self.model.policy, self.pool)
-
-    @cached_property
-    def _guide(self) -> Guide:
-        return Guide(self.model, self.pool)
-
-    def _nearest(self, request: Request, query: Floats, guidance: Guidance) -> QueryState:
-        knn, shots = self.as_knn, self.manifest.max_shots
-        steering = guidance.steering and replace(guidance.steering, plan=[], ends_with_plan=False)
-        policy, pinned = knn.model.policy, self._pinned
-        return run_loop(policy, knn.pool, query, [request], shots, pinned, None, [steering])[0]
+    def _predictor(self) -> Predictor | None:
+        calibration = self.manifest.calibration
+        return calibration and Predictor(calibration, self.pool, self._picker.guide)
 
     def _render(
         self, request: Request, state: QueryState, truncated: bool, guidance: Guidance
     ) -> Selection:
         template = self.model.template
         pinned = [template.shown(self.pool.example(row)) for row in state.pinned]
-        picked = [template.shown(self.pool.example(row)) for row, _ in state.shown]
+        scored = [(template.shown(self.pool.example(row)), score) for row, score in state.shown]
+        if any(example.context for example, _ in scored):
+            scored = [scored[i] for i in grouped([one for one, _ in scored], request.context)]
+        picked, predictor = [example for example, _ in scored], self._predictor
         shown = [Demonstration(**vars(example), score=0, pinned=True) for example in pinned]
-        shown += [
-            Demonstration(**vars(example), score=round(score, 4))
-            for example, (_, score) in zip(picked, state.shown, strict=True)
-        ]
+        shown += [Demonstration(**vars(one), score=round(score, 4)) for one, score in scored]
         return Selection(
             selector=self.name,
             version=self.manifest.version,
@@ -384,6 +353,7 @@ class Selector:
             demo_tokens=state.tokens,
             truncated=truncated,
             pool_distance=None if state.distance is None else round(state.distance, 4),
+            prediction=predictor and predictor.predict(request, state.belief, guidance),
             warnings=request_warnings(
                 request, self.pool, picked=bool(picked), pinned=bool(self.manifest.pinned)
             )

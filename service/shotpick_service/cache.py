@@ -30,7 +30,7 @@ class CacheKey(NamedTuple):
 def cache_key(now: Served, request: SelectRequest, version: str | None = None) -> CacheKey:
     """Hash all that a response depends on, so that nothing ever needs invalidating."""
     manifest, namespace = now.base.manifest, request.namespace or ""
-    state = (__version__, manifest.version, manifest.checksum, version or manifest.version)
+    state = (__version__, now.base.key_maker, manifest.checksum, version or manifest.version)
     options = request.model_dump_json(
         exclude={"selector", "min_revision", "unit", "version", "record"}
     )

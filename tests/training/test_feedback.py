@@ -65,5 +65,5 @@ def test_feedback_stops_early_for_some_queries_and_not_for_others(trained):
 def test_real_rewards_alone_teach_when_the_reward_model_is_not_trusted(trained):
     llm = PlantedLLM(contrary)
     selector, summary = trained(llm, trust=2.0, budget=1000)
-    assert summary.feedback == "log-ratio on real rewards"
+    assert summary.feedback == "real rewards"
     assert llm.accuracy(selector, topic_rows(100, seed=9)) > 0.5

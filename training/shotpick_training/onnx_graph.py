@@ -2,10 +2,21 @@
 
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
+
+
+class Traced(nn.Module):
+    """Lets any function of a module's weights be exported as if it were the module."""
+
+    def __init__(self, owner: nn.Module, method: Callable[..., object]) -> None:
+        super().__init__()
+        self.owner, self._method = owner, method
+
+    def forward(self, *inputs: Tensor) -> object:
+        return self._method(*inputs)
 
 
 def to_onnx(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from shotpick.runtime.arrays import Floats
 from shotpick.selecting.features import Features, PlainFeatures
-from shotpick.selecting.policy import PolicySpec, State
+from shotpick.selecting.policy import Candidates, PolicySpec, State, Steps
 
 WEIGHTS = "policy.safetensors"
 """The file in which a bundle keeps the weights that later training can start from."""
@@ -25,62 +25,51 @@ class PolicyModule(nn.Module, ABC):
     dimension: int
     """Of the encoder's vectors."""
     features: Features = PlainFeatures()
-    """If they are stored, it is a `ScoringPolicy`, and has `score(memory, candidates)` too."""
-
-    unrolled_shots: int = 0
-    """Above zero, export unrolls so many steps. It needs picks that are the nearest keys by L2."""
 
     @abstractmethod
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def start(self, queries: Tensor) -> StateTensors: ...
-
-    @abstractmethod
-    def advance(self, previous: Tensor, picked: Tensor) -> StateTensors: ...
 
     def affine_stages(self) -> dict[str, int]:
         """Methods that export may replace with one linear layer, and the width of their input."""
         return {}
 
     def inheritable(self) -> dict[str, Tensor]:
-        """Return the weights that a bundle keeps for `--init-from`, if the method can start from
-        them.
-        """
+        """Return the weights that a bundle keeps for `--init-from`, if the method has any."""
         return {}
 
 
 class TorchPolicy:
-    """Lets the loop run a policy that has not been exported."""
+    """Lets the loop run a policy that has not been exported, whether it steps or shortlists."""
 
     def __init__(self, module: PolicyModule) -> None:
         self.spec, self.features = module.spec, module.features
-        self._module = module
+        self._module: Any = module
         self._device = next(module.parameters()).device
 
     @torch.no_grad()
     def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
-        return self._module.keys(*self._tensors(inputs, outputs, features)).cpu().numpy()
+        keys: Floats = self._module.keys(*self._tensors(inputs, outputs, features)).cpu().numpy()
+        return keys
 
     def start(self, queries: Floats) -> State:
-        return self._step(self._module.start, queries)
+        return State(*self._run(self._module.start, queries))
 
     def advance(self, memory: Floats, picked: Floats) -> State:
-        return self._step(self._module.advance, memory, picked)
+        return State(*self._run(self._module.advance, memory, picked))
+
+    def read(self, queries: Floats) -> tuple[Floats, Floats]:
+        targets, memory = self._run(self._module.read, queries)
+        return targets, memory
+
+    def steps(self, memory: Floats, candidates: Candidates, least: int, most: int) -> Steps:
+        tensors = self._tensors(*candidates)
+        return Steps(*self._run(lambda own: self._module.steps(own, tensors, most), memory))
 
     @torch.no_grad()
-    def score(self, memory: Floats, candidates: Floats) -> Floats:
-        scoring: Any = self._module
-        scores: Floats = (
-            scoring.score(*self._tensors(memory[None], candidates[None]))[0].cpu().numpy()
-        )
-        return scores
+    def _run(self, method: Callable[..., tuple[Tensor, ...]], *arrays: Floats) -> list[Any]:
+        return [part.cpu().numpy() for part in method(*self._tensors(*arrays))]
 
-    @torch.no_grad()
-    def _step(self, method: Callable[..., StateTensors], *arrays: Floats) -> State:
-        return State(*(part.cpu().numpy() for part in method(*self._tensors(*arrays))))
-
-    def _tensors(self, *arrays: Floats) -> list[Tensor]:
+    def _tensors(self, *arrays: Any) -> list[Tensor]:
         return [torch.from_numpy(array).to(self._device) for array in arrays]
 
 

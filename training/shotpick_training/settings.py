@@ -36,7 +36,9 @@ _Metric = Annotated[
 ]
 _Seed = Annotated[int, option("Seeds every random choice.", ge=0, lt=2**32)]
 _Database = Annotated[
-    Path | None, option("The SQLite file that the metric sql runs on."), OnCommandLine("FILE")
+    Path | None,
+    option("The SQLite file that the metric sql runs on, or a folder of them."),
+    OnCommandLine("PATH"),
 ]
 _NOT_REPEATED = {"cache_dir", "database", "device", "init_from", "metric", "resume"}
 
@@ -64,7 +66,7 @@ class TrainSettings:
 
     budget: Annotated[int, option("Hard cap on LLM calls."), OnCommandLine("CALLS")] = 1000
     budget_tokens: _BudgetTokens = None
-    max_shots: Annotated[int, option("The most examples in a prompt.", ge=1, le=MAX_SHOTS)] = 4
+    max_shots: Annotated[int, option("The most examples in a prompt.", ge=1, le=MAX_SHOTS)] = 8
     token_cost: Annotated[
         float, option("What one average example must add to the reward to be shown.", ge=0, le=1)
     ] = 0.01
@@ -113,7 +115,7 @@ class TrainSettings:
 
     picks: Annotated[
         Literal["auto", "compose", "aim"],
-        option("Cover the answer's parts, or bet on one guess. auto composes for text."),
+        option("Cover the answer's parts, or aim at whole answers. auto composes for text."),
     ] = "auto"
     prefer_short: Annotated[bool, option("Accept a slightly lower score for a shorter prompt.")] = (
         False

@@ -107,6 +107,7 @@ def train(
         metric or settings.metric,
         tools=check.template.tools,
         database=settings.database,
+        labels=check.template.labels,
     )
     pinned = choose_pinned(experience.own(split.pool), check.template, settings.pinned)
     for example in [*sample, *(validation or ())]:
@@ -187,6 +188,7 @@ def train(
         device=onnx_device,
         progress=progress,
         pinned=[example.id for example in pinned],
+        unseen=[*split.practice, *split.validation],
     )
     return Trained(manifest, summary, paid, paid.usd(teacher.price) if teacher else None, Path(out))
 

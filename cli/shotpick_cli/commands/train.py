@@ -100,6 +100,7 @@ def describe(trained: "Trained", out: Path) -> str:
         )
         lines += [
             f"{name:22}{s.score:12.3f}{s.mean_shots:7.1f}{s.mean_prompt_tokens:8.0f}"
+            + (f"  behind after {s.rows} rows" if s.rows != summary.validation_rows else "")
             for name, s in standings.items()
         ]
         won, knn = standings[summary.winner], standings["knn"]

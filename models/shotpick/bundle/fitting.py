@@ -27,13 +27,21 @@ _UNREAD_SHARE = 0.15
 
 
 def as_template(
-    template: Template | str | None, instruction: str = "", tools: Iterable[dict[str, Any]] = ()
+    template: Template | str | None,
+    instruction: str = "",
+    tools: Iterable[dict[str, Any]] = (),
+    labels: Iterable[str] = (),
 ) -> Template:
     expect("template", template, Template | str | None)
     expect("instruction", instruction, str)
     given = template if isinstance(template, Template) else Template(template or Template.text)
+    if isinstance(labels, str):
+        raise DataError("labels is one text; pass a list")
     return replace(
-        given, instruction=instruction or given.instruction, tools=as_tools(tools or given.tools)
+        given,
+        instruction=instruction or given.instruction,
+        tools=as_tools(tools or given.tools),
+        labels=(*labels,) or given.labels,
     )
 
 
@@ -67,6 +75,8 @@ def fit_template(template: Template | None, examples: Iterable[Example], hints: 
         values=given.values
         or exported.values
         or (None if not hints.chat else "masked" if hints.values else "kept"),
+        labels=given.labels or exported.labels,
+        contexts=given.contexts or exported.contexts,
         shared_opening="",
     )
     opening, count = None, 0

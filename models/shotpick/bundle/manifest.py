@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from shotpick.encoders import EncoderSpec
 from shotpick.errors import BundleError, DataError, first_problem
 from shotpick.pool.index import IndexSpec
+from shotpick.predicting.calibration import Calibration
 from shotpick.prompts.template import Template
 from shotpick.schema.origin import Origin
 from shotpick.schema.values import digest
@@ -48,6 +49,8 @@ class Manifest(BaseModel):
     origin: Origin | None = None
     pinned: list[str] = []
     """The ids of the examples that open every prompt."""
+    calibration: Calibration | None = None
+    """None if its answers have no `prediction`."""
     files: dict[str, str]
 
     @property

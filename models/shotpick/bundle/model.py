@@ -2,23 +2,25 @@
 needs no retraining."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from shotpick.encoders import Encoder, EncoderFiles, open_encoder
+from shotpick.encoders.remembering import Remembering
 from shotpick.pool import Segment
+from shotpick.predicting.calibration import Calibration
 from shotpick.prompts.template import InputCheck, Template
 from shotpick.prompts.tokens import TokenCounter
 from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example
-from shotpick.schema.values import as_text
-from shotpick.selecting.policy import KnnPolicy, OnnxPolicy, Policy, PolicySpec
+from shotpick.selecting.features import answer_of
+from shotpick.selecting.graphs import open_policy
+from shotpick.selecting.policy import KnnPolicy, Policy, PolicySpec
 from shotpick.steps import actions
 from shotpick.steps.actions import ActionModel
-from shotpick.steps.toolbox import Descriptions
 
 KnownVectors = Callable[[Example], Floats | None]
 """Looks up the vector of an input that this encoder has embedded already."""
@@ -26,7 +28,7 @@ KnownVectors = Callable[[Example], Floats | None]
 
 def texts_of(template: Template, examples: Sequence[Example]) -> tuple[list[str], list[str]]:
     """Return the inputs as they are embedded, and the outputs."""
-    return [template.embedded_example(e) for e in examples], [as_text(e.output) for e in examples]
+    return [*map(template.embedded_example, examples)], [*map(answer_of, examples)]
 
 
 @dataclass(frozen=True)
@@ -41,25 +43,41 @@ class LoadedModel:
     actions: ActionModel | None = None
 
     @cached_property
-    def descriptions(self) -> Descriptions:
-        return Descriptions(self.encoder)
+    def descriptions(self) -> Remembering:
+        return Remembering(self.encoder)
+
+    @cached_property
+    def turns(self) -> Remembering:
+        return Remembering(self.encoder)
 
     def segment(self, examples: Sequence[Example]) -> Segment:
         check = InputCheck(self.template)
         for example in examples:
             check(example)
-        keys = inputs = self._inputs(examples)
-        features, sparse = self.policy.features, None
-        if not isinstance(self.policy, KnnPolicy):  # kNN has no use for anything else.
-            texts, outputs = texts_of(self.template, examples)
-            described = features.of_examples(examples, texts)
-            sparse = described if features.stored else None
-            embedded = inputs if features.stored else self.encoder.encode_outputs(outputs)
-            keys = self.policy.keys(inputs, embedded, described)
+        keys, inputs, sparse = self.keyed(examples)
         tokens = self.counter.count([self.template.demonstration(e) for e in examples])
         return Segment.of(examples, keys, tokens, inputs, sparse, self.template.output_group)
 
-    def _inputs(self, examples: Sequence[Example]) -> Floats:
+    def rekeyed(self, base: Segment) -> Segment:
+        """Embed a pool again, for an encoder that is not the one that made its keys."""
+        starts, size = range(0, len(base.keys), self.encoder.chunk), self.encoder.chunk
+        parts = [self.keyed(base.examples[start : start + size])[:2] for start in starts]
+        keys, vectors = map(np.concatenate, zip(*parts, strict=True))
+        return replace(base, keys=keys, vectors=keys if base.vectors is base.keys else vectors)
+
+    def keyed(self, examples: Sequence[Example]) -> tuple[Floats, Floats, Floats | None]:
+        """Return the examples' keys, their embedded inputs, and any features that a pool stores."""
+        inputs, features = self.inputs(examples), self.policy.features
+        if isinstance(self.policy, KnnPolicy):
+            return inputs, inputs, None
+        texts, outputs = texts_of(self.template, examples)
+        described = features.of_examples(examples, texts)
+        embedded = inputs if features.stored else self.encoder.encode_outputs(outputs)
+        keys = self.policy.keys(inputs, embedded, described)
+        return keys, inputs, described if features.stored else None
+
+    def inputs(self, examples: Sequence[Example]) -> Floats:
+        """Embed the examples' inputs, unless they are known."""
         known = [self.known(example) if self.known else None for example in examples]
         new = [e for e, vector in zip(examples, known, strict=True) if vector is None]
         fresh = iter(self.encoder.encode([self.template.embedded_example(e) for e in new]))
@@ -76,12 +94,13 @@ class Model:
     policy_files: Mapping[str, bytes] = field(default_factory=dict)
     llm_tokenizer: bytes | None = None
     known: KnownVectors | None = None
+    calibration: Calibration | None = None
 
     def open(self, device: Device = "cpu", encoder: Encoder | None = None) -> LoadedModel:
         """Load the model onto a device. Pass `encoder` if it is open already."""
         encoder = encoder or open_encoder(self.encoder, device)
         policy = (
-            OnnxPolicy(self.policy, self.policy_files, device)
+            open_policy(self.policy, self.policy_files)
             if self.policy
             else KnnPolicy(encoder.dimension)
         )

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from shotpick.bundle import manifest as names
 from shotpick.bundle.arrays import view_array
 from shotpick.bundle.manifest import read_manifest
-from shotpick.bundle.model import Model
+from shotpick.bundle.model import LoadedModel, Model
 from shotpick.encoders import EncoderFiles
 from shotpick.errors import BundleError
 from shotpick.pool import Pool, Segment
 from shotpick.pool.index import Index
 from shotpick.pool.stored import StoredExamples
 from shotpick.runtime.device import Device
-from shotpick.selecting.policy import OnnxPolicy
+from shotpick.selecting import graphs
 
 _REMEDY = "copy or build the bundle again"
 _IN_MEMORY_BYTES = 32 << 20
@@ -42,7 +42,7 @@ class Bundle:
         """
         manifest = self.manifest
         unread = () if with_encoder else manifest.encoder_files
-        needed = {*manifest.encoder.file_names, *(OnnxPolicy.GRAPHS if self._trained else ())}
+        needed = {*manifest.encoder.file_names, *[graphs.KEYS, graphs.START] * self._trained}
         files = {
             name: self.read(name, keep=name not in unread)
             for name in {*needed, *manifest.files} - names.POOL_FILES
@@ -61,9 +61,11 @@ class Bundle:
             llm_tokenizer=files.pop(names.LLM_TOKENIZER, None),
             policy=manifest.policy if self._trained else None,
             policy_files=files,
+            calibration=manifest.calibration,
         )
 
-    def pool(self, device: Device = "cpu") -> Pool:
+    def pool(self, device: Device = "cpu", rekeying: LoadedModel | None = None) -> Pool:
+        """Read the pool. With `rekeying`, that model makes its keys anew."""
         size, policy = self.manifest.pool_size, self.manifest.policy
         examples = StoredExamples(self._view(names.EXAMPLES))
         keys, facts, tags = map(self._array, (names.KEYS, names.FACTS, names.TAGS))
@@ -72,8 +74,10 @@ class Bundle:
         self._expect(names.KEYS, "keys", keys.shape, (size, policy.key_size))
         self._expect(names.FACTS, "facts", facts.shape, (5, size))
         self._expect(names.VECTORS, "vectors", len(vectors), size)
-        sparse = self._array(names.FEATURES) if policy.targets else None
+        sparse = self._array(names.FEATURES) if names.FEATURES in self.manifest.files else None
         segment = Segment(examples, keys, facts, tags, vectors, sparse)
+        if rekeying and size:
+            return Pool(rekeying.rekeyed(segment), policy.metric, device)
         return Pool(segment, policy.metric, device, index=self._index(device))
 
     def read(self, name: str, *, keep: bool = True) -> bytes:

@@ -13,15 +13,16 @@ import numpy as np
 
 from shotpick.bundle import manifest as names
 from shotpick.bundle.arrays import growing_array, view_array
-from shotpick.bundle.calibration import calibrate
+from shotpick.bundle.calibrating import calibrated
+from shotpick.bundle.effort import least_effort
 from shotpick.bundle.manifest import Manifest, write_manifest
 from shotpick.bundle.model import LoadedModel, Model
 from shotpick.bundle.publish import staged
 from shotpick.errors import DataError
 from shotpick.limits import MAX_SHOTS
-from shotpick.pool import Segment
+from shotpick.pool import Pool, Segment
 from shotpick.pool.approximate import IndexChoice, build_approximate, choose_kind
-from shotpick.pool.index import IndexSpec
+from shotpick.pool.index import Index, IndexSpec
 from shotpick.pool.stored import StoredExamples
 from shotpick.progress import SILENT, Progress
 from shotpick.prompts.template import Template
@@ -46,10 +47,12 @@ def write_bundle(
     pinned: Sequence[str] = (),
     may_be_empty: bool = False,
     redacts: str | None = None,
+    unseen: Sequence[Example] | None = None,
 ) -> Manifest:
     """Key the examples, a chunk at a time, and replace `out` once everything is on disk.
 
     With `redacts`, the version in `out` is overwritten: it keeps that name, and no copy is kept.
+    Predictions are calibrated on the `unseen` rows. Plain nearest neighbours need none.
     """
     if not 1 <= max_shots <= MAX_SHOTS:
         raise DataError(f"max_shots is {max_shots}; it must be from 1 to {MAX_SHOTS}")
@@ -59,16 +62,20 @@ def write_bundle(
         if not (len(base.keys) or may_be_empty):
             raise DataError("a bundle needs at least one example")
         searches = (model.policy.targets or max_shots) if model.policy else 1
-        spec = IndexSpec(
-            choose_kind(index if len(base.keys) else "flat", base.keys, searches, device)
-        )
+        spec = IndexSpec(choose_kind(index if len(base.keys) else "flat", base.keys, searches))
+        search = Index.in_place(base.keys, loaded.policy.spec.metric)
         if spec.kind != "flat":
             built = build_approximate(base.keys, spec.kind, loaded.policy.spec.metric, progress)
-            spec = calibrate(built, spec.kind, base, loaded.policy, max_shots)
+            spec = least_effort(built, spec.kind, base, loaded.policy, max_shots)
+            search = Index(built, spec)
             progress.note(f"Index: {spec.kind}; {spec.agreement:.1%} of picks are exact search's")
             with (folder / names.INDEX).open("wb") as file:
                 faiss.write_index(built, faiss.PyCallbackIOWriter(file.write))
-        encoder = model.encoder
+        encoder, calibration = model.encoder, model.calibration
+        if unseen or not (calibration or training or redacts or model.policy):
+            pool = Pool(base, loaded.policy.spec.metric, index=search)
+            fitted, task = replace(loaded, template=template), (training or {}).get("task")
+            calibration = calibrated(fitted, pool, unseen, task)
         files = dict(
             zip(encoder.spec.file_names, (encoder.weights, encoder.preprocessor), strict=True)
         )
@@ -89,6 +96,7 @@ def write_bundle(
             training=training,
             origin=origin or origin_of(examples),
             pinned=list(pinned),
+            calibration=calibration,
             files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
         )
         return write_manifest(folder, manifest, redacts)

@@ -4,6 +4,7 @@ from shotpick.encoders.base import Encoder, EncoderFiles, EncoderSpec
 from shotpick.encoders.hub import DEFAULT_ENCODER, NoOnnxGraphError, fetch_encoder
 from shotpick.encoders.image import ImageEncoder
 from shotpick.encoders.matrix import MatrixEncoder
+from shotpick.encoders.resident import resident_encoder
 from shotpick.encoders.table import TableEncoder
 from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.errors import EncoderError, ShotpickError
@@ -21,7 +22,8 @@ __all__ = [
 ]
 
 
-def open_encoder(files: EncoderFiles, device: Device = "cpu") -> Encoder:
+def open_encoder(files: EncoderFiles, device: Device = "cpu", *, serving: bool = False) -> Encoder:
+    """Open an encoder. Unless it is `serving`, it gives the CPU's vectors on any device."""
     try:
         match files.spec.kind:
             case "table":
@@ -30,6 +32,8 @@ def open_encoder(files: EncoderFiles, device: Device = "cpu") -> Encoder:
                 return MatrixEncoder(files)
             case "image":
                 return ImageEncoder(files, device)
+            case "transformer" if serving and device == "cuda":
+                return resident_encoder(files, device)
             case "transformer":
                 return TransformerEncoder(files, device)
     except ShotpickError:

@@ -10,22 +10,22 @@ from shotpick.errors import DataError
 from shotpick.pool.index import METRICS, IndexKind, Threads
 from shotpick.progress import Progress
 from shotpick.runtime.arrays import Floats
-from shotpick.runtime.device import Device, cpu_count
+from shotpick.runtime.device import cpu_count
 from shotpick.selecting.policy import Metric
 
 IndexChoice = Literal["auto", "flat", "hnsw", "ivf", "ivfpq"]
 
-_FLAT_BYTES = {"cpu": 16 << 20, "cuda": 4 << 30}  # Read for one request in about a millisecond.
+_FLAT_BYTES = 4 << 20  # Read for one request in about a quarter of a millisecond.
 _FEWEST_ROWS = 4096
 _ROWS_AT_ONCE = 16_384
 ROWS_PER_LIST = 40  # To place IVF's centroids.
 
 
-def choose_kind(choice: IndexChoice, keys: Floats, searches: int, device: Device) -> IndexKind:
+def choose_kind(choice: IndexChoice, keys: Floats, searches: int) -> IndexKind:
     """Exact for as long as that is quick. `searches` is how many one request may need."""
     if choice != "auto":
         return choice
-    quick = len(keys) < _FEWEST_ROWS or searches * keys.nbytes <= _FLAT_BYTES[device]
+    quick = len(keys) < _FEWEST_ROWS or searches * keys.nbytes <= _FLAT_BYTES
     return "flat" if quick else "ivf"
 
 

@@ -9,7 +9,6 @@ from typing import Any, Literal, Self
 
 import faiss
 import numpy as np
-from faiss.contrib.inspect_tools import get_invlist
 
 from shotpick.runtime.arrays import Floats, Ints
 from shotpick.runtime.device import Device, cpu_count
@@ -21,6 +20,8 @@ MAX_K = 2048  # The most neighbours that GPU FAISS returns, and the most lists t
 METRICS = {"l2": faiss.METRIC_L2, "inner_product": faiss.METRIC_INNER_PRODUCT}
 
 _GPU_LOCK = threading.RLock()  # GPU FAISS is not thread-safe, even to search or to free.
+_GPU_SCRATCH = 128 << 20
+_WORTH_A_GPU = 1 << 22  # Numbers in all keys. Fewer are searched sooner than they are sent.
 _WORTH_THREADS = 1 << 25  # Multiplications in one search.
 
 
@@ -37,7 +38,9 @@ class IndexSpec:
 
 @cache
 def _gpu_resources() -> Any:
-    return faiss.StandardGpuResources()
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(_GPU_SCRATCH)
+    return resources
 
 
 class Threads:
@@ -61,6 +64,7 @@ class Index:
         self.faiss, self.spec, self.size = index, spec, int(index.ntotal)
         self._lock: AbstractContextManager[object] = nullcontext()
         self._efforts: dict[bool, Any] = {False: None, True: None}
+        device = device if self.size * index.d > _WORTH_A_GPU else "cpu"
         if device == "cuda":
             self._lock = _GPU_LOCK
             with self._lock:
@@ -86,25 +90,12 @@ class Index:
     def in_place(cls, keys: Floats, metric: Metric = "l2") -> Self:
         """Exact search that holds no copy of the keys, which may lie on disk."""
         search = lambda targets, k, params: faiss.knn(targets, keys, k, METRICS[metric])  # noqa: E731
-        return cls(SimpleNamespace(ntotal=len(keys), search=search), IndexSpec())
+        return cls(SimpleNamespace(ntotal=len(keys), d=keys.shape[1], search=search), IndexSpec())
 
     def _effort(self, amount: int) -> Any:
         if self.spec.kind == "hnsw":
             return faiss.SearchParametersHNSW(efSearch=amount)
         return faiss.SearchParametersIVF(nprobe=amount)
-
-    def lists(self) -> tuple[Floats, list[Ints], int] | None:
-        """Return its lists' centres, their rows, and how many it searches.
-
-        A flat index is one list.
-        """
-        index = self.faiss
-        if self.spec.kind == "flat":
-            return np.zeros((1, index.d), np.float32), [np.arange(self.size)], 1
-        if self.spec.kind != "ivf":
-            return None
-        rows = [get_invlist(index.invlists, number)[0] for number in range(index.nlist)]
-        return index.quantizer.reconstruct_n(), rows, min(self.spec.effort, index.nlist)
 
     def search(self, targets: Floats, k: int, *, wide: bool = False) -> tuple[Floats, Ints]:
         """Distances or inner products, and rows, best first. A row of -1 is no example."""

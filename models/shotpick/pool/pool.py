@@ -162,9 +162,10 @@ class Pool:
 
     def described(self, rows: Ints) -> Floats:
         """Keys, each followed by its example's sparse features."""
-        return np.hstack(
-            [self.keys(rows), self._gathered(self.base.features, self._added.features, rows)]
-        )
+        if not self.base.features.shape[1]:
+            return self.keys(rows)
+        features = self._gathered(self.base.features, self._added.features, rows)
+        return np.concatenate([self.keys(rows), features], 1)
 
     def _gathered(self, base: Floats, added: Floats, rows: Ints) -> Floats:
         if not len(base):

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from shotpick.runtime.arrays import Floats, Ints, Mask
+from shotpick.schema.contexts import CONTEXT_TAG
 from shotpick.schema.examples import Example
 from shotpick.schema.tools import parsed
 from shotpick.schema.values import fingerprint
@@ -88,6 +89,7 @@ class Segment:
             for example, count in zip(examples, tokens, strict=True)
         ]
         tags = [(tag(*item), row) for row, e in enumerate(examples) for item in _items(e.metadata)]
+        tags += [(tag(CONTEXT_TAG, e.context), row) for row, e in enumerate(examples) if e.context]
         vectors = keys if vectors is None else vectors
         return cls(examples, keys, _columns(facts, 5), _columns(sorted(tags), 2), vectors, sparse)
 

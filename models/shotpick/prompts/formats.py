@@ -8,6 +8,7 @@ from pydantic_core import from_json, to_json
 
 from shotpick.errors import DataError, RequestError
 from shotpick.prompts.anthropic import for_anthropic, is_anthropic, system_of, tools_for_anthropic
+from shotpick.prompts.contexts import grouped, without_repeats
 from shotpick.prompts.messages import message, one_call_a_turn, with_text
 from shotpick.prompts.note import note
 from shotpick.prompts.responses import for_responses, tool_for_responses
@@ -44,8 +45,13 @@ def formatted(
     tools: Sequence[Tool],
 ) -> dict[str, Any]:
     """Fill the fields of a `Selection` that hold the prompt and its tools."""
-    copied = from_json(to_json(_tools(request, tools)))
+    copied = (tools or request.tools) and from_json(to_json(_tools(request, tools)))
     fields: dict[str, Any] = {"tools": copied or None}
+    if any(example.context for example in [*pinned, *picked]):
+        picked = [picked[place] for place in grouped(picked, request.context)]
+        shown, context = without_repeats([*pinned, *picked], request.context)
+        pinned, picked = shown[: len(pinned)], shown[len(pinned) :]
+        request = request.model_copy(update={"context": context})
     if request.format == "text":
         asked = (request.query, request.choices, request.context, request.turns)
         return fields | {"prompt": template.prompt([*pinned, *picked], *asked)}
@@ -69,7 +75,7 @@ def _layout(
     own, bare = given[len(system) :], bool(given or template.chat or template.tools)
     if not given:
         asked = template.turn(request.query, request.choices, bare=bare)
-        own = [message("user", context + template.separator * bool(context) + asked, request.image)]
+        own = [message("user", template.introduced(context) + asked, request.image)]
     if uses_note(template, request):
         said = as_text(template.instruction and [t.get("content") for t in given])
         new = as_text([template.instruction])[2:-2] not in said
@@ -110,8 +116,7 @@ def _tools(request: Request, tools: Sequence[Tool]) -> list[dict[str, Any]]:
     else:
         written, mark = [*tools], "function"
     given = request.tools or []
-    own = {
-        tool_names(as_tools([tool]))[0]: tool for tool in given if isinstance(tool.get(mark), dict)
-    }
+    fitting = (tool for tool in given if isinstance(tool.get(mark), dict))
+    own = {name: tool for tool in fitting for name in tool_names(as_tools([tool]))[:1]}
     kept = [own.get(name, tool) for name, tool in zip(tool_names(tools), written, strict=True)]
     return [*filter(is_built_in, given), *kept]

@@ -32,6 +32,8 @@ def note(template: Template, examples: Sequence[Example], before: Sequence[str])
 def _lines(template: Template, example: Example) -> Iterator[str]:
     """Write an example's turns. An agent's need only the last one before its request."""
     history = example.history or []
+    if example.context:
+        yield _said("context", example.context)
     yield from _earlier(history[-1:] if template.is_agent else history)
     yield _said("user", template.turn(example.input, example.choices, bare=True))
     yield from _earlier(example.steps or [])

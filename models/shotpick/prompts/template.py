@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property
 from itertools import takewhile
 from typing import Literal
 
 from shotpick.errors import DataError, expect
+from shotpick.limits import MAX_LABELS
 from shotpick.privacy.masking import masked_example
 from shotpick.privacy.values import ValueCounts
 from shotpick.prompts.brief import brief
@@ -19,6 +21,7 @@ from shotpick.prompts.messages import (
     transcript,
     with_text,
 )
+from shotpick.schema.contexts import masked_question
 from shotpick.schema.conversation import SYSTEM_ROLES, Message, last_user_turn, text_of
 from shotpick.schema.examples import Example, Input
 from shotpick.schema.selection import Demonstration
@@ -56,10 +59,15 @@ class Template:
 
     values: Literal["masked", "kept"] | None = None
     """What became of a log's private values. If nothing yet, they are masked as they are shown."""
+    contexts: bool = False
+    """Whether the examples have contexts. A context's words are then masked in what is embedded."""
+    labels: tuple[str, ...] = ()
+    """Every output that an example may have, if they were declared."""
 
     def __post_init__(self) -> None:
         expect("a template's text and instruction", self.text, str, self.instruction)
         object.__setattr__(self, "tools", as_tools(self.tools))
+        object.__setattr__(self, "labels", _as_labels(self.labels))
         slots = self._slots
         if slots.count("output") != 1 or slots[-1] != "output" or set(slots) <= _NOT_INPUT:
             raise DataError(
@@ -70,7 +78,8 @@ class Template:
     def fitted(self, example: Example) -> "Template":
         """Return this template, expecting inputs of the same kind as `example`'s."""
         fields = () if isinstance(example.input, str) else (*example.input,)
-        return replace(self, fields=fields, images=example.image is not None)
+        contexts = self.contexts or bool(example.context)
+        return replace(self, fields=fields, images=example.image is not None, contexts=contexts)
 
     @property
     def named_fields(self) -> tuple[str, ...]:
@@ -112,6 +121,11 @@ class Template:
             )
         if has_broken_call(example.output, known):
             return "output", "has a call whose arguments are not a valid JSON object"
+        if self.labels and (label := as_text(example.output)) not in self.labels:
+            alike = "".join(
+                f"; is {near!r} meant?" for near in get_close_matches(label, self.labels, 1)
+            )
+            return "output", f"is {label[:200]!r}, which is not one of the declared labels{alike}"
         return self.misfit(example.input, example.image)
 
     def calls(self, output: object) -> list[ToolCall]:
@@ -144,7 +158,7 @@ class Template:
 
         A short turn says little alone, so it is embedded with the user's turn before it.
         """
-        text = self.embedded(example.input, example.image)
+        text = self.embedded(example.input, example.image, example.context)
         before = last_user_turn(example.history or [])
         if before is None or example.image or len(text.split()) > _SHORT_TURN_WORDS:
             return text
@@ -162,7 +176,7 @@ class Template:
             return f"has none of the fields {list(self.fields)}"
         return None
 
-    def embedded(self, value: Input, image: str | None = None) -> str:
+    def embedded(self, value: Input, image: str | None = None, context: str | None = None) -> str:
         """Return what the encoder sees of an input: its text, or its image."""
         if image is not None:
             return image
@@ -172,7 +186,8 @@ class Template:
             text = "\n".join(
                 as_text(value[name]) for name in self.embed_fields or self._order(value)
             )
-        return text.removeprefix(self.shared_opening) or text
+        text = text.removeprefix(self.shared_opening) or text
+        return masked_question(text, context) if context and self.contexts else text
 
     def question(self, value: Input, choices: Sequence[str] | None = None) -> str:
         """Everything up to where the output goes."""
@@ -214,7 +229,7 @@ class Template:
         question = self._mark + self.question(
             _with_steps(example.input, example.steps), example.choices
         )
-        question = transcript(example.history) + question
+        question = self.introduced(example.context) + transcript(example.history) + question
         return question + self.answer(example.output) + self.separator
 
     def prompt(
@@ -234,22 +249,13 @@ class Template:
         opening = "".join(text_of(turn) + self.separator for turn in self.instructed(system))
         shown = "".join(map(self.demonstration, examples))
         last = last_user_turn(turns) or 0
-        asked = self._asked(_with_steps(value, turns[last + 1 :]), choices, context)
+        asked = self.question(_with_steps(value, turns[last + 1 :]), choices)
+        asked = self.introduced(context) + asked
         return opening + shown + transcript(turns[:last]) + self._mark + asked
 
-    def messages(
-        self,
-        examples: Sequence[Example],
-        value: Input,
-        choices: Sequence[str] | None = None,
-        context: str | None = None,
-        image: str | None = None,
-    ) -> list[Message]:
-        """Write the same as `prompt`, as OpenAI chat messages."""
-        bare = bool(self.chat or self.tools)
-        shown = [turn for turns in self.turns(examples, [], bare=bare) for turn in turns]
-        asked = (context + self.separator if context else "") + self.turn(value, choices, bare=bare)
-        return [*self.instructed([]), *shown, message("user", asked, image)]
+    def introduced(self, context: str | None) -> str:
+        """Write a context as it stands before a question."""
+        return context + self.separator if context else ""
 
     def turns(
         self, examples: Sequence[Example], beside: Sequence[Message], *, bare: bool
@@ -258,7 +264,8 @@ class Template:
         fresh, written = fresh_ids(beside), []
         for e in map(self.shown, examples):
             turns = [*renumbered(e.history, fresh)]
-            turns.append(message("user", self.turn(e.input, e.choices, bare=bare), e.image))
+            asked = self.introduced(e.context) + self.turn(e.input, e.choices, bare=bare)
+            turns.append(message("user", asked, e.image))
             turns += renumbered(e.steps, fresh)
             calls = self.calls(e.output)
             turns += answered(calls, fresh) if calls else [message("assistant", as_text(e.output))]
@@ -297,9 +304,6 @@ class Template:
         """
         named = any(slot not in {"input", *_NOT_INPUT} for slot in self._slots)
         return "input" in value and (named or self.fields == ("input",))
-
-    def _asked(self, value: Input, choices: Sequence[str] | None, context: str | None) -> str:
-        return (context + self.separator if context else "") + self.question(value, choices)
 
     def _order(self, value: dict[str, object]) -> list[str]:
         """Order an input's fields, so that the order of keys in a request changes nothing."""
@@ -340,6 +344,13 @@ class Template:
 
 def _with_steps(value: Input, steps: Sequence[Message] | None) -> Input:
     return f"{as_text(value)}\n{transcript(steps)}".rstrip() if steps else value
+
+
+def _as_labels(given: Sequence[object]) -> tuple[str, ...]:
+    expect("labels", given, tuple | list)
+    if len(labels := (*dict.fromkeys(map(as_text, given)),)) > MAX_LABELS:
+        raise DataError(f"{len(labels):,} labels are over the limit of {MAX_LABELS:,}")
+    return labels
 
 
 _NOT_INPUT = {"output", "choices"}

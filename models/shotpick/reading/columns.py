@@ -1,5 +1,6 @@
 """Which columns of a file are the input and the output."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,6 +17,10 @@ _OTHER_OUTPUTS = ("answerkey", "answers", "target", "solution", "intent", "chose
 _PAIRS = (("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2"))
 _PASSAGES = ("context", "passage", "paragraph", "article", "story", "document", "background")
 _ABOUT_AN_IMAGE = "See the image."
+_SQL = re.compile(
+    r"(?is)\s*\(?(select\b.*\bfrom|with\b.*\bselect|insert\s+into|update\b.*\bset|delete\s+from"
+    r"|(create|alter|drop)\s+(table|view|index))\b"
+)
 
 
 def named(names: Collection[str], wanted: str) -> str | None:
@@ -50,6 +55,21 @@ class Columns:
     """Leave the values that identify people in a log, which are otherwise masked."""
     own_tools: bool = False
     """Each example of a log keeps its row's tools, as a test row must."""
+    context: str | None = None
+    """The column of each example's context. Default: `context`, beside SQL or for text inputs."""
+
+    def context_column(self, row: dict[str, Any]) -> str | None:
+        """Find the context's column. A passage that other questions need stays in the input."""
+        if self.context:
+            return _given(row, self.context, "--context-column")
+        column = named(row, "context")
+        if not column or named([*self.inputs, *self.fields], column):
+            return None
+        rest = [name for name in row if name != column]
+        answer = row[self.output_columns(rest)[0]]
+        is_sql = isinstance(answer, str) and _SQL.match(answer)
+        whole = self.text_only or self.inputs or self.fields
+        return column if (whole or is_sql) and isinstance(row[column], str | None) else None
 
     def input_of(self, row: dict[str, Any]) -> Any:
         """Take the input out of `row`."""

@@ -165,7 +165,8 @@ class ExampleFile:
             return
         row, columns = record.content, self._rows.columns
         if self.origin:  # An export holds examples as they were served.
-            rows, columns = [row], replace(columns, output=columns.output or "output")
+            output, context = columns.output or "output", "context" if "context" in row else None
+            rows, columns = [row], replace(columns, output=output, context=context)
         elif not columns.inputs and (log := find_log(row)):
             rows, columns = self._taught(log, record.number, findings), Columns(text_only=True)
         elif self._is_open_task(row):
@@ -246,7 +247,7 @@ class ExampleFile:
                 name in row
                 and isinstance(value, str)
                 and value.count(" ") >= _SENTENCE_WORDS
-                and not (name in ("context", "said") and columns.text_only)
+                and not (name == "said" and columns.text_only)
             ):
                 remedy = "--instruction" if name == "system" else "--input-column"
                 served = "served " * (name == "system")

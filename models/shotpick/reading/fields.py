@@ -9,6 +9,7 @@ from shotpick.reading.choices import Options, take_options
 from shotpick.reading.columns import Columns, named
 from shotpick.schema.examples import ACCEPTED
 from shotpick.schema.tools import Tool, as_tools, parsed
+from shotpick.schema.values import as_text
 
 UNLABELLED = object()
 """The output of a row that has none."""
@@ -22,8 +23,11 @@ def fields_of(
     Every other column becomes metadata.
     """
     row = {name: None if _is_nan(v) and name != "output" else v for name, v in row.items()}
-    names = [*row]
+    column = columns.context_column(row)
+    context, names = column and row.pop(column), [*row]
     fields = {"input": columns.input_of(row)}
+    if not cells.is_empty(context):
+        fields["context"] = as_text(context)
     outputs = columns.output_columns(names)
     if taken := [name for name in outputs if name not in row]:
         raise DataError(f'"{taken[0]}" cannot be both the input and the output')

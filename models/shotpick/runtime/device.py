@@ -55,16 +55,27 @@ def _gpu_obstacle() -> str | None:
     from onnxruntime.datasets import get_example
 
     try:
-        open_graph(Path(get_example("sigmoid.onnx")).read_bytes(), "cuda")
-    except DeviceError as error:
+        session = open_graph(Path(get_example("sigmoid.onnx")).read_bytes(), "cuda")
+        session.run(
+            None, {one.name: np.zeros(one.shape, np.float32) for one in session.get_inputs()}
+        )
+    except Exception as error:  # ONNX Runtime raises bare Exceptions.
         return str(error)
     return None
 
 
 def open_graph(
-    graph: bytes, device: Device, *, threads: int = 1, external: Mapping[str, bytes] | None = None
+    graph: bytes,
+    device: Device = "cpu",
+    *,
+    threads: int = 1,
+    external: Mapping[str, bytes] | None = None,
+    replayed: bool = False,
 ) -> ort.InferenceSession:
-    """Open a session that really runs on `device`. ONNX Runtime would fall back in silence."""
+    """Open a session that really runs on `device`. ONNX Runtime would fall back in silence.
+
+    With `replayed`, a GPU captures each shape's run as a CUDA graph.
+    """
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -77,8 +88,12 @@ def open_graph(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if device == "cpu":
         return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    # TF32 keeps 10 bits of mantissa, enough to change which of two near examples wins.
-    session = ort.InferenceSession(graph, options, providers=[(_CUDA, {"use_tf32": "0"})])
+    cuda = {
+        "use_tf32": "0",  # Keys that are built on a GPU must be the CPU's.
+        "cudnn_conv_algo_search": "HEURISTIC",
+        "enable_cuda_graph": str(int(replayed)),
+    }
+    session = ort.InferenceSession(graph, options, providers=[(_CUDA, cuda)])
     if session.get_providers()[0] != _CUDA:
         raise DeviceError("ONNX Runtime could not start its CUDA provider")
     session.disable_fallback()

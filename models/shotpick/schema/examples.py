@@ -14,7 +14,7 @@ from pydantic import (
 from pydantic_core import to_json
 
 from shotpick.errors import DataError
-from shotpick.limits import MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
+from shotpick.limits import MAX_CONTEXT_CHARS, MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
 from shotpick.schema.conversation import Message, Turns, unanswered
 from shotpick.schema.images import Base64Image
 from shotpick.schema.tools import Tool, as_tools
@@ -79,6 +79,8 @@ class Example(BaseModel):
 
     tools: Tools | None = Field(default=None, exclude_if=is_none)
     """The schemas of tools that it calls and that the bundle lacks."""
+    context: Text | None = Field(default=None, exclude_if=is_none, max_length=MAX_CONTEXT_CHARS)
+    """What the input is about, such as a schema. A prompt shows each distinct one once."""
 
     _few_fields = model_validator(mode="before")(few_fields)
 
@@ -97,7 +99,7 @@ class Example(BaseModel):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         size = len(as_text(self.input)) + len(as_text(self.output))
-        size += sum(map(len, self.choices or ()))
+        size += sum(map(len, self.choices or ())) + len(self.context or "")
         size += sum(len(as_text(turn)) for turn in self.turns_around)
         if size > MAX_EXAMPLE_CHARS:
             raise ValueError(f"has {size:,} characters; the limit is {MAX_EXAMPLE_CHARS:,}")
@@ -115,7 +117,8 @@ class Example(BaseModel):
 
     @property
     def question_hash(self) -> int:
-        return query_fingerprint(self.input, self.choices, self.image, self.turns_around)
+        turns = self.turns_around
+        return query_fingerprint(self.input, self.choices, self.image, turns, self.context)
 
     @property
     def turns_around(self) -> list[Message]:
@@ -143,15 +146,19 @@ class Example(BaseModel):
             self.input,
             self.output,
             self.choices,
-            *filter(None, [self.image, self.turns_around]),
+            *filter(None, [self.image, self.turns_around, self.context]),
         ]
 
 
 def query_fingerprint(
-    value: Input, choices: list[str] | None, image: str | None, turns: Sequence[Message] = ()
+    value: Input,
+    choices: list[str] | None,
+    image: str | None,
+    turns: Sequence[Message] = (),
+    context: str | None = None,
 ) -> int:
     """Hash a question. An example and a query that ask the same thing get the same hash."""
-    return fingerprint([value, choices, *filter(None, [image, turns])])
+    return fingerprint([value, choices, *filter(None, [image, turns, context])])
 
 
 class Identities:

@@ -47,6 +47,7 @@ class Options(TypedDict, total=False):
     min_shots: int
     max_demo_tokens: int | None
     filter: dict[str, Any] | None
+    prefer: dict[str, Any] | None
     exclude_ids: list[str]
     exclude_query: bool
     max_per_output: int | None
@@ -95,6 +96,9 @@ class Request(BaseModel):
     filter: Annotated[dict[str, Any], Checked] | None = Field(
         default=None, description="Metadata to match: AND across keys, OR within a list."
     )
+    prefer: Annotated[dict[str, Any], Checked] | None = Field(
+        default=None, description="A filter that other examples may fill up."
+    )
     exclude_ids: list[Text] = Field(
         default_factory=list, max_length=limits.MAX_LIST_ITEMS, fail_fast=True
     )
@@ -110,7 +114,8 @@ class Request(BaseModel):
     context: Text | None = Field(
         default=None,
         max_length=limits.MAX_CONTEXT_CHARS,
-        description="Rendered before the query and never embedded.",
+        description="Rendered before the query and never embedded. Examples with the same context "
+        "are preferred.",
     )
     explain: bool = Field(default=False, description="Trace each step, and add kNN's picks.")
     messages: Conversation | None = Field(
@@ -220,13 +225,17 @@ class Request(BaseModel):
             "choices": example.choices,
             "image": example.image,
         }
-        question["messages"] = example.conversation
-        return cls.model_construct(None, **question, exclude_query=True, **options)
+        question |= {"messages": example.conversation, "context": example.context}
+        return cls.model_construct(None, **question | options, exclude_query=True)
 
     @property
     def question_hash(self) -> int:
+        return self.hash_with(None)
+
+    def hash_with(self, context: str | None) -> int:
+        """Hash the question as an example with this context would be hashed."""
         turns = [*self.earlier, *self.later] if self.messages else ()
-        return query_fingerprint(self.query, self.choices, self.image, turns)
+        return query_fingerprint(self.query, self.choices, self.image, turns, context)
 
     @field_validator("query")
     @classmethod
@@ -238,7 +247,7 @@ class Request(BaseModel):
             )
         return query
 
-    @field_validator("filter")
+    @field_validator("filter", "prefer")
     @classmethod
     def _plain_values(cls, wanted: dict[str, Any] | None) -> dict[str, Any] | None:
         count = 0

@@ -22,7 +22,26 @@ class Demonstration(BaseModel):
     history: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     steps: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     tools: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
+    context: str | None = Field(default=None, exclude_if=is_none)
     pinned: bool | None = Field(default=None, exclude_if=is_none)
+
+
+class Alternative(BaseModel):
+    output: Any
+    confidence: float
+
+
+class Prediction(BaseModel):
+    """The answer that Shotpick itself would give, without an LLM."""
+
+    output: Any = Field(
+        description="A label or a choice. For tools: the names that are called; none for a reply."
+    )
+    confidence: float = Field(description="The calibrated chance that output is right.")
+    alternatives: list[Alternative] = Field(description="The next likeliest answers.")
+    out_of_scope: bool = Field(
+        description="The query is further from every example than nearly all known queries are."
+    )
 
 
 class Step(BaseModel):
@@ -56,8 +75,9 @@ class Selection(BaseModel):
         description="The encoder saw only the start of the query. The prompt holds all of it."
     )
     pool_distance: float | None = Field(
-        description="Cosine distance, as the policy sees it, from the query to its first pick."
+        description="Cosine distance from the query to its first pick."
     )
+    prediction: Prediction | None = Field(default=None, exclude_if=is_none)
     prompt: str | None = Field(default=None, exclude_if=is_none)
     system: str | list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     instructions: str | None = Field(default=None, exclude_if=is_none)

@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
 from shotpick.pool import Pool
 from shotpick.pool.segment import CONTENT, OUTPUT, QUERY, TOKENS
 from shotpick.runtime.arrays import Floats, Ints, Mask
+from shotpick.schema.contexts import CONTEXT_TAG
 from shotpick.schema.request import Request
 from shotpick.schema.selection import StopReason
 
@@ -32,10 +34,13 @@ class Constraints:
         )
         self._banned: list[tuple[int, int]] = []
         if request.exclude_query:
-            self._banned.append((QUERY, request.question_hash))
+            self._banned += [(QUERY, request.hash_with(c)) for c in {None, request.context}]
+        self.preferences = _preferences(request, pool)
+        """The rows that the request would rather have, in sets from the most wanted."""
         self._budget = request.max_demo_tokens
         self._per_output = request.max_per_output
         self._outputs: list[int] = []
+        self._reach: Ints | None = None
         self.tokens = 0
 
     def allows(self, row: int) -> bool:
@@ -51,12 +56,15 @@ class Constraints:
         return self._budget is None or facts[TOKENS] <= self._budget - self.tokens
 
     def prefer(self, choices: Iterable[Mask]) -> None:
-        """Keep the next pick to the first of these sets of rows that has an eligible one."""
-        for rows in choices:
-            self._allowed = self._requested & rows
-            if len(self.all_eligible()):
-                return
-        self._allowed = self._requested
+        """Keep the next pick to the first of these sets of rows that has an eligible one.
+
+        Within it, the request's own preferences count.
+        """
+        for rows in chain(choices, [self._requested]):
+            for wanted in [*self.preferences, self._requested]:
+                self._allowed = self._requested & rows & wanted
+                if len(self.all_eligible()):
+                    return
 
     def at_most(self) -> int:
         """Return a quick upper bound on the number of eligible rows."""
@@ -64,7 +72,7 @@ class Constraints:
 
     def allow(self, rows: Ints, *, ignore_budget: bool = False) -> Mask:
         """Mark which of these rows are eligible."""
-        allowed: Mask = self._allowed[rows]
+        allowed: Mask = self._allowed.take(rows)
         for fact, value in self._banned:
             allowed &= self._facts[fact][rows] != value
         if self._budget is not None and not ignore_budget:
@@ -72,6 +80,10 @@ class Constraints:
         if self._max_distance is not None:
             allowed[allowed] = self._near(rows[allowed])
         return allowed
+
+    def allow_all(self, rows: Ints) -> bool:
+        """Tell whether a search found these rows, and all are eligible."""
+        return rows.item(rows.argmin()) >= 0 and np.count_nonzero(self.allow(rows)) == len(rows)
 
     def _near(self, rows: Ints) -> Mask:
         assert self._query is not None
@@ -102,8 +114,13 @@ class Constraints:
         relaxed._max_distance = None
         return relaxed
 
+    def searched_widely(self, rows: Ints) -> None:
+        """Note what a wide search of a large pool found. `max_distance` then looks no further."""
+        if self._max_distance is not None and self._allowed[rows].any():
+            self._reach = rows if self._reach is None else np.union1d(self._reach, rows)
+
     def all_eligible(self, *, ignore_budget: bool = False) -> Ints:
-        rows = np.flatnonzero(self._allowed)
+        rows = np.flatnonzero(self._allowed) if self._reach is None else self._reach
         return rows[self.allow(rows, ignore_budget=ignore_budget)]
 
     def take(self, row: int) -> None:
@@ -114,3 +131,12 @@ class Constraints:
         self._outputs.append(facts[OUTPUT])
         if self._outputs.count(facts[OUTPUT]) == self._per_output:
             self._banned.append((OUTPUT, facts[OUTPUT]))
+
+
+def _preferences(request: Request, pool: Pool) -> list[Mask]:
+    """Mark the rows that match `prefer` and the request's context, and then either alone."""
+    if not (request.prefer or request.context):
+        return []
+    wanted = request.prefer, request.context and {CONTEXT_TAG: request.context}
+    found = [rows for one in wanted if one and (rows := pool.matching(one)).any()]
+    return [found[0] & found[1], *found] if len(found) == 2 else found

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from shotpick.runtime.arrays import Floats
+from shotpick.schema.contexts import masked_answer
 from shotpick.schema.examples import Example
 from shotpick.schema.values import as_number, as_text
 from shotpick.selecting.parts import QUERY_WIDTH, WIDTH, Vocabulary
@@ -67,7 +68,7 @@ class PartFeatures:
         self._vocabulary = vocabulary
 
     def of_examples(self, examples: Sequence[Example], inputs: Sequence[str]) -> Floats:
-        return self._vocabulary.of_examples(inputs, [as_text(e.output) for e in examples])
+        return self._vocabulary.of_examples(inputs, [*map(answer_of, examples)])
 
     def of_queries(self, vectors: Floats, texts: Sequence[str]) -> Floats:
         return np.hstack([vectors, self._vocabulary.of_queries(texts)])
@@ -77,6 +78,12 @@ class PartFeatures:
 
     def files(self) -> dict[str, bytes]:
         return {Vocabulary.FILE: self._vocabulary.to_bytes()}
+
+
+def answer_of(example: Example) -> str:
+    """Write an output as a policy reads it: without the names that its context gave."""
+    text = as_text(example.output)
+    return masked_answer(text, example.context) if example.context else text
 
 
 def features_in(files: Mapping[str, bytes]) -> Features:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shotpick.runtime.arrays import Floats
+from shotpick.schema.contexts import HIDDEN
 
 MAX_PARTS, MAX_PHRASES = 96, 64
 """Kept for one example or query: the rarest, since those say the most."""
@@ -52,7 +53,11 @@ def is_word(piece: str) -> bool:
 
 
 def units(question: str, answer: str, kept: Container[str]) -> list[Unit]:
-    """Words in `kept` belong to the outputs' language, and are never masked."""
+    """Split an answer into units. Words in `kept` are the outputs' own, and are never masked.
+
+    An answer with its context's names hidden keeps only its keywords: under another schema, the
+    number of names and the signs between them would differ too.
+    """
     asked, found = {*pieces(question.casefold())}, list[Unit]()
     for match in islice(_PIECE.finditer(answer), _MAX_PIECES):
         piece = match[0].casefold()
@@ -63,6 +68,8 @@ def units(question: str, answer: str, kept: Container[str]) -> list[Unit]:
                 found.pop()
             piece = COPIED
         found.append(Unit(piece, match.end()))
+    if HIDDEN in answer:
+        return [unit for unit in found if unit.text.isalpha() and HIDDEN not in unit.text]
     return found
 
 

@@ -1,18 +1,25 @@
-"""What the loop needs from a policy, and the two policies that bundles hold."""
+"""What the loop needs from a policy, and nearest neighbours as one.
+
+A *stepping* policy names a target for each pick, and the pool is searched again for each. A
+*shortlisting* policy names all its targets at once, and takes every step among what they find.
+"""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from shotpick.runtime.arrays import Floats
-from shotpick.runtime.device import Device, open_graph
-from shotpick.selecting.features import Features, PlainFeatures, features_in
+from shotpick.runtime.arrays import Floats, Ints
+from shotpick.selecting.features import Features, PlainFeatures
 
 Metric = Literal["l2", "inner_product"]
+
+CLOSED = -1e9
+"""The bias of a candidate that may not be picked."""
+FORCED = 1e5
+"""Multiples of it are the bias of earlier picks, which the policy then makes again, in order."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +34,14 @@ class PolicySpec:
     order: Literal["picked", "reversed"] = "picked"
     """`reversed` puts the first pick last, next to the query."""
     candidates: int = 32
-    """How many keys one search fetches for exact scoring."""
+    """How many rows are fetched for each target."""
     temperature: float = 0.0
     """Above zero, the pick or EOS is drawn from a softmax of their scores, seeded by the query."""
 
     targets: int = 0
-    """Above zero, the policy has `score`, and gives this many targets to fetch candidates for."""
+    """Above zero, the policy shortlists, with this many targets."""
     input_width: int | None = None
-    """How much of a key stands for the input. Default: its first row."""
+    """How much of a key stands for the input, where `pool_distance` is measured between keys."""
 
     @cached_property
     def key_size(self) -> int:
@@ -42,7 +49,7 @@ class PolicySpec:
 
 
 class State(NamedTuple):
-    """A policy's state for a batch of queries, one row each."""
+    """A stepping policy's state for a batch of queries, one row each."""
 
     target: Floats
     """Where in key space the next example should be."""
@@ -55,6 +62,31 @@ class State(NamedTuple):
     """Whatever else the policy carries between steps."""
 
 
+class Candidates(NamedTuple):
+    """The shortlists of B queries, padded to M rows."""
+
+    described: Floats
+    """(B, M, width): each key, followed by its example's stored features."""
+    nearness: Floats
+    """(B, M): of each input to the query; see `belief.nearness`. Padding is infinitely far."""
+    answers: Ints
+    """(B, M): equal for examples with the same output."""
+    tokens: Floats
+    bias: Floats
+    """(B, M): 0 for a candidate that may be picked, `CLOSED`, or a multiple of `FORCED`."""
+
+
+class Steps(NamedTuple):
+    """T steps over the shortlists of B queries."""
+
+    picks: Ints
+    """(T, B): places in the shortlist."""
+    verdicts: Floats
+    """(T, B, 2): the pick's score, and the logit of ending the sequence before it."""
+    shares: Floats
+    """(B, M): the policy's belief. An answer's chance is the sum of its examples' shares."""
+
+
 class Policy(Protocol):
     """An auto-regressive selector. Rows of a batch must not influence each other."""
 
@@ -64,6 +96,8 @@ class Policy(Protocol):
     def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
         """Make flattened keys, from examples' embedded inputs and outputs and their features."""
 
+
+class SteppingPolicy(Policy, Protocol):
     def start(self, queries: Floats) -> State:
         """Return the state before the first pick."""
 
@@ -71,11 +105,12 @@ class Policy(Protocol):
         """Return the state after the examples with the keys `picked` were chosen."""
 
 
-class ScoringPolicy(Policy, Protocol):
-    """A policy that ranks candidates itself. Each key that it is given ends in its features."""
+class ShortlistingPolicy(Policy, Protocol):
+    def read(self, queries: Floats) -> tuple[Floats, Floats]:
+        """Return each query's targets, side by side, and what `steps` must know of it."""
 
-    def score(self, memory: Floats, candidates: Floats) -> Floats:
-        """Score each candidate, for one row of memory."""
+    def steps(self, memory: Floats, candidates: Candidates, least: int, most: int) -> Steps:
+        """Take at least `least` steps, and go on until every query stops at once, up to `most`."""
 
 
 class KnnPolicy:
@@ -93,40 +128,3 @@ class KnnPolicy:
 
     def advance(self, memory: Floats, picked: Floats) -> State:
         return self.start(memory)
-
-
-class OnnxPolicy:
-    """A trained policy: one ONNX graph for each method of `Policy`."""
-
-    GRAPHS = ("policy_keys.onnx", "policy_start.onnx", "policy_advance.onnx")
-    SCORE = "policy_score.onnx"
-    UNROLLED = "policy_unrolled.onnx"
-
-    def __init__(self, spec: PolicySpec, graphs: Mapping[str, bytes], device: Device) -> None:
-        self.spec = spec
-        self.sessions = [open_graph(graphs[name], device) for name in self.GRAPHS]
-        self._keys, self._start, self._advance = self.sessions
-        # A GPU would be sent the pool's keys with every call.
-        unrolled = graphs.get(self.UNROLLED) if device == "cpu" else None
-        self.unrolled = open_graph(unrolled, device) if unrolled else None
-        self.features = features_in(graphs)
-        if spec.targets:
-            self._score = open_graph(graphs[self.SCORE], device)
-            self.sessions.append(self._score)
-
-    def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
-        given = {"inputs": inputs, "outputs": outputs, "features": features}
-        feed = {item.name: given[item.name] for item in self._keys.get_inputs()}
-        keys: Floats = self._keys.run(None, feed)[0]
-        return keys
-
-    def start(self, queries: Floats) -> State:
-        return State(*self._start.run(State._fields, {"queries": queries}))
-
-    def advance(self, memory: Floats, picked: Floats) -> State:
-        return State(*self._advance.run(State._fields, {"previous": memory, "picked": picked}))
-
-    def score(self, memory: Floats, candidates: Floats) -> Floats:
-        feed = {"memory": memory[None], "candidates": candidates[None]}
-        scores: Floats = self._score.run(None, feed)[0][0]
-        return scores

@@ -1,4 +1,4 @@
-"""The candidates of a policy that scores them itself."""
+"""Finds the eligible rows nearest a policy's targets."""
 
 import numpy as np
 
@@ -7,43 +7,53 @@ from shotpick.pool.segment import ID
 from shotpick.runtime.arrays import Floats, Ints
 from shotpick.selecting.constraints import Constraints
 
-SPARE = 2
-"""A search fetches this many times the rows that are wanted, since some may not be eligible."""
+SPARE = 8
+"""A search fetches this many more rows than are wanted, since some may not be eligible."""
 _ROUNDING = 1e-5
+_WIDE = 1024
+_SCAN_ROWS = 4096  # With more allowed rows than this, a wide search is tried before a scan.
 
 
 def shortlist(
-    pool: Pool, targets: Floats, found: list[Ints], constraints: Constraints, size: int
-) -> Ints:
-    """Return the `size` eligible rows nearest each target, in ascending order. `found` are FAISS's.
+    pool: Pool, targets: Floats, found: tuple[Floats, Ints], constraints: Constraints, size: int
+) -> list[int]:
+    """List the `size` eligible rows nearest each target. `found` is what `Pool.ranked` gave.
 
     Ties go by a hash of the id, so the list is the same however the pool was built or searched.
     """
-    chosen = []
-    for target, rows in zip(targets, found, strict=True):
-        best = _nearest(
-            pool, target, rows, constraints, size, complete=len(rows) == len(pool.alive)
-        )
-        if best is None and pool.index.spec.kind != "flat":
-            rows = pool.search(target[None], 32 * size, wide=True)[0]
-            best = _nearest(pool, target, rows, constraints, size, complete=False)
-        if best is None:
-            rows = pool.scan(target, constraints.all_eligible(), size)
-            best = _nearest(pool, target, rows, constraints, size, complete=True)
-        assert best is not None
-        chosen.append(best)
-    return np.unique(np.concatenate(chosen))
+    scores, rows = found
+    if rows.shape[1] > size and constraints.allow_all(head := rows[:, :size].ravel()):
+        edges = scores[:, size - 1 : size + 1].tolist()
+        if all(abs(last - beyond) > _ROUNDING * (1 + abs(last)) for last, beyond in edges):
+            return head.tolist()  # type: ignore[no-any-return]
+    lines = zip(targets, rows, strict=True)
+    return [row for line in lines for row in _exact(pool, *line, constraints, size).tolist()]
+
+
+def _exact(pool: Pool, target: Floats, rows: Ints, constraints: Constraints, size: int) -> Ints:
+    rows = rows[rows >= 0]
+    best = _nearest(pool, target, rows, constraints, size, complete=len(rows) == len(pool.alive))
+    if best is None and constraints.at_most() > _SCAN_ROWS:
+        constraints.searched_widely(rows := pool.search(target[None], _WIDE, wide=True)[0])
+        best = _nearest(pool, target, rows, constraints, size, complete=False)
+    if best is None:
+        rows = pool.scan(target, constraints.all_eligible(), size)
+        best = _nearest(pool, target, rows, constraints, size, complete=True)
+    assert best is not None
+    return best
 
 
 def _nearest(
     pool: Pool, target: Floats, rows: Ints, constraints: Constraints, size: int, *, complete: bool
 ) -> Ints | None:
     """Choose the nearest eligible rows. Return None if an unfetched row could be among them."""
-    scores = pool.scores(pool.keys(rows), target)
     kept = constraints.allow(rows)
-    if not complete and len(rows):
-        kept &= scores > scores.min() + _ROUNDING * (1 + abs(scores.min()))
-    if not complete and kept.sum() < size:
+    if not complete and np.count_nonzero(kept) < size:
         return None
+    scores = pool.scores(pool.keys(rows), target)
+    if not complete:
+        kept &= scores > scores.min() + _ROUNDING * (1 + abs(scores.min()))
+        if np.count_nonzero(kept) < size:
+            return None
     best: Ints = rows[kept][np.lexsort((pool.facts[ID, rows[kept]], -scores[kept]))[:size]]
     return best

@@ -39,22 +39,28 @@ class Steering:
         yield from (same_step & fresh, fresh)
 
 
-def plan_of(
+def possible(
     chances: Mapping[Action, float], pool: Pool, table: StepTable, allowed: Mask, query: Floats
-) -> list[Action]:
-    """List the actions worth showing, of those that have an example.
+) -> dict[Action, float]:
+    """Share the chances out among the actions that have an example, likeliest first.
 
     One that was added after training has no chance of its own. It leads if it has the nearest row.
     """
     rows = np.flatnonzero(allowed & pool.alive)
     actions = [*table.names]
-    present = {actions[number] for number in np.unique(table.actions[rows]).tolist()}
+    present = {actions[n] for n in np.flatnonzero(np.bincount(table.actions[rows])).tolist()}
     known = {action: chance for action, chance in chances.items() if action in present}
-    plan, wanted = [], _COVERED * sum(known.values())
     if present - known.keys():
         nearest = actions[table.actions[rows[pool.distances(rows, query).argmin()]]]
-        plan += [nearest] * (nearest not in known)
-    for action, chance in known.items():
+        known = {nearest: sum(known.values()) or 1} | known if nearest not in known else known
+    total = sum(known.values()) or 1
+    return {action: chance / total for action, chance in known.items()}
+
+
+def plan_of(chances: Mapping[Action, float]) -> list[Action]:
+    """List the actions worth showing."""
+    plan, wanted = [], _COVERED
+    for action, chance in chances.items():
         plan.append(action)
         if (wanted := wanted - chance) <= 0:
             break

@@ -1,13 +1,10 @@
 """Chooses the tools to return: those whose past queries and descriptions fit the query."""
 
 import re
-import threading
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from cachetools import LRUCache
 
-from shotpick.encoders import Encoder
 from shotpick.encoders.base import unit_length
 from shotpick.pool import Pool
 from shotpick.runtime.arrays import Floats
@@ -16,30 +13,13 @@ from shotpick.schema.tools import Tool, called_names, tool_names
 from shotpick.steps.actions import Action
 from shotpick.steps.table import StepTable
 
-_DESCRIBED_CHARS, _REMEMBERED = 400, 8192
+_DESCRIBED_CHARS = 400
 _CENTRE_WEIGHT, _CHANCE_WEIGHT = 0.6, 0.5
 _MOST_COMPARED = 50_000  # Rows. A larger pool is sampled.
 
 
-class Descriptions:
-    """Embeds tools' descriptions, and remembers the latest."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder, self._lock = encoder, threading.Lock()
-        self._known = LRUCache[str, Floats](_REMEMBERED)
-
-    def vectors(self, tools: Sequence[Tool]) -> Floats:
-        texts = [_described(tool) for tool in tools]
-        with self._lock:
-            found = {text: self._known[text] for text in texts if text in self._known}
-        if new := [text for text in dict.fromkeys(texts) if text not in found]:
-            found |= zip(new, self._encoder.encode(new), strict=True)
-            with self._lock:
-                self._known.update(found)
-        return np.array([found[text] for text in texts])
-
-
-def _described(tool: Tool) -> str:
+def described(tool: Tool) -> str:
+    """Write the text by which a tool is embedded."""
     function = tool["function"]
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]+", " ", function["name"])
     return f"{name}: {function.get('description', '')}"[:_DESCRIBED_CHARS]

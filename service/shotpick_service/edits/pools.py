@@ -51,7 +51,7 @@ class Pools:
 
     def keys_of(self, namespace: str, examples: Sequence[Example]) -> Keyed | None:
         rows = self.pool(namespace).added([example.id for example in examples])
-        return pack(rows, self.shared.manifest.version) if rows else None
+        return pack(rows, self.shared.key_maker) if rows else None
 
     def applied(self, edits: Iterable[Edit]) -> tuple["Pools", list[str]]:
         """Apply edits, and say why any example was left out. Only chunks may predate `since`."""
@@ -81,7 +81,7 @@ class Pools:
 
 def _rows(selector: Selector, edit: Edit, misfits: list[str]) -> tuple[Segment | None, list[str]]:
     """Key an edit's examples, and list the ids of those that do not fit this bundle."""
-    if stored := unpack(edit.keyed, edit.add, selector.manifest.version):
+    if stored := unpack(edit.keyed, edit.add, selector.key_maker):
         return stored, []
     check, fitting, left_out = InputCheck(selector.manifest.template), [], []
     for example in edit.add:

@@ -109,7 +109,7 @@ class _Keys:
         self._keyed: Keyed | None = None
 
     def of(self, now: Served, examples: list[Example]) -> Keyed | None:
-        version = now.selector.manifest.version
+        version = now.selector.key_maker
         if self._made_for != (version, examples):
             self._keyed = pack(now.selector.model.segment(examples), version) if examples else None
             self._made_for = version, examples

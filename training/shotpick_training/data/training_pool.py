@@ -5,6 +5,7 @@ from torch import Tensor
 
 from shotpick import Request
 from shotpick.pool import Pool, Segment
+from shotpick.pool.segment import OUTPUT
 from shotpick.selecting.loop import run_loop
 from shotpick.selecting.policy import Policy
 from shotpick_training.data.rows import Embedded, TrainingRows
@@ -30,7 +31,9 @@ class TrainingPool:
         self.keys = torch.from_numpy(keys).to(rows.device)
         sparse = features[: rows.size] if policy.features.stored else None
         tokens = rows.tokens[: rows.size].tolist()
-        segment = Segment.of(rows.examples[: rows.size], keys, tokens, sparse=sparse)
+        inputs, group = vectors.inputs[: rows.size].cpu().numpy(), rows.template.output_group
+        segment = Segment.of(rows.examples[: rows.size], keys, tokens, inputs, sparse, group)
+        self.answers = torch.from_numpy(segment.facts[OUTPUT]).to(rows.device)
         self._pool = Pool(segment, policy.spec.metric)
 
     def select(self, policy: Policy, queries: Tensor) -> Tensor:

@@ -1,17 +1,13 @@
 """An encoder's second graph, with 8-bit weights, which CPUs run in its place."""
 
-import logging
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-import onnx
-from onnxruntime.quantization import quantize_dynamic
 
 from shotpick.encoders import EncoderFiles, open_encoder
 from shotpick.progress import Progress
 from shotpick_training.data.rows import TrainingRows
+from shotpick_training.encoders.quantising import quantised
 from shotpick_training.errors import TrainingError
 from shotpick_training.settings import TrainSettings
 
@@ -29,10 +25,10 @@ def with_int8(
         if forced:
             raise TrainingError("--precision int8 is for a text transformer of under 2 GB")
         return files
-    suits = rows.device.type == "cpu" and len(files.weights) >= _SMALLEST_GRAPH
+    suits = len(files.weights) >= _SMALLEST_GRAPH
     if not (forced or (settings.precision == "auto" and suits)):
         return files
-    quick = replace(files, int8=quantised(files.weights))
+    quick = replace(files, int8=quantised(files))
     held = _picks_that_hold(files, quick, rows)
     kept = forced or held >= _MUST_HOLD
     progress.note(
@@ -41,30 +37,8 @@ def with_int8(
     return quick if kept else files
 
 
-def quantised(graph: bytes) -> bytes:
-    """Weights get only 7 bits, since CPUs without VNNI would overflow on 8."""
-    quiet = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # It advises on the root logger, and so sets that up.
-    handlers = logging.root.handlers[:]
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            quantize_dynamic(
-                onnx.load_from_string(graph),
-                out := Path(folder, "int8.onnx"),
-                op_types_to_quantize=["MatMul", "Gather"],
-                per_channel=True,
-                reduce_range=True,
-            )
-            return out.read_bytes()
-    finally:
-        logging.disable(quiet)
-        logging.root.handlers = handlers
-
-
 def _picks_that_hold(exact: EncoderFiles, quick: EncoderFiles, rows: TrainingRows) -> float:
-    """Return how often a row's nearest neighbour is one of float32's nearest, or has the same
-    output.
-    """
+    """Return how often a row's nearest is one of float32's nearest, or has the same output."""
     inputs, outputs = (np.array(texts[:_CHECKED_ROWS], object) for texts in rows.texts)
     ranked = []
     for files in (exact, quick):

@@ -8,14 +8,14 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from shotpick_training.policy import PolicyModule, StateTensors
+from shotpick_training.shortlisting import ShortlistingModule
 
 
 class FoldedPolicy(nn.Module):
     """Runs the policy's own code. A layer is read off its stage's values at 0 and on each axis."""
 
     @torch.no_grad()
-    def __init__(self, policy: PolicyModule) -> None:
+    def __init__(self, policy: ShortlistingModule) -> None:
         super().__init__()
         self.policy, self.layers = copy.deepcopy(policy).eval(), nn.ModuleList()
         precise = copy.deepcopy(self.policy).double()
@@ -29,8 +29,5 @@ class FoldedPolicy(nn.Module):
             self.layers.append(layer)
             vars(self.policy.get_submodule(owner))[name] = layer
 
-    def start(self, queries: Tensor) -> StateTensors:
-        return self.policy.start(queries)
-
-    def advance(self, previous: Tensor, picked: Tensor) -> StateTensors:
-        return self.policy.advance(previous, picked)
+    def read(self, queries: Tensor) -> tuple[Tensor, Tensor]:
+        return self.policy.read(queries)

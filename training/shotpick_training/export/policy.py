@@ -3,30 +3,23 @@
 import copy
 import math
 from statistics import fmean
+from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
 
-from shotpick.selecting.policy import OnnxPolicy, State
+from shotpick.selecting import graphs
+from shotpick.selecting.policy import State
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.errors import TrainingError
 from shotpick_training.export.folded import FoldedPolicy
-from shotpick_training.export.unrolled import unrolled_graph
-from shotpick_training.onnx_graph import to_onnx
+from shotpick_training.export.steps import steps_graph
+from shotpick_training.onnx_graph import Traced, to_onnx
 from shotpick_training.policy import WEIGHTS, PolicyModule, TorchPolicy
+from shotpick_training.shortlisting import ShortlistingModule
 
 _CHECKED_QUERIES = 200
-_ALLOWED_MISMATCH, _ROUNDING = 0.02, 1e-5
-
-
-class _Method(nn.Module):
-    def __init__(self, policy: nn.Module, name: str) -> None:
-        super().__init__()
-        self.policy, self._name = policy, name
-
-    def forward(self, *inputs: Tensor) -> object:
-        return getattr(self.policy, self._name)(*inputs)
+_ALLOWED_MISMATCH, _ROUNDING = 0.02, 1e-4
 
 
 def export_policy(policy: PolicyModule) -> dict[str, bytes]:
@@ -36,23 +29,19 @@ def export_policy(policy: PolicyModule) -> dict[str, bytes]:
     features, files = torch.ones(2, policy.features.width), policy.features.files()
     examples = {"inputs": vectors, "outputs": vectors.clone(), "features": features}
     queries = torch.from_numpy(policy.features.as_queries(vectors.numpy(), features.numpy()))
-    memory, picked = policy.start(queries)[2].detach(), policy.keys(*examples.values()).detach()
-    if policy.features.stored:
-        picked = torch.cat([picked, examples["features"]], 1)
-        scored = {"memory": memory, "candidates": picked[:, None].repeat(1, 3, 1)}
-        several = dict.fromkeys(("candidates", "scores"), ("batch", "candidates"))
-        files[OnnxPolicy.SCORE] = to_onnx(
-            _Method(policy, "score"), scored, ["scores"], own_axes=several
-        )
-    folded = FoldedPolicy(policy)
-    graphs = [
-        to_onnx(_Method(policy, "keys"), examples, ["keys"]),
-        to_onnx(_Method(folded, "start"), {"queries": queries}, State._fields),
-        to_onnx(_Method(folded, "advance"), {"previous": memory, "picked": picked}, State._fields),
-    ]
-    files |= dict(zip(OnnxPolicy.GRAPHS, graphs, strict=True))
-    if policy.unrolled_shots:
-        files[OnnxPolicy.UNROLLED] = unrolled_graph(folded, policy.unrolled_shots)
+    keys, asked = policy.keys(*examples.values()).detach(), {"queries": queries}
+    files[graphs.KEYS] = to_onnx(Traced(policy, policy.keys), examples, ["keys"])
+    if isinstance(policy, ShortlistingModule):
+        folded = FoldedPolicy(policy)
+        files[graphs.START] = to_onnx(Traced(folded, folded.read), asked, ["target", "memory"])
+        described = torch.cat([keys, features], 1) if policy.features.stored else keys
+        memory = policy.read(queries)[1].detach()
+        files[graphs.STEPS] = steps_graph(policy, memory, described[:, None].repeat(1, 3, 1))
+    else:
+        stepping: Any = policy
+        picked = {"previous": stepping.start(queries)[2].detach(), "picked": keys}
+        files[graphs.START] = to_onnx(Traced(policy, stepping.start), asked, State._fields)
+        files[graphs.ADVANCE] = to_onnx(Traced(policy, stepping.advance), picked, State._fields)
     if weights := policy.inheritable():
         files[WEIGHTS] = safetensors.torch.save(weights)
     return files
@@ -62,7 +51,7 @@ def check_export(
     policy: PolicyModule, files: dict[str, bytes], training_pool: TrainingPool
 ) -> float:
     """Return the share of queries for which ONNX Runtime and torch choose the same sequence."""
-    rows, exported = training_pool.rows, OnnxPolicy(policy.spec, files, "cpu")
+    rows, exported = training_pool.rows, graphs.open_policy(policy.spec, files)
     queries = torch.cat([rows.validation, rows.practice, rows.pool])[:_CHECKED_QUERIES]
     pool = TrainingPool(rows, training_pool.vectors, exported, training_pool.shots)
     served = pool.scored_picks(exported, queries)

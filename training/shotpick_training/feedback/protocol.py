@@ -16,13 +16,12 @@ from shotpick_training.feedback.algorithm1 import Algorithm1
 from shotpick_training.feedback.logged import LoggedRewards
 from shotpick_training.feedback.trajectories import Reward
 from shotpick_training.llm.meter import Meter
-from shotpick_training.policy import PolicyModule, TorchPolicy
+from shotpick_training.policy import PolicyModule
 from shotpick_training.scoring.scorer import TrialResult
 
 Part = TypeVar("Part")
 """The part of a policy that feedback trains."""
 
-CHECKED_QUERIES = 300
 _SMALL_ERROR, _SMALL_SPREAD = 0.1, 0.15
 
 
@@ -53,8 +52,6 @@ class Trainable(ABC, Generic[Part]):
 
     pool: TrainingPool
     start: Part
-    losses: Sequence[str]
-    """The ways in which `simulate` can learn. Of several, the reward model chooses."""
 
     @abstractmethod
     def policy(self, part: Part) -> PolicyModule:
@@ -81,11 +78,15 @@ class Trainable(ABC, Generic[Part]):
         """Fit a model to all that was observed. Return None if nothing was."""
 
     @abstractmethod
-    def simulate(self, start: Part, loss: str, model: Reward) -> Part:
+    def starts(self) -> dict[str, Part]:
+        """Make the parts, by name, that learning could begin from. The reward model chooses."""
+
+    @abstractmethod
+    def simulate(self, start: Part, model: Reward) -> Part:
         """Train a copy of `start` on the reward model, which is charged for length."""
 
     @abstractmethod
-    def learner(self, start: Part, loss: str, *, replay: bool) -> tuple[Algorithm1, Part]:
+    def learner(self, start: Part, *, replay: bool) -> tuple[Algorithm1, Part]:
         """Set up Algorithm 1 on a copy of `start`. With `replay`, it knows what was explored."""
 
     @abstractmethod
@@ -93,12 +94,9 @@ class Trainable(ABC, Generic[Part]):
         """Choose the queries of the next episode on real rewards."""
 
     @abstractmethod
-    def fit_stop_gates(self, parts: Sequence[Part], model: Reward) -> None:
-        """Fit each one's stop gate, in place, to the picks that it makes when served."""
+    def fit_stop_gate(self, part: Part, model: Reward) -> None:
+        """Fit its stop gate, in place, to the picks that it makes when served."""
 
+    @abstractmethod
     def value(self, part: Part, model: Reward) -> float:
         """Return the mean modelled reward of what it serves for the practice rows."""
-        queries = self.pool.rows.practice[:CHECKED_QUERIES]
-        return float(
-            model(queries, self.pool.select(TorchPolicy(self.policy(part)), queries)).mean()
-        )

@@ -1,6 +1,5 @@
 """How a feedback budget is spent: explore, fit a reward model, simulate, and try for real."""
 
-import copy
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic
@@ -19,7 +18,6 @@ from shotpick_training.settings import TrainSettings
 
 _QUERIES_PER_REAL_EPISODE = 2
 _MARGIN = 0.004  # What a more trained policy must gain on the reward model to be preferred.
-_USUAL_LOSS = "log-ratio"
 
 
 @dataclass(frozen=True)
@@ -51,21 +49,21 @@ class Recipe(Generic[Part]):
             + ("" if trusted else "; too low, so only real rewards are used")
         )
         if not (fit and trusted):
-            part = self._real_episodes(method.start, _USUAL_LOSS, scorer, replay=True)
-            return Learned(method.policy(part), f"{_USUAL_LOSS} on real rewards", correlation)
+            part = self._real_episodes(method.start, scorer, replay=True)
+            return Learned(method.policy(part), "real rewards", correlation)
 
-        model, parts = self._charged(fit.model), {"stop gate": copy.deepcopy(method.start)}
-        parts |= {loss: method.simulate(method.start, loss, model) for loss in method.losses}
-        loss = method.losses[0]
-        if len(method.losses) > 1:
-            loss = self._best({loss: parts[loss] for loss in method.losses}, model)
+        model = self._charged(fit.model)
+        name, start = self._best(method.starts(), model)
         # Real episodes go where the favourite goes, so the refitted model sees its mistakes.
-        parts[f"{loss}, then real rewards"] = tried = self._real_episodes(parts[loss], loss, scorer)
+        tried = self._real_episodes(simulated := method.simulate(start, model), scorer)
         model = self._charged((method.fit_reward_model() or fit).model)
-        again = parts[loss] if len(method.losses) > 1 else tried
-        parts[f"{loss}, two rounds"] = method.simulate(again, loss, model)
-        how = self._best(parts, model)
-        return Learned(method.policy(parts[how]), how, correlation)
+        parts = {
+            f"{name}, simulated": simulated,
+            f"{name}, simulated, then real rewards": tried,
+            f"{name}, simulated twice": method.simulate(simulated, model),
+        }
+        how, part = self._best(method.starts() | parts, model)
+        return Learned(method.policy(part), how, correlation)
 
     def from_log(self, log: LoggedRewards) -> Learned:
         """Follow the same recipe on production's rewards, without real episodes."""
@@ -74,18 +72,14 @@ class Recipe(Generic[Part]):
         fit = method.fit_reward_model()
         if not (fit and fit.trusted(self._settings.trust)):
             return Learned(method.policy(method.start), None, fit.correlation if fit else 0.0)
-        model, parts = (
-            self._charged(log.within_reach(fit.model)),
-            {"stop gate": copy.deepcopy(method.start)},
-        )
-        parts[_USUAL_LOSS] = method.simulate(method.start, _USUAL_LOSS, model)
-        how = self._best(parts, model)
-        return Learned(method.policy(parts[how]), f"{how} on logged rewards", fit.correlation)
+        model = self._charged(log.within_reach(fit.model))
+        name, start = self._best(method.starts(), model)
+        parts = {name: start, f"{name}, simulated": method.simulate(start, model)}
+        how, part = self._best(parts, model)
+        return Learned(method.policy(part), f"{how} on logged rewards", fit.correlation)
 
-    def _real_episodes(
-        self, start: Part, loss: str, scorer: Scorer, *, replay: bool = False
-    ) -> Part:
-        (learner, part), meter = self._method.learner(start, loss, replay=replay), scorer.meter
+    def _real_episodes(self, start: Part, scorer: Scorer, *, replay: bool = False) -> Part:
+        (learner, part), meter = self._method.learner(start, replay=replay), scorer.meter
         with suppress(BudgetError):
             # Repeated calls are free, so on a tiny pool the budget alone might never end this.
             for _ in range(int(meter.max_calls - meter.used.calls) // _QUERIES_PER_REAL_EPISODE):
@@ -93,20 +87,14 @@ class Recipe(Generic[Part]):
                 learner.episode(queries, self._asking(scorer))
         return part
 
-    def _best(self, parts: dict[str, Part], model: Reward) -> str:
-        """Fit the stop gates, and name the part that does best on the reward model.
-
-        A method with one way to simulate optimises the model directly, so its last round is best.
-        """
-        if len(self._method.losses) == 1:
-            self._method.fit_stop_gates([parts[last := next(reversed(parts))]], model)
-            return last
-        self._method.fit_stop_gates(list(parts.values()), model)
+    def _best(self, parts: dict[str, Part], model: Reward) -> tuple[str, Part]:
+        """Fit the stop gates, and return the part that does best on the reward model."""
         best, best_value = "", -torch.inf
         for name, part in parts.items():
+            self._method.fit_stop_gate(part, model)
             if (value := self._method.value(part, model)) > best_value + _MARGIN:
                 best, best_value = name, value
-        return best
+        return best, parts[best]
 
     def _asking(self, scorer: Scorer) -> Reward:
         """Make the reward that asks the LLM, and that lets the method observe each answer."""

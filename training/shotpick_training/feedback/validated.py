@@ -60,7 +60,7 @@ def learn_and_validate(
         )
         return Fitted(vectors.encoder, pool, learned.policy, found)
 
-    queries = rows.validation[: int(settings.validation_share * settings.budget) // _CANDIDATES]
+    queries = rows.validation[: settings.budget]
     with progress.stage("Calling the LLM", settings.budget) as advance:
         meter = scorer.meter.within(advance=advance)
         # What validation cannot use, for want of rows, goes to feedback.

@@ -43,7 +43,7 @@ class HuggingFaceLLM(LLM):
             raise LLMError(f"cannot load {model} as a causal language model: {reason}") from None
         if chat and not self._tokenizer.chat_template:
             raise LLMError(f"{model} has no chat template; use --llm-format text")
-        if device.type == "cpu" and dtype != torch.float32:
+        if dtype != torch.float32:
             # Logits near 20 are 0.125 apart in bfloat16, so labels would tie.
             self._model.set_output_embeddings(copy.deepcopy(self._head).float())
         self._model.to(device).eval()

@@ -10,6 +10,7 @@ from shotpick.schema.values import as_text
 
 _ROW_OPTIONS = (
     "filter",
+    "prefer",
     "exclude_ids",
     "max_demo_tokens",
     "max_per_output",
@@ -37,5 +38,6 @@ def request_for(row: Example, template: Template, **options: Any) -> Request:
     if template.chat and not (row.image or row.choices) and isinstance(row.input, str):
         opening = [{"role": "system", "content": as_text(system)}] * bool(system)
         messages = [*opening, *row.turns]
-    request = Request.about(row, context=context if isinstance(context, str) else None, **options)
+    context = row.context or (context if isinstance(context, str) else None)
+    request = Request.about(row, context=context, **options)
     return request.model_copy(update={"messages": messages})

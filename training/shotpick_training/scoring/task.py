@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shotpick import Example
+from shotpick.limits import MAX_LABELS
 from shotpick.prompts.tokens import estimate_tokens
-from shotpick.schema.kinds import MAX_LABELS, infer_kind
+from shotpick.schema.kinds import infer_kind
 from shotpick.schema.tools import Tool, parsed
 from shotpick.schema.values import as_number, as_text
 from shotpick_training.errors import TrainingError
@@ -63,8 +64,12 @@ def infer_task(
     *,
     tools: Sequence[Tool] = (),
     database: Path | None = None,
+    labels: Sequence[str] = (),
 ) -> Task:
-    """Return the task of a pool. `kind` and `metric` override what is inferred."""
+    """Return the task of a pool. `kind`, `metric` and `labels` override what is inferred."""
+    if labels and kind not in (None, "label"):
+        raise TrainingError(f"--labels makes the task label, but --task is {kind}")
+    kind = "label" if labels else kind
     outputs = [as_text(example.output) for example in examples]
     if database and not metric and not all(map(looks_like_sql, outputs)):
         raise TrainingError("--database is for outputs that are SQL queries")
@@ -75,7 +80,7 @@ def infer_task(
     kind = kind or ("number" if metric == "mae" else infer_kind(examples))
     if kind not in KINDS:
         raise TrainingError(f"unknown task {kind!r}; use {', '.join(KINDS)}")
-    labels = tuple(sorted(set(outputs))) if kind == "label" else ()
+    labels = tuple(sorted({*outputs, *labels})) if kind == "label" else ()
     if len(labels) > MAX_LABELS:
         raise TrainingError(
             f"{len(labels):,} labels are over the limit of {MAX_LABELS:,}; use --task text"
@@ -87,7 +92,7 @@ def infer_task(
         find_metric(metric or _default_metric(kind, examples, outputs), low, high, database, tools),
         labels,
         span=high - low or 1,
-        max_tokens=min(1024, max(map(estimate_tokens, set(outputs))) + 4),
+        max_tokens=min(1024, max(map(estimate_tokens, {*outputs, *labels})) + 4),
         one_line=not any("\n" in output for output in outputs),
     )
     for example in examples:

@@ -1,8 +1,7 @@
 """Validation: the real LLM compares finished candidates on the same unseen rows."""
 
 import statistics
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from scipy import stats
@@ -12,6 +11,7 @@ from shotpick_training.scoring.paired import PairedTest, paired_test
 from shotpick_training.scoring.scorer import Scorer, Trial, TrialResult
 
 _ROWS_AT_ONCE = 16
+_CLEARLY = 0.005  # A p-value. It is strict, since it is looked at again after every few rows.
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class CandidateScore:
     score: float
     mean_shots: float
     mean_prompt_tokens: float
+    rows: int | None = None
+    """How many it was scored on. One that fell clearly behind has fewer than the others."""
 
 
 @dataclass(frozen=True)
@@ -32,52 +34,65 @@ class Validated:
 def compare(
     scorer: Scorer, candidates: Mapping[str, Sequence[Trial]], *, prefer_short: bool = False
 ) -> Validated:
-    """Score as many rows as the budget allows, each for every candidate."""
-    outcomes: dict[str, list[TrialResult]] = {name: [] for name in candidates}
-    rows, total, meter = 0, len(next(iter(candidates.values()))), scorer.meter
+    """Race the candidates over as many rows as the budget allows, or until one is left.
+
+    A row on which all that still run show the same examples decides nothing, and is passed over.
+    """
+    outcomes: dict[str, dict[int, TrialResult]] = {name: {} for name in candidates}
+    sign, meter = -1 if scorer.task.metric.lower_is_better else 1, scorer.meter
+    running, waiting = [*candidates], [*range(len(next(iter(candidates.values()))))]
     at_once = _ROWS_AT_ONCE
-    while at_once and rows < total:
-        size = min(at_once, total - rows)
-        with suppress(BudgetError):
-            found = scorer(
-                [t for trials in candidates.values() for t in trials[rows : rows + size]]
-            )
-            for i, name in enumerate(candidates):
-                outcomes[name] += found[i * size : (i + 1) * size]
-            rows += size
+
+    def differ(row: int) -> bool:
+        return len({(*(e.content_hash for e in candidates[name][row][1]),) for name in running}) > 1
+
+    def scores(name: str, rows: Iterable[int]) -> list[float]:
+        return [sign * outcomes[name][row].score for row in rows]
+
+    waiting = [*filter(differ, waiting)] or waiting[:at_once]
+    while at_once and waiting and len(running) > 1:
+        rows = waiting[:at_once]
+        try:
+            found = scorer([candidates[name][row] for row in rows for name in running])
+        except BudgetError:
+            at_once //= 2
             continue
-        at_once //= 2
-    kept = [
-        row for row in range(rows) if not any(found[row].skipped for found in outcomes.values())
-    ]
-    outcomes = {name: [found[row] for row in kept] for name, found in outcomes.items()}
-    if not kept:
+        for i, row in enumerate(rows):
+            own = found[i * len(running) : (i + 1) * len(running)]
+            for name, result in zip(running, own, strict=True):
+                outcomes[name] |= {} if any(one.skipped for one in own) else {row: result}
+        running = _not_behind({name: scores(name, outcomes[name]) for name in running})
+        waiting = [*filter(differ, waiting[at_once:])]
+    if not outcomes[running[0]]:
         raise BudgetError(
             f"after {meter.used.calls} calls and {meter.used.tokens:,} tokens, nothing is left to "
             "compare the policy with kNN; raise --budget, --budget-tokens or --budget-usd"
         )
     standings = {
         name: CandidateScore(
-            statistics.fmean(outcome.score for outcome in found),
-            statistics.fmean(len(candidates[name][row][1]) for row in kept),
-            statistics.fmean(outcome.prompt_tokens for outcome in found),
+            statistics.fmean(outcome.score for outcome in found.values()),
+            statistics.fmean(len(candidates[name][row][1]) for row in found),
+            statistics.fmean(outcome.prompt_tokens for outcome in found.values()),
+            len(found),
         )
         for name, found in outcomes.items()
     }
-    sign = -1 if scorer.task.metric.lower_is_better else 1
-    scores = {name: [sign * o.score for o in found] for name, found in outcomes.items()}
-    tokens = {name: standing.mean_prompt_tokens for name, standing in standings.items()}
-    winner = choose(scores, tokens, float(prefer_short))
-    against = paired_test(scores[winner], scores["knn"]) if "knn" in scores else None
-    return Validated(winner, len(kept), standings, against)
+    tokens = {name: standings[name].mean_prompt_tokens for name in running}
+    winner = choose({n: scores(n, outcomes[n]) for n in running}, tokens, float(prefer_short))
+    shared = outcomes.get("knn")
+    against = paired_test(scores(winner, shared), scores("knn", shared)) if shared else None
+    return Validated(winner, len(outcomes[winner]), standings, against)
+
+
+def _not_behind(scores: Mapping[str, Sequence[float]]) -> list[str]:
+    best = max(scores.values(), key=sum)
+    return [name for name, own in scores.items() if paired_test(best, own).p > _CLEARLY]
 
 
 def choose(
     scores: Mapping[str, Sequence[float]], tokens: Mapping[str, float], errors: float = 1.0
 ) -> str:
-    """Return the shortest prompt among those within `errors` paired standard errors of the best
-    score.
-    """
+    """Name the shortest prompt within `errors` paired standard errors of the best score."""
     best = max(scores, key=lambda name: sum(scores[name]))
 
     def tied(name: str) -> bool:

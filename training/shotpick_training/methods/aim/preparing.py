@@ -19,7 +19,7 @@ from shotpick_training.encoders.in_torch import TorchEncoder
 from shotpick_training.encoders.int8 import with_int8
 from shotpick_training.encoders.preparing import StartingPoint, Vectors
 from shotpick_training.encoders.tuning import tune_encoder
-from shotpick_training.methods.aim.policy import AimingPolicy
+from shotpick_training.methods.aim.network import Aim
 from shotpick_training.methods.aim.warm_start import Teacher, warm_start
 from shotpick_training.methods.base import Run
 
@@ -27,7 +27,7 @@ from shotpick_training.methods.base import Run
 @dataclass(frozen=True)
 class Prepared:
     vectors: Vectors
-    policy: AimingPolicy
+    aim: Aim
 
 
 def prepare(run: Run, start: StartingPoint) -> Prepared:
@@ -50,7 +50,7 @@ def prepare(run: Run, start: StartingPoint) -> Prepared:
     if found.encoder.spec.kind == "table" or found.encoder.spec.layers:
         # A user who asks for a quick encoder must get it, even if kNN wins validation.
         found = replace(found, stock=found.encoder, stock_vectors=found.vectors)
-    return Prepared(found, prepared.policy)
+    return Prepared(found, prepared.aim)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class _Steps:
         )
         teacher, aim = (
             Teacher(rows, given.stock_vectors.inputs),
-            copy.deepcopy(warm.policy.aim).train(),
+            copy.deepcopy(warm.aim).train(),
         )
         aim.output_weight.fill_(1)
 
@@ -104,19 +104,17 @@ class _Steps:
 
     def _warmed(self, given: Vectors) -> tuple[Prepared, float]:
         run, rows, vectors = self.run, self.run.rows, given.vectors
-        policy = AimingPolicy(vectors.inputs.shape[1], run.settings.max_shots).to(rows.device)
+        aim = Aim(vectors.inputs.shape[1]).to(rows.device)
         if self.start.weights:
-            policy.inherit(safetensors.torch.load(self.start.weights))
+            aim.load_state_dict(_within(safetensors.torch.load(self.start.weights), "aim."))
         else:
-            policy.aim.start_as_knn(vectors.inputs[rows.pool], vectors.outputs[rows.pool])
+            aim.start_as_knn(vectors.inputs[rows.pool], vectors.outputs[rows.pool])
         if not (taught := run.experience.taught is not None):
-            policy.aim.scale_features(rows.features[rows.pool], numeric=run.kind == "number")
+            aim.scale_features(rows.features[rows.pool], numeric=run.kind == "number")
         teacher, steps = Teacher(rows, given.stock_vectors.inputs), run.settings.warm_steps
-        agreement = warm_start(
-            policy.aim, rows, vectors, teacher, steps, run.progress, keep_keys=taught
-        )
+        agreement = warm_start(aim, rows, vectors, teacher, steps, run.progress, keep_keys=taught)
         run.progress.note(f"Warm start: output agreement {agreement:.3f} on practice rows")
-        return Prepared(given, policy.eval()), agreement
+        return Prepared(given, aim.eval()), agreement
 
     def _embedded(self, files: EncoderFiles) -> Embedded:
         return embed(self.run.rows, open_encoder(files, self.run.device), self.run.progress)
@@ -133,12 +131,12 @@ def _key(run: Run, start: StartingPoint, layers: int | None) -> str:
     recipe += [settings.precision] if settings.precision != "auto" else []
     recipe += [f"{layers} layers"] if layers else []
     recipe += ["taught"] if run.experience.taught else []
-    weights = hashlib.sha256(start.encoder.weights + start.weights).hexdigest()
+    weights = hashlib.sha256(start.encoder.weights + start.encoder.int8 + start.weights).hexdigest()
     return digest([data, run.kind, recipe, weights]).hex()
 
 
 def _tensors(prepared: Prepared) -> dict[str, Tensor]:
-    tensors = {f"policy.{name}": value for name, value in prepared.policy.state_dict().items()}
+    tensors = {f"policy.aim.{name}": value for name, value in prepared.aim.state_dict().items()}
     given = prepared.vectors
     tensors["stock"] = torch.stack([given.stock_vectors.inputs, given.stock_vectors.outputs])
     if given.encoder is not given.stock:
@@ -165,6 +163,10 @@ def _restored(
         weights = saved.pop("table" if "table" in saved else "graph").numpy().tobytes()
         int8 = saved.pop("int8").numpy().tobytes() if "int8" in saved else b""
         encoder = replace(stock, spec=spec, weights=weights, data=(), int8=int8)
-    policy = AimingPolicy(vectors.inputs.shape[1], run.settings.max_shots)
-    policy.load_state_dict({name.removeprefix("policy."): value for name, value in saved.items()})
-    return Prepared(Vectors(stock, stock_vectors, encoder, vectors), policy.to(device).eval())
+    aim = Aim(vectors.inputs.shape[1])
+    aim.load_state_dict(_within(saved, "policy.aim."))
+    return Prepared(Vectors(stock, stock_vectors, encoder, vectors), aim.to(device).eval())
+
+
+def _within(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {n.removeprefix(prefix): w for n, w in weights.items() if n.startswith(prefix)}

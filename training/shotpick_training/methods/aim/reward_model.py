@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.feedback.protocol import ModelFit
-from shotpick_training.methods.aim.policy import ROW
+from shotpick_training.methods.aim.network import ROW
 
 _MAX_CALLS = 1500  # Fitting is cubic in the calls; the latest are the most relevant.
 _MAX_CALLS_TO_TUNE = 500
@@ -90,7 +90,8 @@ class _Kernel(nn.Module):
         noise = (self.log_noise.exp() + _LEAST_NOISE) * torch.eye(
             len(features.shape), device=self.spread.device
         )
-        factor: Tensor = torch.linalg.cholesky(self(features, features) + noise)
+        precise = Features(*(part.double() for part in features))  # Many prompts are near twins.
+        factor: Tensor = torch.linalg.cholesky(self(precise, precise) + noise).float()
         return factor
 
 

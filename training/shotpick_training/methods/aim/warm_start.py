@@ -7,7 +7,7 @@ from torch import Tensor
 
 from shotpick.progress import Progress
 from shotpick_training.data.rows import Embedded, TrainingRows
-from shotpick_training.methods.aim.policy import ROW, Aim, logits
+from shotpick_training.methods.aim.network import ROW, Aim, logits
 
 _QUERIES = 128
 _CANDIDATES = 1024

@@ -1,70 +1,71 @@
 """The composing policy, in torch.
 
-It predicts the parts of the query's answer, and FAISS finds a shortlist for three targets: similar
-inputs, the likeliest shape, and the most likely parts. Each step then scores the shortlist by a
-weighted sum of `CRITERIA`. The weights depend on the step and on the `SIGNALS` of the situation,
-such as how sure the prediction is. They and the stop gate are all that feedback has to learn.
+It predicts the parts of the query's answer, and FAISS finds a shortlist for four targets: similar
+inputs, the likeliest shape, one example of each likely shape, and the most likely parts. Its belief
+is over the candidates' shapes.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from shotpick.selecting.features import PartFeatures
 from shotpick.selecting.parts import MAX_PARTS, MAX_PHRASES, MAX_WORDS, UNKNOWN_WORDS, Vocabulary
 from shotpick.selecting.policy import PolicySpec
-from shotpick_training.methods.compose.predictor import (
-    Predictor,
-    as_table,
-    split_features,
+from shotpick_training.methods.compose.predictor import Predictor, as_table, split_features
+from shotpick_training.policy import principal_axes
+from shotpick_training.shortlisting import (
+    Believer,
+    Mixture,
+    Reading,
+    Representatives,
+    ShortlistingModule,
 )
-from shotpick_training.policy import NEVER, PolicyModule, StateTensors, principal_axes
 
 CRITERIA = {
-    "input": "the cosine of the two inputs",
+    "input": "the cosine of the two inputs' keys",
     "phrases": "the share of the query's phrases that it has",
-    "shape": "how likely its shape is",
+    "shape": "how many votes its shape has",
     "likeness": "the F1 of its parts and the predicted ones",
-    "length": "how many parts it has",
-    "new parts": "the share of the predicted parts that it is the first to show",
-    "new phrases": "the same for the query's phrases",
-    "repeat": "how often its shape is shown already",
 }
-SIGNALS = ("always", "sure of the parts", "parts missing", "parts shown by the first pick")
+COVERED = {
+    "new parts": "the share of the predicted parts that it is the first to show",
+    "new phrases": "the same for the query's phrases, as far as the prediction is unsure",
+}
 
-GUESS = (3.0, 3.0, 4.0, 6.0, 0.0, 0.0, 0.0, 0.0)
-COVER = (3.0, 0.0, 2.0, 6.0, 0.0, 20.0, 3.0, -0.5)
+GUESS = {"input": 3.0, "phrases": 3.0, "shape": 4.0, "likeness": 6.0}
+COVER = {"input": 3.0, "shape": 2.0, "likeness": 6.0, "new parts": 20.0, "new phrases": 6.0}
 """Weights that bet on the likeliest shape, and weights that fill in what is missing."""
+WORTH = {"new answer": 0.3, "new parts": 0.04, "new phrases": 0.015}
+"""What a capable reader gains, in the chance of a right answer."""
 
 _INPUT, _SKETCH = 64, 96
-_KEY = _INPUT + _SKETCH
-_PER_TARGET = 32
-_TARGETS = 3
+_KEY = _INPUT + _SKETCH + 2
+_MARK, _WANTED = 16.0, 16.0  # A representative's last column, and a target's that asks for one.
+_DECISIVE = 200.0  # Scales what an example is worth, less its cost, into a logit.
 
 
-class ComposingPolicy(PolicyModule):
-    """A key is the input's principal components and a sketch of the output's parts."""
+class ComposingPolicy(ShortlistingModule):
+    """A key is the input's principal components and a sketch of the output's parts.
+
+    It ends in whether training saw the output's shape, and whether it is a representative.
+    """
 
     spec = PolicySpec(
-        "autoselect-compose",
-        (_KEY,),
-        "inner_product",
-        order="reversed",
-        candidates=_PER_TARGET,
-        targets=_TARGETS,
-        input_width=_INPUT,
+        "autoselect-compose", (_KEY,), "inner_product", order="reversed", candidates=24, targets=4
     )
     vocabulary: Vocabulary
     centre: Tensor
     axes: Tensor
     sketch: Tensor
+    shapes: Tensor
     part_rarity: Tensor
     phrase_rarity: Tensor
+    kinds: Tensor
 
     def __init__(self, dimension: int, vocabulary: Vocabulary, shots: int) -> None:
-        super().__init__()
-        self.dimension, self.vocabulary, self.shots = dimension, vocabulary, shots
-        self.features = PartFeatures(vocabulary)
+        super().__init__(dimension)
+        self.vocabulary, self._shots, self.features = vocabulary, shots, PartFeatures(vocabulary)
         self.sizes = phrases, parts = (
             1 + len(vocabulary.phrases) + UNKNOWN_WORDS,
             1 + len(vocabulary.parts),
@@ -73,14 +74,19 @@ class ComposingPolicy(PolicyModule):
         self.register_buffer("centre", torch.zeros(dimension))
         self.register_buffer("axes", torch.zeros(dimension, _INPUT))
         self.register_buffer("sketch", torch.zeros(parts, _SKETCH))
+        self.register_buffer("shapes", torch.zeros(1))
         self.register_buffer("part_rarity", torch.zeros(parts))
         self.register_buffer("phrase_rarity", torch.zeros(phrases))
-        self.mixture = Mixture(shots)
+        is_phrase = (torch.arange(MAX_PARTS + MAX_PHRASES) >= MAX_PARTS).long()
+        self.register_buffer("kinds", torch.eye(2)[is_phrase])
+        self.believer, self.mixture = Believer([0.5, 1.0, 1.0, 2.0, 1.0, -0.8]), self._mixture()
 
     @torch.no_grad()
     def describe_pool(self, inputs: Tensor, features: Tensor) -> None:
         """Fit all that needs no training: the keys' axes, and how rare each part and phrase is."""
         _, parts, phrases = split_features(features)
+        self.shapes = features[:, 0].unique()
+        self.representatives = Representatives(inputs, features[:, 0])
         self.centre.copy_(inputs.mean(0))
         self.axes.copy_(principal_axes(inputs - self.centre, _INPUT).T)
         for rarity, numbers in ((self.part_rarity, parts), (self.phrase_rarity, phrases)):
@@ -91,139 +97,93 @@ class ComposingPolicy(PolicyModule):
         self.sketch[0] = 0
 
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor:
-        parts = split_features(features)[1]
-        return torch.cat([self._question(inputs), self.sketch[parts].sum(1)], 1)
+        sketch = self.sketch[split_features(features)[1]].sum(1)
+        familiar = (features[:, :1] - self.shapes).abs().amin(1, keepdim=True) == 0
+        return torch.cat(
+            [
+                self._question(inputs),
+                sketch,
+                familiar.float(),
+                _MARK * self.representatives(inputs),
+            ],
+            1,
+        )
 
-    def start(self, queries: Tensor) -> StateTensors:
-        return self.start_with(self.predictor, queries)
+    def read(self, queries: Tensor) -> tuple[Tensor, Tensor]:
+        return self.read_with(self.predictor, queries)
 
-    def start_with(self, predictor: Predictor, queries: Tensor) -> StateTensors:
-        """Start selecting.
-
-        `queries` are embeddings, each followed by its phrase numbers and words.
-        """
+    def read_with(self, predictor: Predictor, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """Read queries: embeddings, each followed by its phrase numbers and words."""
         vectors, phrases, words = queries.split([self.dimension, MAX_PHRASES, MAX_WORDS], 1)
         logits, votes, _ = predictor(vectors - self.centre, phrases.long(), words.long())
-        real = self.part_rarity > 0
+        real = (self.part_rarity > 0).float()
         chances, votes, question = logits.sigmoid() * real, votes * real, self._question(vectors)
         needed = _shares(chances * self.part_rarity)
         rarity = _shares(self.phrase_rarity[phrases.long()])
         sureness = (needed * chances).sum(1, keepdim=True)
         # Twice the F1's gradient: a part counts for it if it is likelier than about a half.
         likeness = (2 * chances - 0.7) * real / chances.sum(1, keepdim=True).clamp_min(1)
-        targets = [
-            pad(question, (0, _SKETCH)),
-            torch.cat([4 * question, (votes + 5 * likeness) @ self.sketch], 1),
-            torch.cat([0.3 * question, (needed + 0.3 * likeness) @ self.sketch], 1),
-        ]
-        target = torch.cat(targets, 1)
-        none = torch.zeros_like(sureness)
-        history = [none.repeat(1, self.shots), none, none]
-        query = [chances, votes, needed, phrases, rarity, rarity, sureness]
-        return target, none[:, 0] + NEVER, torch.cat([target, *query, *history], 1)
+        wanted = torch.stack([votes + 5 * likeness, needed + 0.3 * likeness], 1)
+        shape, parts = (wanted @ pad(self.sketch, (0, 2))).flatten(1).split([_SKETCH + 2] * 2, 1)
+        each_shape = pad(shape[:, :-1], (0, 1), value=_WANTED)
+        targets = [pad(question, (0, _SKETCH + 2)), 4 * question, shape, question, each_shape]
+        targets += [0.3 * question, parts]
+        memory = [question, chances, votes, needed, phrases, rarity, sureness]
+        return torch.cat(targets, 1), torch.cat(memory, 1)
 
-    def advance(self, previous: Tensor, picked: Tensor) -> StateTensors:
-        """Take a pick. `picked` are keys, each followed by its features."""
-        memory = self._memory(previous)
-        shape, parts, phrases = split_features(picked[:, _KEY:])
-        needed = memory["needed"].scatter(1, parts, 0.0)
-        shown = (memory["phrases"].long()[..., None] == phrases[:, None]).any(2)
-        gain = (memory["needed"] - needed).sum(1, keepdim=True)
-        memory |= {
-            "needed": needed,
-            "unseen": memory["unseen"] * ~shown,
-            "shapes": torch.cat([shape[:, None].float(), memory["shapes"][:, :-1]], 1),
-            "first": torch.where(memory["count"] == 0, gain, memory["first"]),
-            "count": memory["count"] + 1,
+    def describe(self, memory: Tensor, described: Tensor, answers: Tensor) -> Reading:
+        count = self.sizes[1]
+        widths = [_INPUT, count, count, count, MAX_PHRASES, MAX_PHRASES, 1]
+        question, chances, votes, needed, asked, rarity, sureness = memory.split(widths, 1)
+        widths = [_INPUT, _SKETCH, 1, 1, 1, MAX_PARTS, MAX_PHRASES, MAX_WORDS]
+        inputs, _, familiar, _, shapes, numbers, phrases, _ = described.split(widths, 2)
+        parts, phrases = numbers.long(), phrases.long()
+        by_phrase = (0 * sureness + 0 * self.phrase_rarity).scatter(1, asked.long(), rarity)
+        size = numbers.clamp(max=1).sum(2, keepdim=True)
+        expected = chances.sum(1, keepdim=True)[..., None]
+        voted = _looked_up(votes, parts).sum(2, keepdim=True)
+        behind = voted.amax(1, keepdim=True) - voted
+        shared = _looked_up(by_phrase, phrases).sum(2, keepdim=True)
+        likeness = 2 * _looked_up(chances, parts).sum(2, keepdim=True) / (expected + size + 1)
+        shape = -torch.log1p(behind)
+        criteria = torch.cat([inputs @ question[..., None], shared, shape, likeness], 2)
+        return Reading(
+            criteria,
+            torch.cat([-behind, shape, shared, likeness], 2),
+            shapes.flatten(1).long(),
+            familiar.flatten(1),
+            criteria[..., :0],
+            sureness,
+            torch.cat([parts, phrases + count], 2),
+            torch.cat([needed, by_phrase * (1.5 - 1.5 * sureness)], 1),
+        )
+
+    def covering(self, items: Tensor, needs: Tensor) -> Tensor:
+        return _looked_up(needs, items) @ self.kinds
+
+    def habits(self, token_cost: float) -> dict[str, Mixture]:
+        worth = {name: _DECISIVE * gain for name, gain in WORTH.items()}
+        worth["length"] = -_DECISIVE * token_cost
+        hedge = worth | {"rank": 1.0, "phrases": 1.0, "likeness": 1.0}
+        return {
+            "hedge": self._mixture().set([hedge], {name: -w for name, w in worth.items()}),
+            "guess": self._mixture().set([GUESS]),
+            "guess and cover": self._mixture().set([GUESS, COVER]),
         }
-        joined = torch.cat(list(memory.values()), 1)
-        return memory["target"], self.mixture.stop_logit(self.situation(joined)), joined
 
-    def score(self, memory: Tensor, candidates: Tensor) -> Tensor:
-        """Score candidates (B, M), each a key followed by its features."""
-        weights = self.mixture.weights(self.situation(memory))
-        return (self.criteria(memory, candidates) * weights[:, None]).sum(2)
-
-    def criteria(self, joined: Tensor, candidates: Tensor) -> Tensor:
-        """(B, M, CRITERIA)."""
-        memory = self._memory(joined)
-        shapes, parts, phrases = split_features(candidates[..., _KEY:])
-
-        def summed(values: Tensor, numbers: Tensor) -> Tensor:
-            return values.gather(1, numbers.flatten(1)).view_as(numbers).sum(2)
-
-        def by_phrase(values: Tensor) -> Tensor:
-            table = torch.zeros_like(self.phrase_rarity) + 0 * values[:, :1]
-            return summed(table.scatter(1, memory["phrases"].long(), values), phrases)
-
-        size, votes = (parts > 0).float().sum(2), summed(memory["votes"], parts)
-        expected = memory["chances"].sum(1, keepdim=True)
-        found = [
-            (candidates[..., :_INPUT] * memory["target"][:, None, :_INPUT]).sum(2),
-            by_phrase(memory["rarity"]),
-            -torch.log1p(votes.amax(1, keepdim=True) - votes),
-            2 * summed(memory["chances"], parts) / (expected + size + 1),
-            size / MAX_PARTS,
-            summed(memory["needed"], parts),
-            by_phrase(memory["unseen"]),
-            (shapes[..., None] == memory["shapes"].long()[:, None]).float().sum(2),
-        ]
-        return torch.stack(found, 2)
-
-    def situation(self, joined: Tensor) -> Tensor:
-        """(B, shots * SIGNALS): the signals, in the place of the step that comes next."""
-        memory = self._memory(joined)
-        count, missing = memory["count"], memory["needed"].sum(1, keepdim=True)
-        sure, first = 4 * (memory["sureness"] - 0.7), 4 * (memory["first"] - 0.7) * (count > 0)
-        signals = torch.cat([torch.ones_like(count), sure, 4 * missing * (count > 0), first], 1)
-        # Past the trained length, the last step's parameters go on serving.
-        step = count.clamp(max=self.shots - 1) == torch.arange(self.shots, device=count.device)
-        return (step[..., None] * signals[:, None]).flatten(1)
+    def _mixture(self) -> Mixture:
+        return Mixture([*CRITERIA], [*COVERED], 0, self._shots).to(self.centre.device)
 
     def inheritable(self) -> dict[str, Tensor]:
-        return self.mixture.state_dict()
+        return {"mixture.weights": self.mixture.weights.detach()}
 
     def _question(self, vectors: Tensor) -> Tensor:
         return normalize((vectors - self.centre) @ self.axes)
 
-    def _memory(self, joined: Tensor) -> dict[str, Tensor]:
-        parts = self.sizes[1]
-        widths = {
-            "target": _TARGETS * _KEY,
-            "chances": parts,
-            "votes": parts,
-            "needed": parts,  # Each predicted part's share of the answer, until it is shown.
-            "phrases": MAX_PHRASES,
-            "rarity": MAX_PHRASES,
-            "unseen": MAX_PHRASES,  # `rarity`, until the phrase is shown.
-            "sureness": 1,
-            "shapes": self.shots,
-            "first": 1,
-            "count": 1,
-        }
-        return dict(zip(widths, joined.split(list(widths.values()), 1), strict=True))
 
-
-class Mixture(nn.Module):
-    """How much each criterion counts in each situation, and when to stop."""
-
-    def __init__(self, shots: int) -> None:
-        super().__init__()
-        weights = torch.zeros(shots, len(SIGNALS), len(CRITERIA))
-        weights[:, 0] = torch.tensor([COVER if step % 2 else GUESS for step in range(shots)])
-        self.by_step = nn.Parameter(weights)
-        self.stop = nn.Parameter(pad(torch.full((shots, 1), NEVER), (0, len(SIGNALS) - 1)))
-
-    def weights(self, situation: Tensor) -> Tensor:
-        return situation @ self.by_step.flatten(0, 1)
-
-    def stop_logit(self, situation: Tensor) -> Tensor:
-        return situation @ self.stop.flatten()
-
-    def inherit(self, weights: dict[str, Tensor]) -> None:
-        """Take over another mixture. Steps that it never had copy its last one."""
-        steps = torch.arange(len(self.stop)).clamp_max(len(weights["stop"]) - 1)
-        self.load_state_dict({name: value[steps] for name, value in weights.items()})
+def _looked_up(values: Tensor, numbers: Tensor) -> Tensor:
+    """Look each of a query's `numbers` (B, M, n) up in its own `values` (B, count)."""
+    return values.gather(1, numbers.flatten(1)).view_as(numbers)
 
 
 def _shares(values: Tensor) -> Tensor:

@@ -15,7 +15,8 @@ from torch.nn.functional import logsigmoid
 
 from shotpick.selecting.parts import COPIED, Unit, is_word
 from shotpick_training.feedback.protocol import ModelFit
-from shotpick_training.methods.compose.rollouts import ShortlistedQueries
+from shotpick_training.feedback.rollouts import ShortlistedQueries
+from shotpick_training.methods.compose.policy import ComposingPolicy
 from shotpick_training.scoring.scorer import TrialResult
 
 EVIDENCE = {
@@ -68,6 +69,7 @@ class UnitRewards(nn.Module):
 
     def __init__(self, listed: ShortlistedQueries) -> None:
         super().__init__()
+        assert isinstance(listed.policy, ComposingPolicy)
         rows, vocabulary = listed.pool.rows, listed.policy.vocabulary
         self._listed = listed
         shapes = [vocabulary.units(*pair) for pair in zip(*rows.texts, strict=True)]

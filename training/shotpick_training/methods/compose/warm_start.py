@@ -7,13 +7,13 @@ import torch
 from shotpick.progress import Progress
 from shotpick_training.data.rows import Embedded, TrainingRows
 from shotpick_training.data.training_pool import TrainingPool
+from shotpick_training.feedback.rollouts import ShortlistedQueries
 from shotpick_training.methods.compose.policy import ComposingPolicy
 from shotpick_training.methods.compose.predictor import (
     Predictor,
     fit_predictor,
     training_steps,
 )
-from shotpick_training.methods.compose.rollouts import ShortlistedQueries
 from shotpick_training.methods.compose.tagger import word_roles
 from shotpick_training.methods.compose.vocabulary import learn_vocabulary
 from shotpick_training.policy import TorchPolicy
@@ -68,4 +68,11 @@ def warm_start(
             reader = fitted(rows.pool[~held])
             unseen.append((rows.pool[held][: _WANTED_QUERIES // (_FOLDS if novel else 1)], reader))
     pool = TrainingPool(rows, vectors, TorchPolicy(policy.eval()), settings.max_shots)
-    return ShortlistedQueries(policy, pool, unseen, novel=bool(novel))
+    queries = torch.cat([own for own, _ in unseen])
+    with torch.no_grad():
+        read = [policy.read_with(reader, pool.queries[own]) for own, reader in unseen]
+    targets, memory = map(torch.cat, zip(*read, strict=True))
+    hidden = shapes[queries, None] == shapes[rows.pool] if novel else None
+    return ShortlistedQueries(
+        policy, pool, queries, targets, memory, unseen=len(queries), hidden=hidden
+    )

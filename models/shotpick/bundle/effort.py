@@ -19,11 +19,13 @@ _EFFORTS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _IVFPQ_EFFORT = 10  # The LSD paper's. Its codes lose more picks than further lists would find.
 
 
-def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots: int) -> IndexSpec:
+def least_effort(
+    index: Any, kind: IndexKind, base: Segment, policy: Policy, shots: int
+) -> IndexSpec:
     """Find the least search effort that is good enough, with pool rows as queries."""
     size = len(base.keys)
     rows = np.sort(np.random.default_rng(0).choice(size, min(size, _QUERIES), replace=False))
-    requests = [Request.about(base.examples[row], min_shots=shots) for row in rows.tolist()]
+    requests = [Request.about(base.examples[row]) for row in rows.tolist()]
 
     queries = policy.features.as_queries(base.vectors[rows], base.features[rows])
 
@@ -35,9 +37,7 @@ def calibrate(index: Any, kind: IndexKind, base: Segment, policy: Policy, shots:
     for effort in [_IVFPQ_EFFORT] if kind == "ivfpq" else _EFFORTS:
         spec = IndexSpec(kind, effort)
         found = picks(Pool(base, policy.spec.metric, index=Index(index, spec)))
-        same = [
-            a == b for x, y in zip(exact, found, strict=True) for a, b in zip(x, y, strict=True)
-        ]
+        same = [row in y for x, y in zip(exact, found, strict=True) for row in x]
         agreement = float(np.mean(same)) if same else 1.0
         if agreement >= (_WANTED if size < _CROWDED else _WANTED_IF_CROWDED):
             break

@@ -1,0 +1,1 @@
+"""Shotpick's own answer to a query, with the calibrated chance that it is right."""

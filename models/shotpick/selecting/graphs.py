@@ -1,0 +1,83 @@
+"""Trained policies, as the ONNX graphs of a bundle.
+
+They always run on the CPU: a step is less work than a copy to a GPU.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from shotpick.runtime.arrays import Floats
+from shotpick.runtime.device import open_graph
+from shotpick.selecting.features import features_in
+from shotpick.selecting.policy import CLOSED, Candidates, Policy, PolicySpec, State, Steps
+
+KEYS, START = "policy_keys.onnx", "policy_start.onnx"
+ADVANCE, STEPS, SCORE = "policy_advance.onnx", "policy_steps.onnx", "policy_score.onnx"
+
+
+def open_policy(spec: PolicySpec, files: Mapping[str, bytes]) -> Policy:
+    if STEPS in files:
+        return OnnxShortlisting(spec, files)
+    return OnnxScoring(spec, files) if SCORE in files else OnnxStepping(spec, files)
+
+
+class OnnxPolicy:
+    def __init__(self, spec: PolicySpec, files: Mapping[str, bytes]) -> None:
+        self.spec, self.features = spec, features_in(files)
+        self._keys, self._start = open_graph(files[KEYS]), open_graph(files[START])
+
+    def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
+        given = {"inputs": inputs, "outputs": outputs, "features": features}
+        feed = {item.name: given[item.name] for item in self._keys.get_inputs()}
+        keys: Floats = self._keys.run(None, feed)[0]
+        return keys
+
+    def read(self, queries: Floats) -> tuple[Floats, Floats]:
+        targets, memory = self._start.run(["target", "memory"], {"queries": queries})
+        return targets, memory
+
+
+class OnnxShortlisting(OnnxPolicy):
+    """The default policies. One call takes every step, for a whole batch."""
+
+    def __init__(self, spec: PolicySpec, files: Mapping[str, bytes]) -> None:
+        super().__init__(spec, files)
+        self._steps = open_graph(files[STEPS])
+
+    def steps(self, memory: Floats, candidates: Candidates, least: int, most: int) -> Steps:
+        feed = {"memory": memory, "least": np.array(least), "most": np.array(most)}
+        return Steps(*self._steps.run(Steps._fields, feed | candidates._asdict()))
+
+
+class OnnxStepping(OnnxPolicy):
+    """The papers' policies, and the aiming policy of bundle formats 1 and 2."""
+
+    def __init__(self, spec: PolicySpec, files: Mapping[str, bytes]) -> None:
+        super().__init__(spec, files)
+        self._advance = open_graph(files[ADVANCE])
+
+    def start(self, queries: Floats) -> State:
+        return State(*self._start.run(State._fields, {"queries": queries}))
+
+    def advance(self, memory: Floats, picked: Floats) -> State:
+        return State(*self._advance.run(State._fields, {"previous": memory, "picked": picked}))
+
+
+class OnnxScoring(OnnxStepping):
+    """The composing policy of bundle format 2. It has a graph for one step, and no belief."""
+
+    def __init__(self, spec: PolicySpec, files: Mapping[str, bytes]) -> None:
+        super().__init__(spec, files)
+        self._score = open_graph(files[SCORE])
+
+    def steps(self, memory: Floats, candidates: Candidates, least: int, most: int) -> Steps:
+        described, bias, each = candidates.described, candidates.bias.copy(), np.arange(len(memory))
+        stops, picks, verdicts = np.full(len(memory), -4, np.float32), [], []
+        for _ in range(most):
+            scores = self._score.run(None, {"memory": memory, "candidates": described})[0]
+            picks.append(pick := (scores + bias).argmax(1))
+            verdicts.append(np.stack([scores[each, pick], stops], 1))
+            bias[each, pick] = CLOSED
+            _, stops, memory = self.advance(memory, described[each, pick])
+        return Steps(np.array(picks), np.array(verdicts), np.zeros_like(bias))

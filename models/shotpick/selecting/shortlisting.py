@@ -1,0 +1,140 @@
+"""Selecting with a policy that searches once, and takes all its steps in one call.
+
+The policy knows only which candidates are open as it begins. If a pick turns out to break a rule,
+or the shortlist runs out, a new *round* closes or adds candidates, and goes on from that step.
+"""
+
+import numpy as np
+
+from shotpick.pool import Pool
+from shotpick.pool.segment import ID, OUTPUT, TOKENS
+from shotpick.runtime.arrays import Floats, Ints
+from shotpick.selecting.belief import NOWHERE, Belief, nearness
+from shotpick.selecting.policy import CLOSED, FORCED, Candidates, ShortlistingPolicy
+from shotpick.selecting.query_state import QueryState
+from shotpick.selecting.shortlist import SPARE, shortlist
+
+
+class ShortlistState(QueryState):
+    """Follows the policy's steps for as long as they keep the request's rules."""
+
+    rows: Ints
+    """The candidates, in an order that does not depend on how the pool was built."""
+    bias: Floats | None = None
+    """None while every candidate is open."""
+
+    def begin(self, targets: Floats, found: tuple[Floats, Ints]) -> None:
+        """Make the first round's shortlist from what the search for the targets found."""
+        self._targets, self._found = targets, found
+        self._first = self._nearest()
+        self._list(self._first)
+        if self._steering or self._constraints.preferences or not self._first:
+            self._next_round()
+
+    def follow(self, picks: list[int], verdicts: list[list[float]], near: Floats) -> None:
+        """Take the policy's steps, from the first that is new."""
+        done, bias = len(self.picks), self.bias
+        if bias is not None and bias[picks[done]]:  # Its scores are no numbers.
+            picks[done] = int((bias == 0).argmax())
+        for place, (score, logit) in zip(picks[done:], verdicts[done:], strict=True):
+            row, stop = self.rows.item(place), self._planned(logit)
+            if (bias is not None and bias[place]) or not self._constraints.allows(row):
+                break
+            if stop > 0 and len(self.picks) >= self.min_shots and self._constraints.preferences:
+                self._constraints.preferences = []  # Another example may still be worth showing.
+                self._constraints.prefer(())
+                break
+            self._weigh_eos(stop, wins=stop > 0)
+            if self.stop_reason:
+                return
+            if not self.picks and self._spec.input_width:
+                self._measure_distance(self._targets[0], self._pool.keys(np.array([row]))[0])
+            elif not self.picks:
+                self.distance = max(0.0, float(np.exp(-near[place])) - 1e-4)
+            self._take(row, score)
+            if self.stop_reason:
+                return
+            if self._steering:
+                break
+        self._next_round()
+
+    @property
+    def wanted_steps(self) -> tuple[int, int]:
+        """The fewest and the most steps that the policy should take in this round."""
+        following = len(self.picks) + 1
+        if self._steering:
+            return following, following
+        return max(following, self.min_shots + 1), min(self.max_shots, len(self.rows))
+
+    def _next_round(self) -> None:
+        if self.stop_reason:
+            return
+        if self._planned(0) > 0 and len(self.picks) >= self.min_shots:
+            self._weigh_eos(self._planned(0), wins=True)
+            return
+        steered, picked = self._steer(), [row for row, _ in self.picks]
+        if steered or not self._constraints.allow(self.rows).any():
+            self._list([*self._first, *picked, *self._nearest()])
+        if not (allowed := self._constraints.allow(self.rows)).any():
+            self.stop_reason = self._constraints.obstacle()
+            return
+        self.bias = np.where(allowed, np.float32(0), np.float32(CLOSED))
+        places = {row: place for place, row in enumerate(self.rows.tolist())}
+        self.bias[[places[row] for row in picked]] = FORCED * np.arange(len(picked), 0, -1)
+
+    def _nearest(self) -> list[int]:
+        size = self._spec.candidates
+        return shortlist(self._pool, self._targets, self._found, self._constraints, size)
+
+    def _list(self, rows: list[int]) -> None:
+        distinct = np.array([*{*rows}], np.int64)
+        self.rows = distinct[self._pool.facts[ID].take(distinct).argsort()]
+
+
+def run_rounds(
+    policy: ShortlistingPolicy, pool: Pool, queries: Floats, batch: list[ShortlistState]
+) -> None:
+    """Take each state to its end: usually with one search and two policy calls for them all."""
+    spec = policy.spec
+    targets, memory = policy.read(queries)
+    targets = targets.reshape(len(batch), spec.targets, -1)
+    scores, rows = pool.ranked(targets.reshape(-1, spec.key_size), spec.candidates + SPARE, False)
+    for i, state in enumerate(batch):
+        own = slice(i * spec.targets, (i + 1) * spec.targets)
+        state.begin(targets[i], (scores[own], rows[own]))
+    vectors = queries[:, : pool.base.vectors.shape[1]]
+    # A query that wants no examples still takes one step, for the policy's belief.
+    active = [i for i, state in enumerate(batch) if len(state.rows)]
+    while active:
+        if len(active) < len(batch):
+            batch, memory, vectors = [batch[i] for i in active], memory[active], vectors[active]
+        candidates = _candidates(pool, vectors, batch)
+        least, most = map(max, zip(*(state.wanted_steps for state in batch), strict=True))
+        steps = policy.steps(memory, candidates, least, max(1, most))
+        picks, verdicts = steps.picks.T.tolist(), steps.verdicts.swapaxes(0, 1).tolist()
+        for i, state in enumerate(batch):
+            size, near = len(state.rows), candidates.nearness[i]
+            state.belief = state.belief or Belief(state.rows, near[:size], steps.shares[i, :size])
+            if not state.stop_reason:
+                most = state.wanted_steps[1]
+                state.follow(picks[i][:most], verdicts[i][:most], near)
+        active = [i for i, state in enumerate(batch) if not state.stop_reason]
+
+
+def _candidates(pool: Pool, vectors: Floats, batch: list[ShortlistState]) -> Candidates:
+    sizes = [len(state.rows) for state in batch]
+    shape = len(batch), max(sizes)
+    rows, bias = np.empty(shape, np.int64), np.zeros(shape, np.float32)
+    for i, (state, size) in enumerate(zip(batch, sizes, strict=True)):
+        rows[i, :size] = state.rows
+        if state.bias is not None:
+            bias[i, :size] = state.bias
+        if size < shape[1]:
+            rows[i, size:], bias[i, size:] = state.rows[0], 2 * CLOSED
+    flat = rows.ravel()
+    near = nearness(np.vecdot(pool.vectors(flat).reshape(*shape, -1), vectors[:, None]))
+    if min(sizes) < shape[1]:
+        near[bias < CLOSED] = NOWHERE
+    described = pool.described(flat).reshape(*shape, -1)
+    tokens = pool.facts[TOKENS].take(rows).astype(np.float32)
+    return Candidates(described, near, pool.facts[OUTPUT].take(rows), tokens, bias)

@@ -1,0 +1,89 @@
+"""The aim: a small network that makes keys, and points from a query at the key it expects."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
+
+from shotpick_training.policy import principal_axes, zeroed
+
+ROW, DEEP = 64, 256
+GAMMA = 10.0
+"""Eq. 4's inverse temperature."""
+
+_SMALL = 0.2  # Scales the terms that should start out weak and learn slowly.
+_LENGTH_WEIGHT = 0.05
+
+
+def logits(targets: Tensor, keys: Tensor) -> Tensor:
+    """Eq. 4 for targets (..., m, d) and keys (..., n, d), less a constant for each target."""
+    closeness = 2 * targets @ keys.transpose(-1, -2) - keys.square().sum(-1)[..., None, :]
+    return GAMMA * closeness
+
+
+class Aim(nn.Module):
+    """Keys, and the target that a query alone suggests."""
+
+    centre: Tensor
+    feature_mean: Tensor
+    feature_scale: Tensor
+    output_weight: Tensor
+
+    def __init__(self, dimension: int) -> None:
+        super().__init__()
+        self.input_key = nn.Linear(dimension, ROW, bias=False)
+        self.output_key = nn.Linear(dimension, ROW - 1)
+        self.number_key = nn.Linear(1, ROW - 1, bias=False)
+        self.input_shift = zeroed(nn.Linear(dimension, ROW))
+        self.output_linear = zeroed(nn.Linear(dimension, ROW - 1))
+        self.output_deep = nn.Sequential(
+            nn.Linear(dimension, DEEP),
+            nn.ReLU(),
+            nn.Dropout(0.3),
+            zeroed(nn.Linear(DEEP, ROW - 1)),
+        )
+        self.dropout = nn.Dropout(0.2)
+        self.register_buffer("centre", torch.zeros(dimension))
+        self.register_buffer("feature_mean", torch.zeros(2))
+        self.register_buffer("feature_scale", torch.ones(2))
+        self.register_buffer("output_weight", torch.ones(1))
+
+    @torch.no_grad()
+    def start_as_knn(self, inputs: Tensor, outputs: Tensor) -> None:
+        """Project on the principal axes, so that the nearest key is near the nearest neighbour."""
+        self.centre.copy_(inputs.mean(0))
+        self.input_key.weight.copy_(principal_axes(inputs - self.centre, ROW))
+        distinct = outputs.unique(dim=0)
+        axes = principal_axes(distinct - distinct.mean(0), ROW - 1)
+        self.output_key.weight.copy_(axes)
+        self.output_key.bias.copy_(-axes @ distinct.mean(0) + 1e-3)
+
+    @torch.no_grad()
+    def scale_features(self, features: Tensor, *, numeric: bool) -> None:
+        self.feature_mean.copy_(features.mean(0))
+        self.feature_scale.copy_(1 / features.std(0).clamp_min(1e-3))
+        self.feature_scale[1] *= numeric
+
+    def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor:
+        scaled = ((features - self.feature_mean) * self.feature_scale).clamp(-4, 4)
+        answer = self.output_key(outputs) + _SMALL * self.number_key(scaled[:, 1:])
+        question = self.input_key(inputs - self.centre)
+        return torch.cat(
+            [normalize(question), normalize(answer), _LENGTH_WEIGHT * scaled[:, :1]], 1
+        )
+
+    def forward(self, queries: Tensor) -> Tensor:
+        question, answer, deep = self.read(queries).split([ROW, ROW, DEEP], 1)
+        question = question / (question.norm(dim=1, keepdim=True) + 1e-12)
+        return torch.cat([question, answer + self.finish(deep.relu())], 1)
+
+    def read(self, queries: Tensor) -> Tensor:
+        """Affine: the input row, the output row's linear part, and its hidden layer."""
+        centred = queries - self.centre
+        noisy = self.dropout(centred)
+        question = self.input_key(centred) + self.input_shift(centred)
+        answer = pad(self.output_weight * self.output_linear(noisy), (0, 1))
+        return torch.cat([question, answer, self.output_deep[0](noisy / _SMALL)], 1)
+
+    def finish(self, deep: Tensor) -> Tensor:
+        """Affine: what the hidden layer adds to the output row."""
+        return pad(self.output_weight * _SMALL * self.output_deep[2:](deep), (0, 1))

@@ -1,0 +1,251 @@
+"""What the aiming and the composing policy share: a belief, a mixture, and the steps they take.
+
+A policy describes each candidate of its shortlist. Its *belief* turns some of that into the chance
+that the candidate's answer is the query's. At each step, its *mixture* weighs all the criteria
+twice: once to pick a candidate, and once to decide whether that one is still worth showing.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from shotpick.selecting.belief import POWER
+from shotpick.selecting.policy import CLOSED
+from shotpick_training.policy import NEVER, PolicyModule
+
+TRAINED_STEPS = 8
+"""Later steps share the last one's weights."""
+USUAL_SHOTS = 4
+"""Where a mixture with no reason to stop sooner ends."""
+SHARED_CRITERIA = {
+    "always": "1",
+    "nearness": "of the two inputs, less that of the nearest candidate",
+    "rank": "the same, less that of the nearest candidate with the same answer",
+    "odds": "the logarithm of its answer's chance",
+    "length": "its tokens, in examples of average length",
+}
+ANSWER_CRITERIA = {
+    "new answer": "its answer's chance, unless that answer is shown already",
+    "repeat": "whether its answer is shown already",
+}
+_ABSENT = -100.0  # A lower nearness marks padding.
+_LEAST_CHANCE = 1e-6
+_SIGNATURE, _SAME_INPUT = 32, 0.99  # Enough to know an input again, in any precision.
+
+Weights = Mapping[str, float]
+"""By the criterion's name."""
+
+
+class Reading(NamedTuple):
+    """A policy's description of B shortlists of M candidates."""
+
+    criteria: Tensor
+    """(B, M, own criteria)."""
+    evidence: Tensor
+    """(B, M, kinds): what speaks for the candidate's answer."""
+    answers: Tensor
+    familiar: Tensor
+    """(B, M): 1 for an example like those that training saw, else 0."""
+    content: Tensor
+    """(B, M, width): what the example is about, for an LLM that likes some more than others."""
+    sureness: Tensor | None = None
+    """(B, 1). Default: the likeliest answer's chance."""
+    items: Tensor | None = None
+    """(B, M, count): places in `needs` that the candidate covers."""
+    needs: Tensor | None = None
+
+
+class Table(NamedTuple):
+    """A shortlist as the steps see it. Only `moving`, `bias` and `needs` change."""
+
+    fixed: Tensor
+    answers: Tensor
+    moving: Tensor
+    bias: Tensor
+    items: Tensor | None = None
+    needs: Tensor | None = None
+
+
+class Representatives(nn.Module):
+    """Marks one typical example of each answer, so that a search can ask for many answers.
+
+    Without it, a shortlist would fill up with the examples of one common answer.
+    """
+
+    axes: Tensor
+    marked: Tensor
+
+    @torch.no_grad()
+    def __init__(self, inputs: Tensor, answers: Tensor) -> None:
+        """Choose, for each of the pool's `answers`, the input that is nearest their mean."""
+        super().__init__()
+        groups = answers.unique(return_inverse=True)[1]
+        sums = torch.zeros_like(inputs).index_add_(0, groups, inputs)
+        order = (inputs * sums[groups]).sum(1).argsort(descending=True, stable=True)
+        chosen = order[np.unique(groups[order].cpu(), return_index=True)[1].tolist()]
+        seeded = torch.Generator().manual_seed(0)
+        axes = torch.randn(inputs.shape[1], _SIGNATURE, generator=seeded).to(inputs.device)
+        self.register_buffer("axes", axes)
+        self.register_buffer("marked", normalize(inputs[chosen] @ axes).T.contiguous())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """(n, 1): 1 for a representative's input, else 0."""
+        likeness = (normalize(inputs @ self.axes) @ self.marked).amax(1, keepdim=True)
+        return (likeness > _SAME_INPUT).float()
+
+
+class Believer(nn.Module):
+    """Shares one query's belief out among its candidates.
+
+    An unfamiliar example keeps the share that its nearness alone gives it, since the policy's
+    evidence means nothing for a label or a shape that training never saw.
+    """
+
+    def __init__(self, usual: Sequence[float]) -> None:
+        """`usual` weighs the evidence, then nearness, then how many candidates share the answer."""
+        super().__init__()
+        self.weights = nn.Parameter(torch.tensor(usual)[:, None])
+        self.reach = nn.Parameter(torch.tensor([[0.0], [3.0]]))
+        self.base = nn.Parameter(torch.zeros(1))
+
+    def forward(self, reading: Reading, nearness: Tensor, same: Tensor) -> Tensor:
+        """(B, M, 1). With a `sureness`, some belief is left for answers that no candidate has."""
+        absent = (nearness - _ABSENT).clamp(max=0)
+        counts = (same @ absent.exp()).clamp(min=1).log()
+        evidence = torch.cat([reading.evidence, nearness.clamp(min=_ABSENT), counts], 2)
+        familiar = reading.familiar[..., None]
+        by_nearness = (POWER * nearness).softmax(1)
+        strange = by_nearness - by_nearness * familiar
+        known = (evidence @ self.weights + absent + (familiar - 1) * 1e3).softmax(1)
+        if reading.sureness is not None:
+            signs = torch.cat([nearness.amax(1), reading.sureness], 1)
+            known = known * (signs @ self.reach + self.base).sigmoid()[:, None]
+        shares: Tensor = strange + known * (1 - strange.sum(1, keepdim=True))
+        return shares
+
+
+class Mixture(nn.Module):
+    """How much each criterion counts at each step: for the pick, and for stopping before it."""
+
+    def __init__(
+        self, own: Sequence[str], covered: Sequence[str], content: int, shots: int
+    ) -> None:
+        super().__init__()
+        fixed = [*SHARED_CRITERIA, *own]
+        self.names = [*fixed, *(f"{name} if sure" for name in fixed), *[""] * content]
+        self.names += [*ANSWER_CRITERIA, *covered]
+        self.steps = min(shots, TRAINED_STEPS)
+        self.weights = nn.Parameter(torch.zeros(self.steps, len(self.names), 2))
+
+    @property
+    def is_content(self) -> Tensor:
+        return torch.tensor([not name for name in self.names], device=self.weights.device)
+
+    @torch.no_grad()
+    def set(self, picks: Sequence[Weights], stop: Weights | None = None) -> "Mixture":
+        """Give the steps these weights in turn. Without `stop`, it ends at the usual length."""
+        self.weights.zero_()
+        for step, own in enumerate(self.weights):
+            ending = (step and stop) or {"always": NEVER if step < USUAL_SHOTS else -NEVER}
+            for head, named in enumerate([picks[step % len(picks)], ending]):
+                for name, weight in named.items():
+                    own[self.names.index(name), head] = weight
+        return self
+
+    @torch.no_grad()
+    def inherit(self, weights: Tensor, *, same_keys: bool) -> "Mixture":
+        """Take over another mixture's weights. Steps that it never had copy its last one."""
+        self.weights.copy_(weights[torch.arange(self.steps).clamp_max(len(weights) - 1)])
+        self.weights[:, self.is_content] *= same_keys
+        return self
+
+
+class ShortlistingModule(PolicyModule):
+    """`shotpick.selecting.policy.ShortlistingPolicy` on tensors."""
+
+    believer: Believer
+    mixture: Mixture
+    usual_tokens: Tensor
+
+    def __init__(self, dimension: int) -> None:
+        super().__init__()
+        self.dimension = dimension
+        self.register_buffer("usual_tokens", torch.ones(1))
+        self.register_buffer("shown", torch.tensor([0.0, 1.0]))
+
+    @abstractmethod
+    def read(self, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each query's targets, side by side, and its memory."""
+
+    @abstractmethod
+    def describe(self, memory: Tensor, described: Tensor, answers: Tensor) -> Reading: ...
+
+    @abstractmethod
+    def habits(self, token_cost: float) -> dict[str, Mixture]:
+        """Make mixtures that suit different LLMs. The first is for a capable reader."""
+
+    def covering(self, items: Tensor, needs: Tensor) -> Tensor:
+        """(B, M, kinds): how much of each kind of need a candidate would be the first to cover."""
+        raise NotImplementedError
+
+    def begin(
+        self, reading: Reading, nearness: Tensor, tokens: Tensor, bias: Tensor
+    ) -> tuple[Table, Tensor]:
+        """Lay out the table, and return it with the belief."""
+        nearness, answers = nearness[..., None], reading.answers[..., None]
+        same = (answers == reading.answers[:, None]).float()
+        shares = self.believer(reading, nearness, same)
+        chances = same @ shares
+        near = (nearness - nearness.amax(1, keepdim=True)).clamp(min=_ABSENT)
+        rank = near - (same * (near.transpose(1, 2) - _ABSENT)).amax(2, keepdim=True) - _ABSENT
+        zero, length = 0 * near, tokens[..., None] / self.usual_tokens
+        odds = (chances + _LEAST_CHANCE).log()
+        fixed = torch.cat([zero + 1, near, rank, odds, length, reading.criteria], 2)
+        sure = chances.amax(1) if reading.sureness is None else reading.sureness
+        fixed = torch.cat([fixed, fixed * (4 * sure[:, None] - 2.8), reading.content], 2)
+        moving = torch.cat([chances, zero], 2)
+        table = Table(fixed, answers, moving, bias[..., None], reading.items, reading.needs)
+        return table, shares.flatten(1)
+
+    def criteria(self, table: Table) -> Tensor:
+        """(B, M, criteria), in the order of the mixture's names."""
+        if table.items is None or table.needs is None:
+            return torch.cat([table.fixed, table.moving], 2)
+        return torch.cat([table.fixed, table.moving, self.covering(table.items, table.needs)], 2)
+
+    def taken(self, table: Table, pick: Tensor) -> Table:
+        """Return the table after the picks (B, 1, 1)."""
+        same = table.answers == table.answers.gather(1, pick)
+        moving = torch.where(same, self.get_buffer("shown"), table.moving)
+        table = table._replace(moving=moving, bias=table.bias.scatter(1, pick, pick + CLOSED))
+        if table.items is None or table.needs is None:
+            return table
+        items = table.items.gather(1, pick.repeat(1, 1, int(table.items.shape[2]))).flatten(1)
+        return table._replace(needs=table.needs.scatter(1, items, 0 * items.float()))
+
+    def step(self, number: Tensor, table: Table) -> tuple[Table, Tensor, Tensor, Tensor]:
+        """Take one step. Return the table after it, the picks, their scores and the stop logits."""
+        weights = self.mixture.weights[torch.minimum(number, torch.tensor(self.mixture.steps - 1))]
+        scores, stops = (self.criteria(table) @ weights).split([1, 1], 2)
+        pick = (scores + table.bias).argmax(1, keepdim=True)
+        return self.taken(table, pick), pick, scores.gather(1, pick), stops.gather(1, pick)
+
+    def steps(
+        self, memory: Tensor, candidates: Sequence[Tensor], most: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Take `most` steps, and return `shotpick.selecting.policy.Steps` as tensors."""
+        described, nearness, answers, tokens, bias = candidates
+        table, shares = self.begin(
+            self.describe(memory, described, answers), nearness, tokens, bias
+        )
+        picks, verdicts = [], []
+        for number in torch.arange(most):
+            table, pick, *verdict = self.step(number, table)
+            picks.append(pick.flatten())
+            verdicts.append(torch.cat(verdict, 2)[:, 0])
+        return torch.stack(picks), torch.stack(verdicts), shares
