@@ -6,7 +6,7 @@ BIN := .venv/bin
 PINS := --constraint requirements/constraints.txt
 TICKETS := cli/shotpick_cli/demo_data/tickets.jsonl
 
-EVERYTHING := train,dask,langchain,dspy,llamaindex,dev
+EVERYTHING := train,otel,dask,langchain,dspy,llamaindex,dev
 
 # Few of the installed modules are ever imported, so pip compiles none and Python keeps the
 # bytecode of those that are. Some images forbid that, and then every process would compile anew.

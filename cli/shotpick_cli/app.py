@@ -13,6 +13,7 @@ from shotpick_cli.commands import (
     index,
     inspect_file,
     key,
+    label,
     retrain,
     select,
     serve,
@@ -29,6 +30,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     inspect_file.inspect,
+    label.label,
     train.train,
     retrain.retrain,
     audit.audit,

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,10 +12,12 @@ from shotpick import Columns, DataError, RequestError, ShotpickError, Template
 from shotpick.bundle.fitting import columns_for
 from shotpick.limits import MAX_SHOTS
 from shotpick.pool.approximate import IndexChoice
+from shotpick.reading.text import find_encoding, open_text
 from shotpick.runtime.device import DeviceChoice
 from shotpick.runtime.extras import installed
 from shotpick.schema.request import Placement
-from shotpick.schema.tools import Tool, as_tools
+from shotpick.schema.tools import Tool, as_tools, parsed
+from shotpick.schema.values import as_text
 
 FILE_KINDS = "JSONL, JSON, YAML, CSV, TSV, xlsx or Parquet"
 Examples = Annotated[Path, Argument(metavar="EXAMPLES", help=f"A {FILE_KINDS} file.")]
@@ -29,6 +32,17 @@ FirstChoice = Annotated[
 ]
 Tools = Annotated[
     Path | None, Option(metavar="FILE", help="A JSON list of OpenAI function schemas.")
+]
+Labels = Annotated[
+    str | None,
+    Option(metavar="FILE|A,B", help="Every label: a file with one a line, or a list with commas."),
+]
+ContextColumn = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The column of each example's context, such as its schema."),
+]
+Prefer = Annotated[
+    str | None, Option(metavar="JSON", help="Metadata to match first. Other examples fill up.")
 ]
 Pinned = Annotated[
     int,
@@ -121,14 +135,41 @@ _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 
 
 def make_template(
-    text: str | None, instruction: str, embed_fields: str, tools: Path | None = None
+    text: str | None,
+    instruction: str,
+    embed_fields: str,
+    tools: Path | None = None,
+    labels: str | None = None,
 ) -> Template:
     r"""Shells pass `\n` as two characters, so the template's escapes are read here."""
     unescaped = re.sub(r"\\([nt\\])", lambda match: _ESCAPES[match[1]], text or Template.text)
     fields = tuple(name.strip() for name in embed_fields.split(",") if name.strip())
+    schemas = _read_tools(tools) if tools else ()
     return Template(
-        unescaped, instruction, embed_fields=fields, tools=_read_tools(tools) if tools else ()
+        unescaped, instruction, embed_fields=fields, tools=schemas, labels=read_labels(labels)
     )
+
+
+def read_labels(given: str | None) -> tuple[str, ...]:
+    """Read `--labels`: a file with one on each line or a JSON list, or a list with commas."""
+    if given is None:
+        return ()
+    if not os.path.isfile(given):
+        labels = given.split(",")
+    else:
+        try:
+            with open_text(Path(given), find_encoding(Path(given), given)) as file:
+                text = file.read()
+        except (OSError, DataError) as error:
+            raise DataError(f"--labels {given}: {error}") from None
+        labels = (
+            [*map(as_text, found)] if isinstance(found := parsed(text), list) else text.splitlines()
+        )
+    if len(labels := [label.strip() for label in labels if label.strip()]) < 2:
+        raise DataError(
+            f"--labels {given!r} is neither a file of labels nor a list of at least two"
+        )
+    return (*labels,)
 
 
 def _read_tools(path: Path) -> tuple[Tool, ...]:
@@ -150,6 +191,7 @@ def make_columns(
     first_choice: int | None = None,
     *,
     keep_values: bool = False,
+    context: str | None = None,
 ) -> Columns:
     outputs = tuple(output) if isinstance(output, list) else output
     outputs = outputs[0] if isinstance(outputs, tuple) and len(outputs) == 1 else outputs or None
@@ -160,6 +202,7 @@ def make_columns(
         encoding=encoding,
         first_choice=first_choice,
         keep_values=keep_values,
+        context=context,
     )
     return columns_for(template, given)
 

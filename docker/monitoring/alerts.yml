@@ -65,6 +65,22 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "Queries to {{ $labels.selector }} have moved away from its pool. Add examples."
+      - alert: ShotpickOutOfScope
+        # One known query in fifty counts as out of scope.
+        expr: >-
+          sum by (selector) (increase(shotpick_out_of_scope_total[1h]))
+          > 10 + 0.1 * sum by (selector) (increase(shotpick_confidence_count[1h]))
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a tenth of the queries to {{ $labels.selector }} are out of scope. Run shotpick label."
+      - alert: ShotpickGatewayFailsOpen
+        expr: >-
+          sum(rate(shotpick_gateway_requests_total{result=~"failed|timed_out"}[5m]))
+          > 0.05 * sum(rate(shotpick_gateway_requests_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: Over 5% of the gateway's requests go on without examples. The log says why.}
       - alert: ShotpickGuardStopped
         expr: max by (selector, version) (shotpick_guard_stopped) == 1
         labels: {severity: warning}

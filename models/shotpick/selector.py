@@ -331,7 +331,7 @@ class Selector:
     @cached_property
     def _predictor(self) -> Predictor | None:
         calibration = self.manifest.calibration
-        return calibration and Predictor(calibration, self.pool, self._picker.guide)
+        return Predictor(calibration, self.pool, self._picker.guide) if calibration else None
 
     def _render(
         self, request: Request, state: QueryState, truncated: bool, guidance: Guidance
@@ -353,7 +353,7 @@ class Selector:
             demo_tokens=state.tokens,
             truncated=truncated,
             pool_distance=None if state.distance is None else round(state.distance, 4),
-            prediction=predictor and predictor.predict(request, state.belief, guidance),
+            prediction=predictor.predict(request, state.belief, guidance) if predictor else None,
             warnings=request_warnings(
                 request, self.pool, picked=bool(picked), pinned=bool(self.manifest.pinned)
             )

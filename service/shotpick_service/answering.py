@@ -2,6 +2,7 @@
 
 import asyncio
 import difflib
+import time
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
@@ -9,16 +10,16 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from shotpick import RequestError, Selection
+from shotpick import RequestError, Selection, Template
 from shotpick_service.cache import cache_key
 from shotpick_service.fairness import Share, Turns
 from shotpick_service.live.selector import LiveSelector
 from shotpick_service.live.served import Served
+from shotpick_service.monitoring.tracing import Trace
 from shotpick_service.outcomes.selection_id import Provenance, source_of
 from shotpick_service.service import Location, Service, versions_explained
 from shotpick_service.web.access import Caller
 from shotpick_service.web.errors import invalid, try_later
-from shotpick_service.web.middleware import Trace
 from shotpick_service.web.schemas import SelectRequest
 
 _SLICE = 8  # A larger batch goes to the worker in slices, between other requests.
@@ -29,6 +30,16 @@ class _Job(NamedTuple):
     live: LiveSelector
     request: SelectRequest
     location: Location
+
+
+class Chosen(NamedTuple):
+    """A selection that has not been recorded yet."""
+
+    live: LiveSelector
+    selection: Selection
+    body: bytes
+    origin: Provenance
+    template: Template
 
 
 class _Call:
@@ -65,9 +76,7 @@ class Answering:
         jobs = [self._checked(request, location, caller) for request, location in requests]
         named = {job.request.namespace or "" for job in jobs}
         namespace = named.pop() if len(named) == 1 else ""
-        images = all(job.live.now.base.manifest.template.images for job in jobs)
-        most = self._settings.max_response_bytes or (48 if images else 20) << 20
-        call = _Call(caller, namespace, trace, most)
+        call = _Call(caller, namespace, trace, self._most_bytes(jobs))
         if len(jobs) <= _SLICE:
             with self._queue.holding(namespace, len(jobs)):
                 return await self._together(jobs, call)
@@ -82,6 +91,17 @@ class Answering:
                     with self._queue.holding(namespace, len(part), check=False):
                         answers += await self._together(part, call)
             return answers
+
+    async def chosen(self, request: SelectRequest, caller: Caller, trace: Trace) -> Chosen:
+        """Select for one request, and leave recording it to the caller."""
+        job = self._checked(request, (), caller)
+        call = _Call(caller, request.namespace or "", trace, self._most_bytes([job]))
+        with self._queue.holding(call.namespace, 1):
+            return await self._choose(job, call)
+
+    def _most_bytes(self, jobs: Sequence[_Job]) -> int:
+        images = all(job.live.now.base.manifest.template.images for job in jobs)
+        return self._settings.max_response_bytes or (48 if images else 20) << 20
 
     def _checked(self, request: SelectRequest, location: Location, caller: Caller) -> _Job:
         request.namespace = caller.within(request.namespace) or None
@@ -109,6 +129,15 @@ class Answering:
             raise try_later(503, f"min_revision is {wanted}, and this replica is at {have}; retry")
 
     async def _answer(self, job: _Job, call: _Call) -> bytes:
+        live, selection, body, origin, template = await self._choose(job, call)
+        if not (self._settings.record and job.request.record):
+            return body
+        selection_id = live.recorder.issue(origin)
+        record = live.recorder.record(job.request, selection.demonstrations, template)
+        live.recorder.keep(selection_id, origin.namespace, record, template)
+        return b'%b,"selection_id":"%b"}' % (body[:-1], selection_id.encode())
+
+    async def _choose(self, job: _Job, call: _Call) -> Chosen:
         live, request, location = job
         await self._reach(job)
         version, trial = request.version, ""
@@ -128,12 +157,10 @@ class Answering:
             body = to_json(selection)
         call.claim(location, len(body))
         self._service.metrics.selected(selection)
-        if not (self._settings.record and request.record):
-            return body
         source = source_of(namespace, request.unit, trial)
         origin = Provenance(live.name, selection.version, namespace, trial, source)
-        selection_id = live.recorder.note(origin, request, selection, now.base.manifest.template)
-        return b'%b,"selection_id":"%b"}' % (body[:-1], selection_id.encode())
+        template = now.view(request.namespace, version).manifest.template
+        return Chosen(live, selection, body, origin, template)
 
     async def _selected(
         self, now: Served, version: str | None, job: _Job, call: _Call
@@ -151,7 +178,7 @@ class Answering:
         selection, call.trace.seconds = await service.batcher.submit(
             view, request, call.namespace, claim
         )
-        body = _stamped(selection, revision)
+        body, call.trace.selected_at = _stamped(selection, revision), time.time_ns()
         if cache and key:
             service.metrics.cache.labels("miss").inc()
             cache.put(key, body)

@@ -40,8 +40,12 @@ def create_app(settings: ServerSettings) -> FastAPI:
     usual = (12 if images else 4) << 20
     answering = Answering(service)
     app.add_middleware(select.DirectSelect, service, answering)
-    app.add_middleware(Limited, settings, settings.max_body_bytes or usual)
-    app.add_middleware(Observed, service.metrics)
+    app.add_middleware(Limited, settings, most := settings.max_body_bytes or usual)
+    if settings.upstream:
+        from shotpick_service.gateway.exchange import Gateway  # Its HTTP client takes memory.
+
+        app.add_middleware(Gateway, service, answering, most)
+    app.add_middleware(Observed, service.metrics, service.tracing)
     app.router.route_class = GuardedRoute
     app.include_router(select.router(service, answering))
     for module in (selectors, examples, outcomes, review, rollouts, operations):

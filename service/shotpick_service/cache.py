@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections import Counter, OrderedDict
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from shotpick import __version__
@@ -22,6 +23,13 @@ _LATE_WRITE_SECONDS = 1.0
 _NAMESPACE_PART = 4  # In Redis, a namespace may write this part of --cache-megabytes.
 
 
+_RENEW = """
+local found = {}
+for i, key in ipairs(KEYS) do found[i] = redis.call('GETEX', key, 'EX', ARGV[1]) end
+return found
+"""
+
+
 class CacheKey(NamedTuple):
     namespace: str
     name: str
@@ -34,8 +42,12 @@ def cache_key(now: Served, request: SelectRequest, version: str | None = None) -
     options = request.model_dump_json(
         exclude={"selector", "min_revision", "unit", "version", "record"}
     )
-    text = f"{state}{now.last_edits(namespace)}{options}"
-    return CacheKey(namespace, _prefix(now.base.name, namespace) + _hashed(text, 20))
+    return key_in(now.base.name, namespace, f"{state}{now.last_edits(namespace)}{options}")
+
+
+def key_in(selector: str, namespace: str, text: str) -> CacheKey:
+    """Make the key of a text, which `forget` can find by its selector and namespace."""
+    return CacheKey(namespace, _prefix(selector, namespace) + _hashed(text, 20))
 
 
 def _prefix(selector: str, namespace: str | None) -> str:
@@ -49,6 +61,9 @@ def _hashed(text: str, size: int) -> str:
 
 class Cache(Protocol):
     async def get(self, key: CacheKey) -> bytes | None: ...
+
+    async def get_many(self, keys: Sequence[CacheKey]) -> list[bytes | None]:
+        """Get several at once, and let each last as if it had just been put."""
 
     def put(self, key: CacheKey, body: bytes) -> None: ...
 
@@ -73,8 +88,13 @@ class MemoryCache:
         own.move_to_end(key.name)
         return own[key.name]
 
+    async def get_many(self, keys: Sequence[CacheKey]) -> list[bytes | None]:
+        return [await self.get(key) for key in keys]
+
     def put(self, key: CacheKey, body: bytes) -> None:
-        if len(body) > _LARGEST_ENTRY or key.name in self._entries.get(key.namespace, ()):
+        if key.name in self._entries.get(key.namespace, ()):
+            self._drop(key.namespace, key.name)
+        if len(body) > _LARGEST_ENTRY:
             return
         self._entries.setdefault(key.namespace, OrderedDict())[key.name] = body
         self._count(key.namespace, len(body) + _BOOKKEEPING)
@@ -122,6 +142,12 @@ class RedisCache:
             self._pause()
             return None
 
+    async def get_many(self, keys: Sequence[CacheKey]) -> list[bytes | None]:
+        """Wait as long as it takes, and raise `StoreError` if Redis is down."""
+        names, waiting = [key.name for key in keys], dict(self._unwritten)
+        found = await self._patient.script(_RENEW, names, self._ttl) if names else []
+        return [waiting.get(name) or body for name, body in zip(names, found, strict=True)]
+
     def put(self, key: CacheKey, body: bytes) -> None:
         fits = len(body) <= _LARGEST_ENTRY and len(self._unwritten) < _MOST_UNWRITTEN
         if fits and time.monotonic() >= self._paused_until and self._charge(key.namespace, body):
@@ -158,8 +184,9 @@ class RedisCache:
                 await self._redis.run(write)
             except StoreError:
                 self._pause()
-            for key in entries:
-                del self._unwritten[key]
+            for key, body in entries.items():
+                if self._unwritten[key] is body:
+                    del self._unwritten[key]
 
     def _pause(self) -> None:
         self._paused_until = time.monotonic() + _REDIS_PAUSE

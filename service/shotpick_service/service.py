@@ -1,7 +1,7 @@
 """The selectors that one process serves, and what they share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from fastapi import HTTPException
@@ -13,6 +13,7 @@ from shotpick_service.fairness import Turns
 from shotpick_service.live.folders import UnknownVersionError
 from shotpick_service.live.selector import LiveSelector
 from shotpick_service.monitoring.metrics import Metrics
+from shotpick_service.monitoring.tracing import Tracing
 from shotpick_service.rollouts.gauges import TrafficGauges
 from shotpick_service.settings import ServerSettings
 from shotpick_service.stores.errors import StoreError
@@ -28,12 +29,11 @@ class Service:
         self.metrics = metrics = Metrics(settings.bundles)
         self.selectors = {name: LiveSelector(name, settings, metrics) for name in settings.bundles}
         self.batcher = Batcher(settings.max_batch, metrics)
-        self.cache: Cache | None = None
-        if settings.cache and settings.redis:
-            sizes = settings.cache_ttl, settings.cache_megabytes
-            self.cache = RedisCache(settings.redis, *sizes, metrics)
-        elif settings.cache:
-            self.cache = MemoryCache(settings.cache_megabytes)
+        self.cache = self._new_cache() if settings.cache else None
+        self.notes = self._new_cache()
+        """Those that the gateway has added to conversations."""
+        self.tracing = Tracing()
+        self.at_end: list[Callable[[], Awaitable[None]]] = []
         self.erasing = Turns()
         """For jobs that rewrite the stores' files."""
         served = self.selectors.values()
@@ -41,6 +41,14 @@ class Service:
         metrics.watch(
             lambda: [(s.now.selector, s.now.position.revision, not s.edits.problem) for s in served]
         )
+
+    def _new_cache(self) -> Cache:
+        settings = self.settings
+        if settings.redis:
+            return RedisCache(
+                settings.redis, settings.cache_ttl, settings.cache_megabytes, self.metrics
+            )
+        return MemoryCache(settings.cache_megabytes)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -53,8 +61,9 @@ class Service:
         await asyncio.to_thread(self.batcher.stop)
         for live in self.selectors.values():
             await live.close()
-        if self.cache:
-            await self.cache.close()
+        for close in [*self.at_end, *(one.close for one in (self.cache, self.notes) if one)]:
+            await close()
+        await asyncio.to_thread(self.tracing.close)
 
     def find(self, name: str | None, location: Location = ()) -> LiveSelector:
         """Return the selector with this name. If only one is served, it needs none."""
@@ -80,8 +89,11 @@ class Service:
         Return the revision of the snapshot that has replaced the edits.
         """
         revision = await live.edits.compact()
-        if self.cache:
-            await self.cache.forget(live.name, namespace)
+        # In Redis they lie together, and another replica may keep notes where this one keeps none.
+        for cache in (
+            [self.notes] if self.settings.redis else filter(None, [self.cache, self.notes])
+        ):
+            await cache.forget(live.name, namespace)
         if not self.settings.redis:  # There, both are in the same files.
             await live.store.scrub()
         await live.edits.log.scrub()

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, field_validator
 from pydantic.dataclasses import dataclass
 
 from shotpick import ShotpickError
 from shotpick.runtime.device import DeviceChoice
 
 _NAME = re.compile(r"\w[\w.-]{0,127}")
+_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d{1,5})?(?:/[^\s?#]*)?")
 
 
 def _option(default: Any, text: str, **rules: Any) -> Any:
@@ -90,6 +91,29 @@ class ServerSettings:
     propose_distance: float = _option(
         0.25, "A good answer this far from every example is proposed.", ge=0, le=2
     )
+
+    upstream: str | None = _option(
+        None, "Turns the gateway on: a provider's base URL, such as https://api.openai.com/v1."
+    )
+    upstream_timeout: float = _option(600.0, "Seconds that the upstream may be silent.", gt=0)
+    select_timeout: float = _option(
+        1.0, "Seconds after which the gateway sends a request on without examples.", gt=0
+    )
+    skip_llm_above: float | None = _option(
+        None, "The gateway itself answers with a label that has this confidence.", gt=0, le=1
+    )
+    price: str | None = _option(
+        None,
+        "The upstream's dollars for a million tokens, as IN,OUT or IN,OUT,CACHED.",
+        pattern=r"^\d+(\.\d+)?(,\d+(\.\d+)?){1,2}$",
+    )
+
+    @field_validator("upstream")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        if url and not _URL.fullmatch(url):
+            raise ValueError("must look like https://api.openai.com/v1, with no key and no query")
+        return url or None
 
     @property
     def kept_seconds(self) -> float:

@@ -40,3 +40,17 @@ tests:
       - expr: count by (alertname) (ALERTS{alertname=~".*(Mismatch|Stopped)"})
         eval_time: 80m
         exp_samples: [{labels: '{alertname="ShotpickGuardStopped"}', value: 1}]
+  - name: a rise in queries that are out of scope alerts, and the usual few do not
+    interval: 1m
+    input_series:
+      - series: 'shotpick_confidence_count{selector="a"}'
+        values: 0+100x200
+      - series: 'shotpick_out_of_scope_total{selector="a"}'
+        values: 0+2x99 200+30x100
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="ShotpickOutOfScope"})
+        eval_time: 95m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="ShotpickOutOfScope",alertstate="firing"})
+        eval_time: 180m
+        exp_samples: [{labels: "{}", value: 1}]

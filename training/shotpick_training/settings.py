@@ -188,5 +188,8 @@ class EvalSettings:
         option("What the verdict compares the policy with: a method, or another bundle."),
         OnCommandLine("METHOD|BUNDLE", str),
     ] = "knn"
+    lengths: Annotated[
+        bool, option("Score 1 to 16 shots too, as is done anyway unless --methods names some.")
+    ] = False
 
     _explain = model_validator(mode="wrap")(classmethod(_explained))  # type: ignore[arg-type]

@@ -110,8 +110,10 @@ def train(
         labels=check.template.labels,
     )
     pinned = choose_pinned(experience.own(split.pool), check.template, settings.pinned)
-    for example in [*sample, *(validation or ())]:
+    for example in sample:
         check(example)
+    for example in validation or ():  # It may be out of scope.
+        InputCheck(replace(check.template, labels=()))(example)
         task.check(example)
     progress.note(f"Task: {task}" + ("" if settings.task else " (inferred; set it with --task)"))
 

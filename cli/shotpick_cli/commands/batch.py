@@ -39,6 +39,7 @@ def batch(
     min_shots: options.MinShots = 1,
     max_demo_tokens: options.MaxDemoTokens = None,
     filter: options.Filter = None,
+    prefer: options.Prefer = None,
     exclude_query: options.ExcludeQuery = False,
     max_per_output: options.MaxPerOutput = None,
     context: options.Context = None,
@@ -72,6 +73,7 @@ def batch(
         "format": "messages" if format == "openai-batch" else format,
     }
     optional = {"max_distance": max_distance, "placement": placement, "max_tools": max_tools}
+    defaults |= {"prefer": options.json_object("prefer", prefer)} if prefer else {}
     defaults |= {name: value for name, value in optional.items() if value is not None}
     images = queries.absolute().parent if manifest.template.images else None
     job = Job(str(bundle.absolute()), manifest.version, device, columns, defaults, images)

@@ -23,13 +23,17 @@ from shotpick_training import EvalSettings
 def evaluate(
     bundle: options.BundlePath,
     test: Annotated[Path, Argument(metavar="TEST", help="Rows that are not in the pool.")],
-    llm: Annotated[str, Option("--llm", help=f"The LLM that answers: {options.LLM_FORMS}.")],
+    llm: Annotated[
+        str,
+        Option("--llm", help=f"{options.LLM_FORMS}; or none, for how often the answer is shown."),
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="Where to write report.json and report.html.")],
     methods: Annotated[
         str, Option(metavar="A,B", help="Names, or all. Default: those that need no LLM calls.")
     ] = "",
     input_column: options.InputColumn = None,
     output_column: options.OutputColumn = None,
+    context_column: options.ContextColumn = None,
     sheet: options.Sheet = None,
     limit: Annotated[int | None, Option(min=1, help="Use only this many rows.")] = None,
     skip: Annotated[int, Option(min=0, help="Leave out this many rows at the start.")] = 0,
@@ -57,12 +61,14 @@ def evaluate(
     """Compare a bundle with kNN and other methods: score, LLM calls and prompt length."""
     options.require_training("eval")
     names = [name.strip().lower() for name in methods.split(",") if name.strip()]
-    settings, selector = EvalSettings(names, **chosen), Selector.load(bundle, device=device)
-    check = InputCheck(selector.manifest.template)
+    # An LLM on CUDA needs only torch's GPU build; the selector uses the GPU if it can.
+    selector = Selector.load(bundle, device="cpu" if device == "cpu" else "auto")
+    settings = EvalSettings(names, **chosen)
+    check = InputCheck(replace(selector.manifest.template, labels=()))
     columns = options.make_columns(
         input_column, output_column, sheet, check.template, encoding, first_choice
     )
-    columns = replace(columns, own_tools=True)
+    columns = replace(columns, own_tools=True, context=context_column)
     file = ExampleFile(test, check=check, columns=columns)
     rows = list(file)[skip:][:limit]
     file.warn_of_overlap(selector.pool.facts[QUERY])
@@ -75,13 +81,13 @@ def evaluate(
 
     from shotpick_training import evaluation
     from shotpick_training.evaluation.page import write_report
+    from shotpick_training.llm.spending import parse_price
     from shotpick_training.summary import Summary
 
     llms = Llms(llm_concurrency, llm_timeout, device, cache_dir, dry_run)
     trained, usual = Summary.of(selector.manifest), check.template.llm_format
     format = llm_format or (trained.llm_format if trained and trained.llm == llm else usual)
-    if not (answering := llms.open(llm, llm_url, format, llm_option, price)):
-        raise ShotpickError(f"eval needs a real LLM: {options.LLM_FORMS}")
+    answering = llms.open(llm, llm_url, format, llm_option, price) if llm != "none" else None
     with llms.cache() as cache:
         report = evaluation.evaluate(
             selector,
@@ -91,6 +97,7 @@ def evaluate(
             validation=labelled,
             settings=replace(settings, cache_dir=cache),
             progress=progress(),
+            price=parse_price(price) if price else None,
         )
     if dry_run:
         return
@@ -102,5 +109,5 @@ def evaluate(
     for line in lines:
         table.add_row(*line)
     Console(width=200, markup=False, highlight=False).print(table)
-    print(printable("\n".join([report.verdict(), *report.notes])))
+    print(printable("\n".join([report.verdict(), *report.savings(), *report.notes])))
     print(f"Wrote {out / 'report.html'} and report.json")

@@ -12,6 +12,8 @@ def index(
     out: options.Out,
     input_column: options.InputColumn = None,
     output_column: options.OutputColumn = None,
+    context_column: options.ContextColumn = None,
+    labels: options.Labels = None,
     sheet: options.Sheet = None,
     max_shots: options.MaxShots = 4,
     encoder: options.EncoderName = DEFAULT_ENCODER,
@@ -28,9 +30,16 @@ def index(
     keep_values: options.KeepValues = False,
 ) -> None:
     """Build a nearest-neighbour bundle. Needs no LLM and no torch."""
-    layout = options.make_template(template, instruction, embed_fields, tools)
+    layout = options.make_template(template, instruction, embed_fields, tools, labels)
     columns = options.make_columns(
-        input_column, output_column, sheet, layout, encoding, first_choice, keep_values=keep_values
+        input_column,
+        output_column,
+        sheet,
+        layout,
+        encoding,
+        first_choice,
+        keep_values=keep_values,
+        context=context_column,
     )
     manifest = build_index(
         ExampleFile(examples, check=InputCheck(layout), columns=columns),

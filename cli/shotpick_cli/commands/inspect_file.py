@@ -19,6 +19,8 @@ def inspect(
     examples: options.Examples,
     input_column: options.InputColumn = None,
     output_column: options.OutputColumn = None,
+    context_column: options.ContextColumn = None,
+    labels: options.Labels = None,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     first_choice: options.FirstChoice = None,
@@ -29,7 +31,7 @@ def inspect(
     keep_values: options.KeepValues = False,
 ) -> None:
     """Show what is understood of a file, without building anything."""
-    check = InputCheck(options.make_template(template, instruction, embed_fields, tools))
+    check = InputCheck(options.make_template(template, instruction, embed_fields, tools, labels))
     columns = options.make_columns(
         input_column,
         output_column,
@@ -38,6 +40,7 @@ def inspect(
         encoding,
         first_choice,
         keep_values=keep_values,
+        context=context_column,
     )
     file = ExampleFile(examples, check=check, columns=columns)
     with quiet_logs() as findings:
@@ -50,12 +53,13 @@ def inspect(
         "Examples": f"{count:,}",
         "Input": "each user turn" if layout.chat else ", ".join(inputs) or "the image",
         "Output": "the call or answer after it" if layout.chat else ", ".join(outputs),
+        "Contexts": len({e.context for e in sample if e.context}),
         "Metadata": ", ".join(dict.fromkeys(key for e in sample for key in e.metadata)),
         "Tools": ", ".join(tool_names(layout.tools)),
         "Masked": file.findings and file.findings.masked and file.findings.describe_masked(),
         "Not embedded": layout.shared_opening
         and f"the {len(layout.shared_opening):,} characters that open every input",
-        "Task": "tool calls" if layout.tools else infer_kind(sample),
+        "Task": "tool calls" if layout.tools else "label" if layout.labels else infer_kind(sample),
     }
     *shown, last = sample[: _SHOWN + 1]
     lines = [f"{name}: {value}" for name, value in facts.items() if value]
@@ -71,5 +75,5 @@ def inspect(
         request = request.model_copy(update={"messages": last.turns}) if layout.chat else request
         lines += map(as_text, formatted(layout, request, [], shown, [])["messages"])
     else:
-        lines.append(layout.prompt(shown, last.input, last.choices))
+        lines.append(formatted(layout, Request.about(last), [], shown, [])["prompt"])
     print(printable("\n".join(lines)))

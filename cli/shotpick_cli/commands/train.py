@@ -32,6 +32,8 @@ def train(
     ] = None,
     input_column: options.InputColumn = None,
     output_column: options.OutputColumn = None,
+    context_column: options.ContextColumn = None,
+    labels: options.Labels = None,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     first_choice: options.FirstChoice = None,
@@ -53,7 +55,7 @@ def train(
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
     settings = training.TrainSettings(**chosen)
-    check = InputCheck(options.make_template(template, instruction, embed_fields, tools))
+    check = InputCheck(options.make_template(template, instruction, embed_fields, tools, labels))
     columns = options.make_columns(
         input_column,
         output_column,
@@ -62,8 +64,10 @@ def train(
         encoding,
         first_choice,
         keep_values=keep_values,
+        context=context_column,
     )
-    held = ExampleFile(validation, check=check, columns=columns) if validation else None
+    unchecked = InputCheck(replace(check.template, labels=()))  # A row may be out of scope.
+    held = ExampleFile(validation, check=unchecked, columns=columns) if validation else None
     pool = ExampleFile(examples, check=check, columns=columns, unseen=held)
     unseen = list(held) if held else None
     deque(islice(pool, 1000), maxlen=0)  # Refuse a wrong file before an LLM is loaded.

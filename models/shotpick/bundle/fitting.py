@@ -54,6 +54,7 @@ def columns_for(template: Template, columns: Columns | None = None) -> Columns:
         fields=columns.fields or template.columns,
         text_only=columns.text_only or template.fields == (),
         keep_values=columns.keep_values or template.values == "kept",
+        has_contexts=columns.has_contexts or template.contexts,
     )
 
 

@@ -184,6 +184,10 @@ class Client(_Connection[httpx.Client]):
         """Return every selection that has feedback, oldest first."""
         return self._send(self._routes.export_outcomes(self._name()))
 
+    def recorded_queries(self) -> list[dict[str, Any]]:
+        """Return the latest recorded queries, each as an example's fields without an output."""
+        return self._send(self._routes.recorded_queries(self._name()))
+
     def purge_outcomes(self) -> None:
         """Erase this namespace's outcomes, or without one, everyone's."""
         self._send(self._routes.purge_outcomes(self._name()))
@@ -328,6 +332,9 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
 
     async def export_outcomes(self) -> list[Outcome]:
         return await self._send(self._routes.export_outcomes(await self._name()))
+
+    async def recorded_queries(self) -> list[dict[str, Any]]:
+        return await self._send(self._routes.recorded_queries(await self._name()))
 
     async def purge_outcomes(self) -> None:
         await self._send(self._routes.purge_outcomes(await self._name()))

@@ -184,6 +184,9 @@ class Routes:
 
         return Call("GET", _path(name, "outcomes", "export"), read, params=self._within)
 
+    def recorded_queries(self, name: str) -> Call[list[dict[str, Any]]]:
+        return Call("GET", _path(name, "queries"), _field("queries"), params=self._within)
+
     def purge_outcomes(self, name: str) -> Call[Any]:
         return Call("DELETE", _path(name, "outcomes"), _json, params=self._within)
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from shotpick.privacy.patterns import found_in
-from shotpick.privacy.values import DATE, PLACEHOLDER, ValueCounts, values_in
+from shotpick.privacy.values import DATE, PLACEHOLDER, ValueCounts, leaves, values_in
 from shotpick.schema.conversation import Message, calling, text_of
 from shotpick.schema.examples import Example
 from shotpick.schema.tools import as_output, calls_of, parsed
@@ -18,6 +18,10 @@ _WORD = re.compile(rf"{PLACEHOLDER.pattern}|[A-Za-z0-9_]+|\S")
 _MOST_LENGTHS = 24  # Of values with one first word, so that masking takes linear time.
 _JOINED = re.compile(r"[A-Za-z0-9_]{2}")
 _SERIAL = re.compile(r"\d{4,}")
+_PERSON = re.compile(
+    r"(?:^|_)(?:(?:user|patient|person|member|visitor)(?:_?id|_?name)|(?:first|last|full)_name"
+    r"|customer_name|e?mail|phone|ip(?:_address)?|address|api_key|password)$|^(?:end_?)?user$"
+)
 
 
 class Mask:
@@ -103,6 +107,16 @@ class Mask:
         if type(value) is int and value >= 10_000:  # A smaller one may equal an id by chance.
             return self._placeholders.get(self._key(str(value)), value)
         return self.text(value) if isinstance(value, str) else value
+
+    def columns(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Mask a log's other columns. Ids stay, so that filters work, unless they name a person."""
+        own = {name: value for name, value in row.items() if name != "id"}
+        for key, value in leaves(own):
+            if _PERSON.search(key) and len(value) > 1 and not PLACEHOLDER.search(value):
+                self._add(key, value)
+            for kind, found in found_in(value):
+                self._add(kind, found)
+        return {**row, **self.value(own)}
 
     def output(self, output: Any) -> Any:
         """Mask an answer, without touching the names of the tools that it calls."""

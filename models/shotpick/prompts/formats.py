@@ -16,6 +16,7 @@ from shotpick.prompts.template import Template
 from shotpick.schema.conversation import SYSTEM_ROLES, Message, text_of
 from shotpick.schema.examples import Example
 from shotpick.schema.request import Request
+from shotpick.schema.selection import Selection
 from shotpick.schema.tools import Tool, as_tools, is_built_in, tool_names
 from shotpick.schema.values import as_text
 
@@ -30,11 +31,38 @@ class _Layout(NamedTuple):
     note: list[Message]
 
 
-def uses_note(template: Template, request: Request) -> bool:
+class Additions(NamedTuple):
+    """What a selection adds to a conversation, for a caller that leaves the rest untouched."""
+
+    instruction: str
+    """For the system's text, unless that has it already."""
+    turns: list[Message]
+    note: str | None
+
+
+def uses_note(template: Template, placement: str | None, *, conversation: bool = True) -> bool:
     """Tell where the examples go. For a log's, a note follows a conversation by default."""
-    if request.placement is None:
-        return bool(template.chat and request.messages and not template.images)
-    return request.placement == "note"
+    if placement is None:
+        return template.chat and conversation and not template.images
+    return placement == "note"
+
+
+def additions(template: Template, request: Request, selection: Selection) -> Additions:
+    """Write only what `formatted` adds to the request's messages, in the request's format."""
+    shown = [Example.model_construct(**vars(one)) for one in selection.demonstrations]
+    count, shown = (
+        sum(bool(d.pinned) for d in selection.demonstrations),
+        without_repeats(shown, None)[0],
+    )
+    layout = _layout(template, request, shown[:count], shown[count:])
+    turns = [*layout.pinned, *layout.picked]
+    if request.format == "anthropic":
+        turns = for_anthropic(turns, len(layout.pinned) if request.cache else 0)[1]
+    elif request.format == "responses":
+        turns = [*for_responses(turns)]
+    instructed = layout.system != (request.messages or [])[: len(layout.system)]
+    note = layout.note[0]["content"] if layout.note else None
+    return Additions(template.instruction * instructed, turns, note)
 
 
 def formatted(
@@ -61,7 +89,7 @@ def formatted(
     rest = [*layout.pinned, *layout.picked, *layout.own, *layout.note]
     if request.format == "messages":
         return fields | {"messages": [*layout.system, *rest]}
-    if uses_note(template, request):
+    if uses_note(template, request.placement, conversation=bool(request.messages)):
         return fields | {"input": [*for_responses([*layout.system, *rest])]}
     instructions = "\n\n".join(map(text_of, layout.system)) or None
     return fields | {"instructions": instructions, "input": [*for_responses(rest)]}
@@ -76,7 +104,7 @@ def _layout(
     if not given:
         asked = template.turn(request.query, request.choices, bare=bare)
         own = [message("user", template.introduced(context) + asked, request.image)]
-    if uses_note(template, request):
+    if uses_note(template, request.placement, conversation=bool(given)):
         said = as_text(template.instruction and [t.get("content") for t in given])
         new = as_text([template.instruction])[2:-2] not in said
         before = [template.instruction * new, context * bool(given)]

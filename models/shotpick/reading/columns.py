@@ -56,20 +56,21 @@ class Columns:
     own_tools: bool = False
     """Each example of a log keeps its row's tools, as a test row must."""
     context: str | None = None
-    """The column of each example's context. Default: `context`, beside SQL or for text inputs."""
+    """The column of each example's context, or "" for none. Default: `context`, beside SQL."""
+    has_contexts: bool = False
+    """The pool has contexts, so a column `context` holds one whatever the answer is."""
 
     def context_column(self, row: dict[str, Any]) -> str | None:
         """Find the context's column. A passage that other questions need stays in the input."""
         if self.context:
             return _given(row, self.context, "--context-column")
         column = named(row, "context")
-        if not column or named([*self.inputs, *self.fields], column):
+        if not column or self.context == "" or named([*self.inputs, *self.fields], column):
             return None
-        rest = [name for name in row if name != column]
-        answer = row[self.output_columns(rest)[0]]
-        is_sql = isinstance(answer, str) and _SQL.match(answer)
-        whole = self.text_only or self.inputs or self.fields
-        return column if (whole or is_sql) and isinstance(row[column], str | None) else None
+        if self.has_contexts:
+            return column
+        answer = row[self.output_column([name for name in row if name != column])]
+        return column if isinstance(answer, str) and _SQL.match(answer[:4096]) else None
 
     def input_of(self, row: dict[str, Any]) -> Any:
         """Take the input out of `row`."""

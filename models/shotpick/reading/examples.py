@@ -26,6 +26,7 @@ from shotpick.reading.logs import Log, find_log
 from shotpick.reading.pictures import load_image
 from shotpick.reading.record import Record
 from shotpick.reading.rows import RowFile
+from shotpick.reading.sheets import unguarded
 from shotpick.runtime.arrays import Ints
 from shotpick.schema.examples import ACCEPTED, Example, Identities
 from shotpick.schema.origin import Origin, parse_origin
@@ -165,15 +166,16 @@ class ExampleFile:
             return
         row, columns = record.content, self._rows.columns
         if self.origin:  # An export holds examples as they were served.
-            output, context = columns.output or "output", "context" if "context" in row else None
-            rows, columns = [row], replace(columns, output=output, context=context)
+            output = columns.output or "output"
+            rows, columns = [row], replace(columns, output=output, has_contexts=True)
         elif not columns.inputs and (log := find_log(row)):
-            rows, columns = self._taught(log, record.number, findings), Columns(text_only=True)
+            rows = self._taught(log, record.number, findings)
+            columns = Columns(text_only=True, context="")
         elif self._is_open_task(row):
             rows = []
             findings.note("left out for having no label", record.number)
         else:
-            rows = [label_studio.flattened(row)]
+            rows = [label_studio.flattened(unguarded(row) if self._is_csv else row)]
         for row in rows:
             if example := self._example(row, columns, record.number, findings):
                 findings.add(record.number, example)
@@ -188,6 +190,7 @@ class ExampleFile:
         if hints.values:
             mask = Mask(turns, hints.values)
             turns = [mask.turn(turn) for turn in turns]
+            log = replace(log, rest=mask.columns(log.rest))
             findings.masked.update(mask.kinds)
 
         def left_out(what: str) -> None:
@@ -199,6 +202,10 @@ class ExampleFile:
         if not rows:
             findings.note("left out, with no turn to learn from", number)
         return [row | own for row in rows]
+
+    @cached_property
+    def _is_csv(self) -> bool:
+        return isinstance(self._rows, RowFile) and self._rows.kind == "csv"
 
     def _is_open_task(self, row: dict[str, Any]) -> bool:
         """Tell a row of Label Studio's JSON-MIN that nobody has labelled. It has only its data."""
@@ -247,7 +254,7 @@ class ExampleFile:
                 name in row
                 and isinstance(value, str)
                 and value.count(" ") >= _SENTENCE_WORDS
-                and not (name == "said" and columns.text_only)
+                and not (name in ("context", "said") and columns.text_only)
             ):
                 remedy = "--instruction" if name == "system" else "--input-column"
                 served = "served " * (name == "system")

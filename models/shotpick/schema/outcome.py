@@ -28,6 +28,15 @@ class Feedback(BaseModel):
     _small = field_validator("answer", "correction")(at_most_bytes(MAX_ANSWER_BYTES))
 
 
+class Usage(BaseModel):
+    """The tokens of one reply, as the provider reported them."""
+
+    input_tokens: int = Field(default=0, ge=0, le=10**9)
+    cached_tokens: int = Field(default=0, ge=0, le=10**9)
+    """The part of the input that it had cached."""
+    output_tokens: int = Field(default=0, ge=0, le=10**9)
+
+
 class Outcome(BaseModel):
     """Without a `question`, the selection's record had been dropped."""
 
@@ -49,6 +58,8 @@ class Outcome(BaseModel):
     """The ids under which a reviewer put that example into the pool."""
     deciding_until: float | None = Field(default=None, exclude_if=is_none)
     """While an acceptance is under way, no other decision is taken."""
+    usage: Usage | None = Field(default=None, exclude_if=is_none)
+    """Known for a selection that the gateway made."""
 
     @model_validator(mode="after")
     def _readable(self) -> "Outcome":

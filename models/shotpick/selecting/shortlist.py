@@ -25,7 +25,7 @@ def shortlist(
     if rows.shape[1] > size and constraints.allow_all(head := rows[:, :size].ravel()):
         edges = scores[:, size - 1 : size + 1].tolist()
         if all(abs(last - beyond) > _ROUNDING * (1 + abs(last)) for last, beyond in edges):
-            return head.tolist()  # type: ignore[no-any-return]
+            return head.tolist()
     lines = zip(targets, rows, strict=True)
     return [row for line in lines for row in _exact(pool, *line, constraints, size).tolist()]
 

@@ -10,6 +10,7 @@ from shotpick import Selection, Selector
 
 _SECONDS = (0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 _DISTANCES = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1)
+_CONFIDENCES = (0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _STAGES = ("queue", "encode", "loop", "render")
 _ERRORS = ("refused", "overloaded", "unavailable", "cache", "internal")
 
@@ -57,6 +58,21 @@ class Metrics:
             _DISTANCES,
             "selector",
         )
+        self._confidence = histogram(
+            "confidence", "The chance that a prediction is right.", _CONFIDENCES, "selector"
+        )
+        self._out_of_scope = counter(
+            "out_of_scope", "Predictions for queries far from every example.", "selector"
+        )
+        self.gateway = counter(
+            "gateway_requests", "Requests to the gateway, by what it did with them.", "result"
+        )
+        self.upstream_errors = counter(
+            "upstream_errors", "Calls to the upstream that broke, by kind.", "kind"
+        )
+        self.llm_tokens = counter(
+            "llm_tokens", "Tokens that the upstream reported.", "selector", "version", "kind"
+        )
         self.queue_depth = Gauge(
             "shotpick_queue_depth", "Selections waiting or running.", registry=self.registry
         )
@@ -68,7 +84,12 @@ class Metrics:
             self.errors.labels(kind)
         for result in ("hit", "miss"):
             self.cache.labels(result)
+        for result in ("selected", "answered", "passed", "failed", "timed_out"):
+            self.gateway.labels(result)
+        for kind in ("unreachable", "timed_out", "cut_off"):
+            self.upstream_errors.labels(kind)
         for name in selectors:
+            self._out_of_scope.labels(name)
             self.reloads.labels(name, "failed")
             self._truncated.labels(name)
             self.records.labels(name, "dropped")
@@ -83,6 +104,10 @@ class Metrics:
         self._shots.labels(name).observe(len(selection.demonstrations))
         if selection.pool_distance is not None:
             self._distance.labels(name).observe(selection.pool_distance)
+        if prediction := selection.prediction:
+            self._confidence.labels(name).observe(prediction.confidence)
+            if prediction.out_of_scope:
+                self._out_of_scope.labels(name).inc()
         if selection.truncated:
             self._truncated.labels(name).inc()
 
@@ -90,10 +115,10 @@ class Metrics:
         self._feedback.labels(selector, version).inc()
         self._scores.labels(selector, version).inc(score)
 
-    def answered(self, route: str, status: int, seconds: float) -> None:
+    def answered(self, route: str, status: int, seconds: float, *, relayed: bool) -> None:
         self.requests.labels(route, status).inc()
         self.latency.labels(route).observe(seconds)
-        if status >= 400 and route != "/readyz":
+        if status >= 400 and route != "/readyz" and not relayed:
             kinds = {429: "overloaded", 503: "unavailable", 500: "internal"}
             self.errors.labels(kinds.get(status, "refused")).inc()
 

@@ -39,6 +39,7 @@ async def receive(
     id, store = body.selection_id, live.store
     record = await live.recorder.record_of(id)
     template, fields = live.now.selector.manifest.template, vars(body) | record
+    fields |= {} if body.answer is None else {"answer": body.answer}
     if template.values != "kept":
         fields = await asyncio.to_thread(masked_feedback, fields, template)
     outcome = Outcome(**fields, version=origin.version, time=time_of(id))

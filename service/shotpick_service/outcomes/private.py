@@ -15,10 +15,13 @@ from shotpick.schema.values import as_text
 def masked_record(row: bytes, selection_id: str, template: Template) -> bytes:
     """Mask a record's question. Its `mask` holds only salted hashes of the values."""
     record = json.loads(row)
-    mask = Mask(_turns(record["question"]), _counts(template))
+    answer = record.get("answer")
+    turns = [*_turns(record["question"]), *([answering(answer)] if answer else ())]
+    mask = Mask(turns, _counts(template))
     if not mask.kinds:
         return row
     question = _masked(record["question"], mask)
+    record |= {"answer": mask.output(answer)} if answer else {}
     return to_json(record | {"question": question, "mask": mask.sealed(selection_id)})
 
 
@@ -46,7 +49,8 @@ def _turns(question: dict[str, Any]) -> list[Message]:
 def _masked(question: dict[str, Any], mask: Mask) -> dict[str, Any]:
     around = question.keys() & {"history", "steps"}
     turns = {name: [mask.turn(turn) for turn in question[name]] for name in around}
-    return question | turns | {"input": mask.value(question["input"])}
+    said = {name: mask.value(question[name]) for name in question.keys() & {"input", "context"}}
+    return question | turns | said
 
 
 def _counts(template: Template) -> ValueCounts:

@@ -5,19 +5,20 @@ import json
 import secrets
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_json
 
-from shotpick import Request, Selection, Template
+from shotpick import Demonstration, Request, Template
 from shotpick.limits import MAX_EXAMPLE_CHARS
-from shotpick.schema.outcome import Outcome
+from shotpick.schema.outcome import Outcome, Usage
 from shotpick_service.fairness import Share
 from shotpick_service.monitoring.metrics import Metrics
 from shotpick_service.outcomes.private import masked_record
 from shotpick_service.outcomes.selection_id import Provenance, id_at, is_signed, time_of
+from shotpick_service.outcomes.spending import spending_name
 from shotpick_service.outcomes.store import OutcomeStore, SelectionRow, Table, update_setting
 from shotpick_service.settings import ServerSettings
 from shotpick_service.stores.errors import StoreError
@@ -27,6 +28,7 @@ _MOST_WAITING_BYTES = 16 << 20
 _LATE_SECONDS = 1.5  # How long another replica may take to store a record.
 _EXPIRE_SECONDS = 3600.0
 _PAGE, _MOST_READ = 200, 50_000
+_MOST_QUESTIONS, _LONGEST_QUESTION = 5000, 8192
 
 
 class Recorder:
@@ -41,6 +43,7 @@ class Recorder:
         self._stored, self._dropped = (
             metrics.records.labels(name, result) for result in ("stored", "dropped")
         )
+        self._tokens = metrics.llm_tokens
         self._secrets = [secrets.token_hex(32)]  # The last one signs.
         self._waiting: dict[str, SelectionRow] = {}
         self._template = Template()
@@ -49,22 +52,52 @@ class Recorder:
         self._unconfirmed: tuple[str, Counter[Provenance]] | None = None
         self._flushing = asyncio.Lock()
 
-    def note(
-        self, origin: Provenance, request: Request, selection: Selection, template: Template
-    ) -> str:
-        """Record a selection and return its new id. It never waits, and may drop the record."""
-        selection_id = origin.issue(self._secrets[-1].encode())
+    def issue(self, origin: Provenance) -> str:
+        """Count a selection, and return its new id."""
         self._counts[Provenance(*origin[:4])] += 1
-        shown = [example.id for example in selection.demonstrations if not example.pinned]
-        row = to_json({"question": _question(request), "shown": shown})
-        small = len(row) - len(request.image or "") <= MAX_EXAMPLE_CHARS
-        if small and self._room.fits(origin.namespace, len(row)):
-            self._waiting[selection_id] = SelectionRow(selection_id, origin.namespace, row)
-            self._room.take(origin.namespace, len(row))
+        return origin.issue(self._secrets[-1].encode())
+
+    @staticmethod
+    def record(
+        request: Request, shown: Sequence[Demonstration], template: Template
+    ) -> dict[str, Any]:
+        """Write down what was asked, and which examples were shown."""
+        ids = [example.id for example in shown if not example.pinned]
+        return {"question": _question(request, template), "shown": ids}
+
+    def keep(
+        self, selection_id: str, namespace: str, record: dict[str, Any], template: Template
+    ) -> None:
+        """Store a record behind the response. It never waits, and may drop the record."""
+        row = to_json(record)
+        small = len(row) - len(record["question"].get("image", "")) <= MAX_EXAMPLE_CHARS
+        if small and self._room.fits(namespace, len(row)):
+            self._waiting[selection_id] = SelectionRow(selection_id, namespace, row)
+            self._room.take(namespace, len(row))
             self._template = template
         else:
             self._dropped.inc()
-        return selection_id
+
+    def spent(self, origin: Provenance, usage: Usage) -> None:
+        """Count the tokens that the LLM took for one of a version's selections."""
+        for kind, count in {"replies": 1, **usage.model_dump()}.items():
+            name = spending_name(origin.version, kind)
+            self._counts[Provenance(origin.selector, name, origin.namespace, "")] += count
+        for kind, count in usage:
+            self._tokens.labels(origin.selector, origin.version, kind.removesuffix("_tokens")).inc(
+                count
+            )
+
+    async def questions(self, namespace: str) -> list[dict[str, Any]]:
+        """Read the latest questions that are on record, with or without feedback."""
+        await self.flush()
+        rows: deque[str] = deque(maxlen=_MOST_QUESTIONS // 2)
+        async for page in self.rows("feedback", namespace):
+            rows += (row for row in page if len(row) <= _LONGEST_QUESTION)
+        found = [*rows, *await self.store.latest_records(namespace, _MOST_QUESTIONS - len(rows))]
+        return await asyncio.to_thread(
+            lambda: [*filter(None, (json.loads(r)["question"] for r in found))]
+        )
 
     async def issued(self, selection_id: str) -> bool:
         """Tell whether a replica issued this id: it is signed, or else it is on record."""
@@ -74,10 +107,12 @@ class Recorder:
         return any([await self.store.get(table, selection_id) for table in tables])
 
     async def record_of(self, selection_id: str) -> dict[str, Any]:
-        """Return a selection's `question` and what was `shown`, or nothing if it was dropped."""
+        """Return what is on record about a selection, or nothing if that was dropped."""
         if selection_id in self._waiting:
             await self.flush()
-        deadline = min(time.time(), time_of(selection_id)) + _LATE_SECONDS
+        # The gateway keeps a record only once the LLM has answered.
+        answering = self._settings.upstream_timeout if self._settings.upstream else 0
+        deadline = min(time.time(), time_of(selection_id) + answering) + _LATE_SECONDS
         get = self.store.get
         while not (
             row := await get("records", selection_id) or await get("feedback", selection_id)
@@ -86,7 +121,8 @@ class Recorder:
                 return {}
             await asyncio.sleep(_FLUSH_SECONDS / 4)
         fields = json.loads(row)
-        return {name: fields[name] for name in ("question", "shown", "mask") if fields.get(name)}
+        kept = ("question", "shown", "mask", *["answer", "usage"] * ("usage" in fields))
+        return {name: fields[name] for name in kept if fields.get(name)}
 
     async def rows(self, table: Table, namespace: str) -> AsyncIterator[list[str]]:
         """Yield all of a namespace's rows, oldest first, a page at a time."""
@@ -171,12 +207,13 @@ class Recorder:
             await asyncio.sleep(min(_EXPIRE_SECONDS, max(_FLUSH_SECONDS, self.seconds / 10)))
 
 
-def _question(request: Request) -> dict[str, Any]:
+def _question(request: Request, template: Template) -> dict[str, Any]:
     """Write a request as an example would hold it, with metadata that passes the same filter."""
     fields: dict[str, Any] = {
         "input": request.query,
         "choices": request.choices,
         "image": request.image,
+        "context": template.contexts and request.context,
     }
     if request.messages:
         fields |= {"history": request.earlier, "steps": request.later}

@@ -19,6 +19,7 @@ from typing import Any
 from shotpick_service.outcomes.selection_id import Provenance
 from shotpick_service.outcomes.store import (
     FORMAT,
+    LATEST_BYTES,
     FeedbackRows,
     SelectionRow,
     Table,
@@ -122,6 +123,16 @@ for _, member in ipairs(members) do
 end
 return found
 """
+_LATEST = """
+local listed, found, size = redis.call('LRANGE', at .. 'recorded:' .. ARGV[1], -ARGV[2], -1), {}, 0
+for i = #listed, 1, -1 do
+  local row = redis.call('GET', at .. 'records:' .. listed[i]:match('%S+$'))
+  size = size + #(row or '')
+  if size > tonumber(ARGV[3]) then break end
+  if row then table.insert(found, row) end
+end
+return found
+"""
 _REMOVE = """
 for _, member in ipairs(ARGV) do
   local namespace, id = member:match('^(%S*) (.*)')
@@ -201,6 +212,9 @@ class RedisStore:
     async def page(self, table: Table, namespace: str, after: str, limit: int) -> dict[str, str]:
         found = await self._run(_PAGE, table, namespace, after, limit, PAGE_BYTES)
         return {id.decode(): row.decode() for id, row in found}
+
+    async def latest_records(self, namespace: str, limit: int) -> list[str]:
+        return [row.decode() for row in await self._run(_LATEST, namespace, limit, LATEST_BYTES)]
 
     async def namespaces(self) -> list[str]:
         return [name.decode() for name in await self._run(_NAMESPACES)]

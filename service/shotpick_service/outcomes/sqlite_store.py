@@ -10,6 +10,7 @@ from pathlib import Path
 from shotpick_service.outcomes.selection_id import Provenance
 from shotpick_service.outcomes.store import (
     FORMAT,
+    LATEST_BYTES,
     FeedbackRows,
     SelectionRow,
     Table,
@@ -139,6 +140,15 @@ class SqliteStore:
                 return dict(first_page(rows, lambda row: len(row[1]), limit))
 
         return await self._file.run(read) if self._file.path.exists() else {}
+
+    async def latest_records(self, namespace: str, limit: int) -> list[str]:
+        query = """
+            SELECT row FROM (
+                SELECT row, sum(length(row)) OVER (ORDER BY id DESC) AS size
+                FROM (SELECT id, row FROM records WHERE namespace = ? ORDER BY id DESC LIMIT ?)
+            ) WHERE size <= ?
+        """
+        return [row for (row,) in await self._file.rows(query, namespace, limit, LATEST_BYTES)]
 
     async def namespaces(self) -> list[str]:
         found = await self._file.rows("SELECT namespace FROM usage WHERE kind = 'feedback'")

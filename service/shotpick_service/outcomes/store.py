@@ -12,6 +12,8 @@ FORMAT = 2
 Table = Literal["records", "feedback", "proposals"]
 Written = Literal["stored", "changed", "full", "erased"]
 
+LATEST_BYTES = 8 << 20
+
 _TRIES = 20
 
 
@@ -64,6 +66,9 @@ class OutcomeStore(Protocol):
 
     async def page(self, table: Table, namespace: str, after: str, limit: int) -> dict[str, str]:
         """Read feedback or proposals, oldest first, up to `limit` rows or `PAGE_BYTES`."""
+
+    async def latest_records(self, namespace: str, limit: int) -> list[str]:
+        """Read records, newest first, up to `limit` rows or `LATEST_BYTES`."""
 
     async def namespaces(self) -> list[str]:
         """List those that have feedback, with "" for the shared pool."""

@@ -29,9 +29,10 @@ function turnLine({ role, content, tool_calls }) {
 }
 
 export function card(example, note, ...below) {
-  const { id, input, output, image, choices, metadata, history, steps } = example;
+  const { id, input, output, image, choices, metadata, history, steps, context } = example;
   return element("li", {},
     note,
+    context ? element("details", {}, element("summary", {}, "Context"), element("pre", {}, context)) : "",
     ...(history ?? []).map(turnLine),
     image ? element("img", { src: imageUrl(image), alt: `Example ${id}` }) : "",
     element("p", { dir: "auto" }, typeof input === "string" ? input : named(input, "\n")),

@@ -78,7 +78,18 @@ function showColumn(id, { demonstrations, demo_tokens, stop_reason, truncated },
   $(id).querySelector("ol").replaceChildren(...pinned, ...cards);
 }
 
+function showPrediction(prediction) {
+  $("prediction").hidden = !prediction;
+  if (!prediction) return;
+  const named = (output) => (output === null ? "a reply" : typeof output === "string" ? output : JSON.stringify(output));
+  const percent = ({ confidence }) => `${Math.floor(100 * confidence)}%`;
+  const others = prediction.alternatives.filter((one) => one.confidence >= 0.01).map((one) => `${named(one.output)} ${percent(one)}`);
+  $("prediction").replaceChildren("Without an LLM: ", element("strong", {}, named(prediction.output)), `, ${percent(prediction)} sure`,
+    others.length ? `; or else ${others.join(", ")}.` : ".", prediction.out_of_scope ? " The query seems out of scope." : "");
+}
+
 function showResult(selection, body) {
+  showPrediction(selection.prediction);
   const { prompt, system, messages, instructions, input, warnings, explanation: { steps, knn } } = selection;
   showColumn("policy", selection, steps.map((step, i) => stepCard(step, i + 1, selection)));
   showColumn("knn", knn, knn.demonstrations.filter((shown) => !shown.pinned).reverse().map(

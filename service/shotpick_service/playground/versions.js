@@ -18,6 +18,12 @@ function standing(title, found) {
     quiet(`95% interval ${low} to ${high}; ${count(found.feedback, "outcome")} of ${count(found.selections, "selection")}`));
 }
 
+function cost({ replies, input_tokens, cached_tokens, output_tokens, usd_per_thousand: usd }) {
+  const tokens = `${Math.round(input_tokens)} tokens in, ${Math.round(cached_tokens)} of them cached, and ${Math.round(output_tokens)} out`;
+  return element("p", {}, "Cost: ", element("strong", {}, usd === null ? tokens : `$${usd.toFixed(2)} a thousand`),
+    quiet(`${usd === null ? "" : `${tokens}; `}the mean of ${count(replies, "call")}`));
+}
+
 function change(path, body, done) {
   decide(async () => {
     await call(`${selector}/${path}`, { method: "PUT", body: body(), seconds: 120 });
@@ -53,6 +59,7 @@ export async function show() {
       element("p", { className: "output" }, name), quiet(about),
       name in verdicts ? element("p", { className: "verdict" }, VERDICTS[verdicts[name].verdict](verdicts[name].than)) : "",
       ever ? standing("Score", ever.versions[name]) : "",
+      ever && ever.versions[name]?.cost ? cost(ever.versions[name].cost) : "",
       ever && name in weights ? standing("In this split", outcomes[name]) : "",
       name in stopped ? warning(`Stopped by the guard: ${stopped[name]}.`) : "",
       element("label", {}, `Percent for ${name}`, entry),

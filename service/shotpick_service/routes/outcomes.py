@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import AsyncIterator, Mapping
+from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from shotpick.schema.examples import is_none
 from shotpick.schema.outcome import Feedback
 from shotpick_service.fairness import Share
 from shotpick_service.outcomes.feedback import Received, receive
 from shotpick_service.outcomes.selection_id import Provenance, time_of
+from shotpick_service.outcomes.spending import Cost, cost_of, is_version
 from shotpick_service.outcomes.store import Tally
 from shotpick_service.rollouts import guard
 from shotpick_service.routes.examples import JSON_LINES
@@ -19,7 +22,7 @@ from shotpick_service.web.access import Need, needs
 from shotpick_service.web.routing import InNamespace, guarded_router
 from shotpick_service.web.schemas import Status
 
-_MOST_UNDER_WAY = 256
+_MOST_UNDER_WAY, _MOST_READING = 256, 4
 
 
 class VersionScore(BaseModel):
@@ -27,27 +30,37 @@ class VersionScore(BaseModel):
     feedback: int
     score: float | None
     ci95: tuple[float, float] | None
+    cost: Cost | None = Field(default=None, exclude_if=is_none)
+
+
+class Queries(BaseModel):
+    queries: list[dict[str, Any]] = Field(description="Each as an example, without its output.")
 
 
 class VersionScores(BaseModel):
     versions: dict[str, VersionScore]
 
 
-def version_scores(tallies: Mapping[str, Tally]) -> dict[str, VersionScore]:
+def version_scores(
+    tallies: Mapping[str, Tally], price: str | None = None
+) -> dict[str, VersionScore]:
     return {
         version: VersionScore(
             selections=tally.selections,
             feedback=tally.feedback,
             score=guard.mean(tally) if tally.feedback else None,
             ci95=guard.interval(tally) if tally.feedback else None,
+            cost=cost_of(version, tallies, price),
         )
         for version, tally in sorted(tallies.items())
+        if is_version(version)
     }
 
 
 def router(service: Service) -> APIRouter:
     routes = guarded_router("outcomes")
     under_way = Share(_MOST_UNDER_WAY, "too much feedback is under way")
+    reading = Share(_MOST_READING, "the queries are being read already")
 
     @routes.post("/feedback")
     @needs(Need.KEY)
@@ -74,7 +87,15 @@ def router(service: Service) -> APIRouter:
     async def get_outcomes(name: str, namespace: InNamespace) -> VersionScores:
         """Give each version's selections, feedback, and mean score with its 95% interval."""
         await (live := service.recording(name)).recorder.flush()
-        return VersionScores(versions=version_scores(await live.store.tallies(namespace)))
+        tallies = await live.store.tallies(namespace)
+        return VersionScores(versions=version_scores(tallies, service.settings.price))
+
+    @routes.get("/selectors/{name}/queries")
+    @needs(Need.KEY)
+    async def get_queries(name: str, namespace: InNamespace) -> Queries:
+        """Give up to 5,000 of the latest recorded queries, for `shotpick label`."""
+        with reading.holding(namespace):
+            return Queries(queries=await service.recording(name).recorder.questions(namespace))
 
     @routes.get(
         "/selectors/{name}/outcomes/export",

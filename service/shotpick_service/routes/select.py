@@ -11,7 +11,7 @@ from shotpick import Selection
 from shotpick_service.answering import Answering
 from shotpick_service.service import Service
 from shotpick_service.web.access import Need, needs
-from shotpick_service.web.limits import SMALL_BODY, unless_client_leaves
+from shotpick_service.web.limits import CLIENT_LEFT, SMALL_BODY, unless
 from shotpick_service.web.routing import admit_request, guarded_router
 from shotpick_service.web.schemas import BatchRequest, BatchResponse, SelectRequest
 
@@ -59,7 +59,7 @@ async def _respond(
     if service.settings.log_queries:
         lone = isinstance(body, SelectRequest)
         trace.fields |= {"query": body.query} if lone else {"queries": [r.query for r in body]}  # type: ignore[union-attr]
-    return await unless_client_leaves(http.receive, answer())
+    return await unless(http.receive(), answer()) or Response(status_code=CLIENT_LEFT)
 
 
 class DirectSelect:

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import ExitStack, suppress
+from typing import TypeVar
 
 import anyio
-from fastapi import HTTPException, Response
+from fastapi import HTTPException
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -16,6 +17,7 @@ from shotpick_service.settings import ServerSettings
 SMALL_BODY = 64 << 10
 """Bodies up to this size never wait for room."""
 CLIENT_LEFT = 499
+T = TypeVar("T")
 
 _PIECE = 256 << 10
 _MOST_VALUES = 300_000
@@ -73,7 +75,7 @@ class Limited:
                 408, f"the body did not arrive within {seconds:g} seconds", {"Connection": "close"}
             ) from None
         body = b"".join(parts)
-        if size > _MOST_VALUES and sum(map(body.count, b",[{")) > _MOST_VALUES:
+        if too_many_values(body):
             raise HTTPException(
                 413, f"the body has over {_MOST_VALUES:,} commas and brackets; send less at once"
             )
@@ -109,16 +111,21 @@ class Limited:
         return paced
 
 
-async def unless_client_leaves(receive: Receive, work: Awaitable[Response]) -> Response:
-    """Await a response to a request whose body has been read, and give up if its client leaves."""
+def too_many_values(body: bytes) -> bool:
+    """Tell, without parsing it, whether a JSON body would take too long to parse."""
+    return len(body) > _MOST_VALUES and sum(map(body.count, b",[{")) > _MOST_VALUES
+
+
+async def unless(leaving: Awaitable[object], work: Awaitable[T]) -> T | None:
+    """Await some work for a client, and give up with None if its `leaving` comes first."""
     with anyio.CancelScope() as running:
-        left = asyncio.ensure_future(receive())
+        left = asyncio.ensure_future(leaving)
         left.add_done_callback(lambda _: running.cancel())
         try:
             return await work
         finally:
             left.cancel()
-    return Response(status_code=CLIENT_LEFT)
+    return None
 
 
 def _namespace(scope: Scope) -> str:

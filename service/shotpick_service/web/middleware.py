@@ -4,13 +4,12 @@ import logging
 import os
 import re
 import time
-from dataclasses import dataclass, field
-from typing import Any
 
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shotpick_service.monitoring.metrics import Metrics
+from shotpick_service.monitoring.tracing import Trace, Tracing
 from shotpick_service.web.limits import CLIENT_LEFT
 
 logger = logging.getLogger("shotpick.service")
@@ -19,19 +18,11 @@ _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
 _QUIET_ROUTES = {"/healthz", "/readyz", "/metrics"}
 
 
-@dataclass
-class Trace:
-    """What a route adds to its request's `Server-Timing` header and log line."""
-
-    seconds: dict[str, float] = field(default_factory=dict)
-    fields: dict[str, Any] = field(default_factory=dict)
-
-
 class Observed:
     """Gives each request an id, a log line and metrics, and turns a crash into a 500."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+    def __init__(self, app: ASGIApp, metrics: Metrics, tracing: Tracing) -> None:
+        self._app, self._metrics, self._tracing = app, metrics, tracing
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -42,6 +33,8 @@ class Observed:
             request_id = os.urandom(8).hex().encode()
         trace = scope["trace"] = Trace(fields={"request_id": request_id.decode()})
         status = 0
+        if scope["path"] not in _QUIET_ROUTES:
+            self._tracing.begin(trace, scope["headers"])
 
         async def stamped(message: Message) -> None:
             nonlocal status
@@ -50,6 +43,8 @@ class Observed:
                 seconds = {**trace.seconds, "total": time.perf_counter() - began}
                 timing = ", ".join(f"{name};dur={1000 * s:.2f}" for name, s in seconds.items())
                 added = [(b"x-request-id", request_id), (b"server-timing", timing.encode())]
+                if trace.relayed and b"x-request-id" in dict(message["headers"]):
+                    added[0] = b"x-shotpick-request-id", request_id
                 message["headers"] = [*message.get("headers", ()), *added]
             await send(message)
 
@@ -67,7 +62,8 @@ class Observed:
 
     def _record(self, scope: Scope, trace: Trace, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "path_format", "other")
-        self._metrics.answered(route, status, seconds)
+        self._metrics.answered(route, status, seconds, relayed=trace.relayed)
+        self._tracing.end(trace, scope["method"], route, status)
         level = logging.DEBUG if route in _QUIET_ROUTES else logging.INFO
         if logger.isEnabledFor(level):
             fields = {"method": scope["method"], "route": route, "status": status}

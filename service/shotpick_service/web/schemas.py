@@ -153,6 +153,7 @@ class Amendment(BaseModel):
     metadata: Any = None
     choices: Any = None
     image: Any = None
+    context: Any = None
     history: Any = None
     steps: Any = None
     expected_revision: ExpectedRevision = None

@@ -43,7 +43,8 @@ def quantised(files: EncoderFiles) -> bytes:
         return numpy_helper.to_array(found) if found is not None and fits else None
 
     products = [n for n in graph.node if n.op_type == "MatMul" and weight(n, 1) is not None]
-    ranges, added = _ranges(model, files, sorted({n.input[0] for n in products})), []
+    ranges = _ranges(model, files, sorted({node.input[0] for node in products}))
+    added: list[TensorProto] = []
 
     def constant(array: NDArray[np.generic] | np.generic) -> str:
         added.append(numpy_helper.from_array(np.asarray(array), f"int8 {len(added)}"))
@@ -65,7 +66,7 @@ def quantised(files: EncoderFiles) -> bytes:
         rebuilt, ir_version=model.ir_version, opset_imports=model.opset_import
     )
     helper.set_model_props(result, {FIXED_SCALES: "1"})
-    return result.SerializeToString()
+    return bytes(result.SerializeToString())
 
 
 def _ranges(model: onnx.ModelProto, files: EncoderFiles, names: list[str]) -> dict[str, Floats]:

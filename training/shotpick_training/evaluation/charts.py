@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shotpick_training.evaluation.results import MethodReport, Results
+from shotpick_training.evaluation.results import Cascade, MethodReport, Results, Trade
 
 _COLOURS = {"policy": "#c2410c", "knn": "#1d4ed8"}
 _OTHERS = "#6b7280"
@@ -16,15 +16,27 @@ _LABEL_GAP = 0.042  # Of the axis's height.
 
 def charts(report: Results) -> dict[str, str]:
     """Draw the charts, as SVG by title."""
-    return {
-        "Score against LLM calls": _scatter(
-            report, "LLM calls spent on configuration", lambda method: method.llm_calls
-        ),
-        "Score against prompt tokens": _scatter(
-            report, "mean prompt tokens", lambda method: method.mean_prompt_tokens
-        ),
-        "Spread of lengths": _lengths(report),
-    }
+    trade = (
+        {"Score against tokens, at 1 to 16 shots": _trade(report, report.trade)}
+        if report.trade
+        else {}
+    )
+    cascade = (
+        {"Skipping the LLM when sure": _cascade(report, report.cascade)} if report.cascade else {}
+    )
+    return (
+        trade
+        | cascade
+        | {
+            "Score against LLM calls": _scatter(
+                report, "LLM calls spent on configuration", lambda method: method.llm_calls
+            ),
+            "Score against prompt tokens": _scatter(
+                report, "mean prompt tokens", lambda method: method.mean_prompt_tokens
+            ),
+            "Spread of lengths": _lengths(report),
+        }
+    )
 
 
 def _scatter(report: Results, label: str, cost: Callable[[MethodReport], float]) -> str:
@@ -54,6 +66,46 @@ def _scatter(report: Results, label: str, cost: Callable[[MethodReport], float])
             fontsize=9,
             arrowprops={"arrowstyle": "-", "color": colour, "alpha": 0.25, "relpos": (0, 0.5)},
         )
+    return _svg(figure)
+
+
+def _trade(report: Results, trade: Trade) -> str:
+    figure, axes = _figure(4.0)
+    for name, points in (("policy", trade.policy), ("knn", trade.knn)):
+        places = [(one.mean_prompt_tokens, one.score) for one in points]
+        axes.plot(*zip(*places, strict=True), "o-", color=_COLOURS[name], label=name)
+        # A policy that stops by itself hardly moves as more shots are allowed.
+        for i, (one, place) in enumerate(zip(points, places, strict=True)):
+            if not i or place[0] > 1.15 * places[i - 1][0]:
+                axes.annotate(
+                    str(one.max_shots),
+                    place,
+                    (4, -11),
+                    textcoords="offset points",
+                    color=_COLOURS[name],
+                    fontsize=9,
+                )
+    axes.set_xlabel("mean prompt tokens; each point has its most shots beside it")
+    axes.set_ylabel(report.metric, parse_math=False)
+    axes.set_xlim(left=0)
+    axes.legend(frameon=False)
+    return _svg(figure)
+
+
+def _cascade(report: Results, cascade: Cascade) -> str:
+    figure, axes = _figure(4.0)
+    lossless, colour = cascade.lossless, _COLOURS["policy"]
+    points = [(one.skipped, one.score if lossless else one.right) for one in cascade.thresholds]
+    axes.plot(*zip(*(p for p in points if p[1] is not None), strict=True), ".-", color=colour)
+    if lossless and (alone := points[0][1]) is not None:
+        axes.axhline(alone, color=_OTHERS, linestyle="--", label="the LLM alone")
+        named = f"nothing lost from a confidence of {lossless.confidence:g}"
+        axes.plot(
+            lossless.skipped, lossless.score or 0, "o", color=colour, markersize=9, label=named
+        )
+        axes.legend(frameon=False)
+    axes.set(xlabel="share of queries that the prediction answers", xlim=(0, 1.02))
+    axes.set_ylabel(report.metric if lossless else "share of those that is right", parse_math=False)
     return _svg(figure)
 
 

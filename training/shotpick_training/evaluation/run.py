@@ -15,17 +15,20 @@ from shotpick.progress import SILENT, Advance, Progress
 from shotpick.prompts.template import InputCheck
 from shotpick.reading import ExampleSource, as_examples
 from shotpick_training.errors import TrainingError
-from shotpick_training.evaluation import tally
+from shotpick_training.evaluation import shown, tally
+from shotpick_training.evaluation.cascade import measure_cascade
 from shotpick_training.evaluation.diagnostics import diagnose
 from shotpick_training.evaluation.methods import CHEAP, METHODS, Method
 from shotpick_training.evaluation.methods.policy import FixedLength, PolicyPicks
 from shotpick_training.evaluation.report import Report
 from shotpick_training.evaluation.setup import Setup, permitted, served_tools
+from shotpick_training.evaluation.shown import NoLLM, ShownScorer
+from shotpick_training.evaluation.trade import lengths, measure_trade
 from shotpick_training.llm import LLM, Reply, llm_for
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter
-from shotpick_training.llm.spending import FREE
-from shotpick_training.scoring.metrics import Compare
+from shotpick_training.llm.spending import FREE, Price
+from shotpick_training.scoring.metrics import Compare, Metric
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.task import Task, infer_task
 from shotpick_training.settings import MIN_BUDGET, EvalSettings
@@ -38,26 +41,28 @@ def evaluate(
     selector: Selector | str | os.PathLike[str],
     test: ExampleSource,
     *,
-    llm: LLM | str,
+    llm: LLM | str | None,
     config_llm: LLM | None = None,
     validation: ExampleSource = (),
     settings: EvalSettings | None = None,
     progress: Progress = SILENT,
     metric: str | Compare | None = None,
     columns: Columns | None = None,
+    price: Price | None = None,
 ) -> Report:
     """Compare a selector with nearest neighbours and other methods.
 
     Args:
         selector: Or its folder. Its pool, template and number of shots are every method's.
         test: Rows that are not in the pool, in any form that `train` takes.
-        llm: Answers the test rows.
+        llm: Answers the test rows. With None, the score is how often the answer is shown.
         config_llm: What methods consult to choose their examples. Default: `llm`.
         validation: Labelled rows for methods to tune on. Default: pool rows.
         settings: The methods, the budget and the metric.
         progress: Told about each stage.
         metric: A name, or `score(answer, example)` from 0 to 1. Default: as it was trained.
         columns: Which columns to read, where they do not have usual names.
+        price: For the money that is saved. Default: the LLM's.
     """
     expect("settings", settings, EvalSettings | None)
     settings = settings or EvalSettings()
@@ -73,12 +78,13 @@ def evaluate(
         raise TrainingError(f"--budget must be at least {least}")
     task = _task(selector, settings)
     for example in [*test, *validation]:
-        InputCheck(template)(example)
+        InputCheck(replace(template, labels=()))(example)  # A row may be out of scope.
         task.check(example)
-    if (opened := llm_for(llm, template)) is None:
-        raise TrainingError("evaluation needs an LLM, such as openai:MODEL")
-    llm = opened
-    for model in filter(None, (llm, config_llm)):
+    answering_llm = llm_for(llm, template)
+    if not (llm := answering_llm):
+        llm, task = NoLLM(), replace(task, metric=Metric(shown.METRIC, task.metric.compare))
+        llm.chat, llm.price = bool(template.llm_format), FREE
+    for model in filter(None, (answering_llm, config_llm)):
         model.check_images(template.images)
         if template.tools:
             model.expect_tools()
@@ -91,6 +97,9 @@ def evaluate(
     pinned = [*filter(None, map(selector.pool.get, selector.manifest.pinned))]
     tools_for = partial(served_tools, selector) if template.tools else None
     scorer = config = Scorer(task, template, meter, pinned, tools_for=tools_for)
+    if not answering_llm:
+        alike = shown.likeness(template, list(selector.pool), task.kind)
+        scorer = ShownScorer(**vars(scorer), alike=alike, counter=selector.model.counter)
     if config_llm:
         config_meter = Meter(config_llm, cache, task.metric.name).within(usd=usd)
         config = Scorer(task, template, config_meter, pinned, tools_for=tools_for)
@@ -101,6 +110,9 @@ def evaluate(
         named = _method_names(["policy", *([] if other else [rival])], setup, config.meter.llm)
         names = list(dict.fromkeys([*names, *named]))
     methods = {name: METHODS[name](setup, config, settings.budget) for name in names}
+    if not answering_llm:
+        methods = _without_an_llm(methods, settings.methods, consulting=bool(config_llm))
+    trades = "policy" in methods and (settings.lengths or not (settings.methods and answering_llm))
     scorers = dict.fromkeys(methods, scorer)
     if other:  # As it would be served: with its own pool, template and pinned examples.
         methods[rival] = PolicyPicks(Setup(other, task, len(test)), config)
@@ -114,6 +126,7 @@ def evaluate(
 
     configuring = sum(m.upfront_calls + m.calls_per_query * len(test) for m in methods.values())
     answering = len(test) * sum(method.answer([]) is None for method in methods.values())
+    answering = (answering + trades * 2 * len(lengths(setup)) * len(test)) * bool(answering_llm)
     progress.note(f"Task: {task}\nLLM: {llm}")
     progress.note(
         f"At most {answering + configuring:,} LLM calls: {answering:,} to answer {len(test):,} "
@@ -131,7 +144,10 @@ def evaluate(
         raise TrainingError(f"{llm.name} refused every test row")
     test, runs = [test[i] for i in kept], {name: run.only(kept) for name, run in runs.items()}
     skipped = [f"Left out the row {row!r}: {why}." for row, why in scorer.health.refused.items()]
-    has_policy = "policy" in runs
+    has_policy, price = "policy" in runs, price or llm.price
+    trade = measure_trade(setup, test, scorer) if trades else None
+    scored = runs["policy"].outcomes if has_policy and answering_llm else None
+    skipped += [trade.cut_short] if trade and trade.cut_short else []
     return Report(
         selector=selector.name,
         version=selector.manifest.version,
@@ -157,6 +173,9 @@ def evaluate(
         won=tally.contests(test, runs, "policy", rival, task.metric) if has_policy else [],
         lost=tally.contests(test, runs, rival, "policy", task.metric) if has_policy else [],
         notes=[*_notes(selector, test, runs, settings), *skipped],
+        trade=trade,
+        cascade=measure_cascade(selector, test, None if task.metric.lower_is_better else scored),
+        usd_per_million_tokens=price.input if price else None,
         against=rival,
         both_wrong=tally.both_wrong(test, runs, rival, task.metric) if has_policy else [],
     )
@@ -179,6 +198,20 @@ def _rows(given: ExampleSource, template: Template, columns: Columns | None) -> 
             metadata = row.metadata | {"context": row.input["context"]}
             rows[i] = row.model_copy(update={"input": question, "metadata": metadata})
     return rows
+
+
+def _without_an_llm(
+    methods: dict[str, Method], named: Sequence[str], *, consulting: bool
+) -> dict[str, Method]:
+    """Keep the methods that only pick examples. Without `consulting`, they may ask no LLM."""
+
+    def fits(method: Method) -> bool:
+        asks = method.upfront_calls or method.calls_per_query
+        return method.answer([]) is None and (consulting or not asks)
+
+    if unfit := [name for name in named if name in methods and not fits(methods[name])]:
+        raise TrainingError(f"the method {unfit[0]!r} cannot be scored with --llm none")
+    return {name: method for name, method in methods.items() if fits(method)}
 
 
 def _rival(against: str | os.PathLike[str] | Selector) -> tuple[str, Selector | None]:
@@ -206,6 +239,7 @@ def _task(selector: Selector, settings: EvalSettings) -> Task:
         metric,
         tools=selector.manifest.template.tools,
         database=settings.database,
+        labels=selector.manifest.template.labels,
     )
 
 

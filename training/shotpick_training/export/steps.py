@@ -24,9 +24,8 @@ _KINDS = {
 def steps_graph(policy: ShortlistingModule, memory: Tensor, described: Tensor) -> bytes:
     """Build the graph, by tracing the policy on a sample of its memory and described keys."""
     ones = torch.ones(described.shape[:2])
-    given = {"memory": memory} | Candidates(
-        described, ones, ones.long(), ones * 2, ones * 0
-    )._asdict()  # type: ignore[arg-type]
+    samples = [memory, described, ones, ones.long(), 2 * ones, 0 * ones]
+    given = dict(zip(["memory", *Candidates._fields], samples, strict=True))
 
     def begin(memory: Tensor, *candidates: Tensor) -> tuple[Tensor, ...]:
         described, nearness, answers, tokens, bias = candidates
@@ -65,7 +64,7 @@ def steps_graph(policy: ShortlistingModule, memory: Tensor, described: Tensor) -
     del outer.graph.output[:]
     for name, kind in zip(Steps._fields, (torch.long, torch.float, torch.float), strict=True):
         outer.graph.output.append(helper.make_tensor_value_info(name, _KINDS[kind], None))
-    return outer.SerializeToString()
+    return bytes(outer.SerializeToString())
 
 
 def _graph(

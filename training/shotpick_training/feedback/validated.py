@@ -64,9 +64,8 @@ def learn_and_validate(
     with progress.stage("Calling the LLM", settings.budget) as advance:
         meter = scorer.meter.within(advance=advance)
         # What validation cannot use, for want of rows, goes to feedback.
-        for_feedback = meter.share(
-            1 - settings.validation_share, settings.budget - _CANDIDATES * len(queries)
-        )
+        kept = min(int(settings.validation_share * settings.budget), _CANDIDATES * len(queries))
+        for_feedback = meter.share(1 - settings.validation_share, settings.budget - kept)
         learned = recipe.from_llm(replace(scorer, meter=for_feedback))
         knn = KnnPolicy(vectors.stock_vectors.inputs.shape[1])
         stock = TrainingPool(rows, vectors.stock_vectors, knn, pool.shots)

@@ -18,7 +18,7 @@ from shotpick.schema.values import as_number, as_text
 from shotpick_training.errors import TrainingError
 from shotpick_training.replies import find_answer, label_form
 from shotpick_training.scoring.numbers import final_value, first_number
-from shotpick_training.scoring.sql import Database
+from shotpick_training.scoring.sql import comparison_on
 from shotpick_training.scoring.structured import (
     calls_in,
     f1,
@@ -183,9 +183,7 @@ def find_metric(
     if name == "sql":
         if database is None:
             raise TrainingError("the metric sql needs --database, an SQLite file to run queries on")
-        return Metric(
-            name, _lenient(Database(database).compare, unwrap=True, lower_is_better=False)
-        )
+        return Metric(name, _lenient(comparison_on(database), unwrap=True, lower_is_better=False))
     built_in = [
         Metric("accuracy", accuracy),
         Metric("exact_match", exact_match),

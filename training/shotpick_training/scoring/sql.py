@@ -4,6 +4,7 @@ import re
 import sqlite3
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
 from functools import lru_cache
 from itertools import islice
@@ -16,6 +17,7 @@ from shotpick_training.errors import TrainingError
 
 SECONDS, MAX_ROWS = 5.0, 100_000
 _MAX_VALUE_BYTES, _MAX_RESULT_BYTES = 1 << 20, 64 << 20
+_COLUMNS, _SUFFIXES = ("db", "db_id", "database"), (".sqlite", ".sqlite3", ".db")
 _READING = {
     sqlite3.SQLITE_SELECT,
     sqlite3.SQLITE_READ,
@@ -40,6 +42,32 @@ def _query_in(answer: str) -> str:
     ends = (end.end() for end in islice(re.finditer(";", query), 50))
     end = next((end for end in ends if sqlite3.complete_statement(query[:end])), len(query))
     return query if ";" in query[end:] else query[:end].partition("`" if "`" in before else "\0")[0]
+
+
+def comparison_on(path: Path) -> Callable[[str, Example], float]:
+    """Compare queries on one SQLite file, or on the file in a folder that each example names."""
+    if not Path(path).is_dir():
+        return Database(path).compare
+    files = sorted(file for file in Path(path).rglob("*") if file.suffix in _SUFFIXES)
+    named = {name: file for file in files for name in (file.stem, file.name)}
+    named |= {file.relative_to(path).as_posix(): file for file in files}
+    opened = lru_cache(256)(Database)
+
+    def compare(answer: str, example: Example) -> float:
+        name = next((example.metadata[key] for key in _COLUMNS if key in example.metadata), None)
+        if name is None:
+            raise TrainingError(
+                f"--database is a folder, so example {example.id!r} needs a column that names its "
+                f"file: {', '.join(_COLUMNS)}"
+            )
+        if as_text(name) not in named:
+            raise TrainingError(
+                f"example {example.id!r} names the database {name!r}, but {path} has no such file "
+                f"that ends in {', '.join(_SUFFIXES)}"
+            )
+        return opened(named[as_text(name)]).compare(answer, example)
+
+    return compare
 
 
 class Database:

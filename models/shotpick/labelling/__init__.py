@@ -1,0 +1,1 @@
+"""Choosing the unlabelled queries that are most worth a person's time."""

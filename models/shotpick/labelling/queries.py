@@ -1,0 +1,61 @@
+"""Reads unlabelled queries from a file, and chooses among them."""
+
+import os
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from pydantic import ValidationError
+
+from shotpick.errors import DataError, first_problem
+from shotpick.labelling.choosing import MOST_QUERIES, covering
+from shotpick.pool.segment import QUERY
+from shotpick.privacy.masking import Mask
+from shotpick.reading import Columns, RowFile, cells
+from shotpick.reading.columns import named
+from shotpick.reading.logs import find_log
+from shotpick.schema.conversation import last_user_turn, text_of
+from shotpick.schema.examples import Example
+from shotpick.schema.sources import normalised
+from shotpick.selector import Selector
+
+
+def read_queries(path: str | os.PathLike[str], columns: Columns) -> Iterator[Example]:
+    """Read each row as an example without an output. Of a log, that is its last user turn."""
+    rows = RowFile(path, columns, whole_logs=True)
+    for record in rows:
+        try:
+            if record.problem:
+                raise DataError(record.problem)
+            row, context = dict(record.content), None
+            if not columns.inputs and (log := find_log(row)):
+                turns = normalised(log.messages)
+                query = Mask(turns).text(text_of(turns[last_user_turn(turns) or 0]))
+            else:
+                column = named(row, "context") if columns.has_contexts else None
+                context = row.pop(column) or None if column else None
+                query = replace(columns, context="").input_of(row)
+            if not cells.is_empty(query):
+                yield Example(input=query, output=None, context=context)
+        except (DataError, ValidationError) as error:
+            why = " ".join(first_problem(error)) if isinstance(error, ValidationError) else error
+            raise DataError(f"{path}, {rows.unit} {record.number}: {why}") from None
+
+
+def worth_labelling(selector: Selector, queries: Iterable[Example], count: int) -> list[Example]:
+    """Choose the queries that would add most to the selector's pool, the most useful first."""
+    pool, template = selector.pool, selector.model.template
+    known = {*pool.facts[QUERY, pool.alive].tolist()}
+    fresh = [*{q.question_hash: q for q in queries if q.question_hash not in known}.values()]
+    if len(fresh) > MOST_QUERIES:
+        fresh = random.Random(0).sample(fresh, MOST_QUERIES)
+    if not fresh:
+        raise DataError("there is no query to label: none was found that the examples lack")
+    template = template.fitted(fresh[0]) if template.fields is None else template
+    for query in fresh:
+        if problem := template.misfit(query.input, query.image):
+            raise DataError(f"the {problem[0]} of a query {problem[1]}")
+    vectors = selector.model.encoder.encode([*map(template.embedded_example, fresh)])
+    labelled = pool.vectors(np.flatnonzero(pool.alive))
+    return [fresh[row] for row in covering(vectors, labelled, count)]
