@@ -1,3 +1,4 @@
+import copy
 import itertools
 import math
 
@@ -8,17 +9,24 @@ from shotpick import Template
 from shotpick.encoders import fetch_encoder, open_encoder
 from shotpick.progress import SILENT
 from shotpick.prompts.tokens import TokenCounter
+from shotpick.selecting.graphs import open_policy
 from shotpick_training import TrainingError, TrainSettings
 from shotpick_training.data.rows import TrainingRows, embed
 from shotpick_training.data.split import split_rows
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.export import check_export, export_policy
 from shotpick_training.feedback.losses import eq11, log_ratio
-from shotpick_training.feedback.trajectories import Shortlists
+from shotpick_training.feedback.mixing import MixtureLearner
+from shotpick_training.feedback.rollouts import ShortlistedQueries
+from shotpick_training.llm.cache import ReplyCache
+from shotpick_training.llm.meter import Meter
+from shotpick_training.methods.aim.network import Aim
 from shotpick_training.methods.aim.policy import AimingPolicy
-from shotpick_training.methods.aim.rollouts import generate_trajectories, unroll
 from shotpick_training.policy import TorchPolicy
-from shotpick_training.scoring.validation import choose
+from shotpick_training.scoring.scorer import Scorer
+from shotpick_training.scoring.task import infer_task
+from shotpick_training.scoring.validation import choose, compare
+from support.planted import PlantedLLM
 from support.rows import topic_rows
 
 
@@ -40,57 +48,83 @@ def test_eq11_matches_a_case_worked_out_by_hand():
     )
 
 
-def random_policy():
-    policy = AimingPolicy(64, shots=3).eval().requires_grad_(False)
-    for parameter in policy.parameters():
-        parameter.normal_(std=0.1)
-    return policy
-
-
 @pytest.fixture(scope="module")
-def playing(encoder):
+def listed(encoder):
+    """An untrained aim with a random mixture of three steps."""
     torch.manual_seed(0)
     split = split_rows(topic_rows(80), None, TrainSettings())
     rows = TrainingRows(split, "label", Template(), TokenCounter(), torch.device("cpu"))
     vectors = embed(rows, open_encoder(fetch_encoder(str(encoder))), SILENT)
-    policy = random_policy()
-    return policy, TrainingPool(rows, vectors, TorchPolicy(policy), 3)
-
-
-def test_the_probabilities_of_all_trajectories_sum_to_one(playing):
-    policy, training_pool = playing
-    lists = Shortlists(
-        training_pool.rows.validation[:1], torch.arange(4)[None], torch.zeros(1, 4, dtype=bool)
+    policy = AimingPolicy(Aim(64), rows, vectors, 3, labels=True)
+    policy.mixture.weights.data.normal_(std=0.3)[0, :, 1] = 0
+    pool = TrainingPool(rows, vectors, TorchPolicy(policy), 3)
+    return ShortlistedQueries(
+        policy, pool, rows.pool, *policy.read(vectors.inputs[rows.pool]), unseen=20
     )
-    orders = list(itertools.permutations(range(4), 3))
-    _, log_pi, _ = unroll(policy, training_pool, lists, len(orders), torch.tensor([orders]))
-    chances = {o[: t + 1]: log_pi[0, k, t].exp() for k, o in enumerate(orders) for t in range(3)}
-    assert len(chances) == 4 + 12 + 24
-    assert sum(chances.values()) == pytest.approx(1, abs=1e-4)
 
 
-def test_algorithm_2_keeps_early_stops_and_full_rollouts_once_each(playing):
-    policy, training_pool = playing
+def test_the_probabilities_of_all_trajectories_sum_to_one(listed):
+    orders = [*itertools.permutations((~listed.blocked[0]).nonzero()[:, 0].tolist(), 3)]
+    picks = torch.tensor(orders)
+    log_pi = torch.cat(
+        [listed.log_pi(listed.policy.mixture, 0 * part[:, 0], part) for part in picks.split(2000)]
+    )
+    chances = {
+        o[: t + 1]: p
+        for o, own in zip(orders, log_pi.exp().tolist(), strict=True)
+        for t, p in enumerate(own)
+    }
+    assert sum(chances.values()) == pytest.approx(1, abs=1e-3)
+
+
+def test_algorithm_2_keeps_early_stops_and_long_rollouts_once_each(listed):
     asked = []
 
     def reward(queries, sequences):
-        asked.extend(zip(queries.tolist(), map(tuple, sequences.tolist()), strict=True))
+        rows = listed.pool_rows(queries, sequences).tolist()
+        asked.extend(zip(queries.tolist(), map(tuple, rows), strict=True))
         return torch.ones(len(queries))
 
-    found = generate_trajectories(policy, training_pool, training_pool.rows.pool[:20], 3, reward)
-    assert len(asked) == len(set(asked)) == found.members.sum() == found.rewards.sum()
-    assert found.members[:, 0, -1].all()
+    MixtureLearner(listed.policy.mixture, listed, TrainSettings()).episode(torch.arange(20), reward)
+    assert len(asked) == len(set(asked)) > 50
     assert {3 - sequence.count(-1) for _, sequence in asked} == {1, 2, 3}
     for query, sequence in asked:
         picks = [row for row in sequence if row >= 0]
         assert len({query, *picks}) == len(picks) + 1
 
 
-def test_the_export_check_passes_a_true_export_and_refuses_another(playing):
-    policy, training_pool = playing
-    assert check_export(policy, export_policy(policy), training_pool) == 1
+def test_training_rolls_out_what_the_exported_graphs_serve(listed):
+    policy, queries = listed.policy, torch.arange(60)
+    served = listed.pool.select(open_policy(policy.spec, export_policy(policy)), queries)
+    rolled = listed.pool_rows(queries, listed.roll(policy.mixture, queries).served(policy.mixture))
+    assert (served == rolled).all(1).float().mean() > 0.95
+    assert len((served >= 0).sum(1).unique()) > 1
+
+
+def test_the_export_check_passes_a_true_export_and_refuses_another(listed):
+    policy, other = listed.policy, copy.deepcopy(listed.policy)
+    other.mixture.weights.data.normal_()
+    assert check_export(policy, export_policy(policy), listed.pool) == 1
     with pytest.raises(TrainingError, match="picks what torch picks"):
-        check_export(policy, export_policy(random_policy()), training_pool)
+        check_export(policy, export_policy(other), listed.pool)
+
+
+def test_the_gate_asks_only_where_prompts_differ_and_drops_who_is_clearly_behind(tmp_path):
+    pool, rows, llm = topic_rows(40), topic_rows(200, seed=1), PlantedLLM()
+
+    def trials(is_right):
+        def shown(n, row):
+            return next(one for one in pool if (one.output == row.output) == is_right(n))
+
+        return [(row, [shown(n, row)]) for n, row in enumerate(rows)]
+
+    meter = Meter(llm, ReplyCache(tmp_path), "accuracy").within(90)
+    candidates = {"knn": trials(lambda n: False), "warm start": trials(lambda n: n % 40 > 0)}
+    candidates["feedback"] = trials(lambda n: True)
+    found = compare(Scorer(infer_task(pool), Template().fitted(pool[0]), meter), candidates)
+    assert (found.winner, found.against_knn.significant) == ("feedback", True)
+    assert [one.rows for one in found.standings.values()] == [16, 20, 20]
+    assert len(llm.prompts) == 16 * 2 + 4 * 2
 
 
 def test_the_gate_gives_ties_to_the_shorter_prompt_and_clear_wins_to_the_better():

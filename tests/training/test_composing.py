@@ -44,7 +44,7 @@ POOL, UNSEEN = PROGRAMS[:200], PROGRAMS[200:]
 
 
 class Assembler(LLM):
-    """Writes a function if any example shows it. With `steps`, it says so token by token."""
+    """Writes a function if two examples show it. With `steps`, it says so token by token."""
 
     def __init__(self, steps):
         self.name, self.steps = f"assembler {steps}", steps
@@ -55,7 +55,7 @@ class Assembler(LLM):
             words = call.answers[0].split()
             ends = itertools.accumulate(len(word) + 1 for word in words)
             steps = [
-                (end, -0.01 if w in shown else -8, w in shown)
+                (end, -0.01 if shown.count(w) > 1 else -8, shown.count(w) > 1)
                 for end, w in zip(ends, words, strict=True)
             ]
             steps.append((steps[-1][0], -0.01, True))
@@ -85,25 +85,28 @@ def covered(selector):
 @pytest.fixture(scope="module")
 def composed(encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("composed")
-    settings = quick_settings(encoder, folder, budget=250, warm_steps=300, simulated_episodes=120)
-    return train(POOL, folder / "b", llm=Assembler(steps=True), settings=settings)
+    return train(
+        POOL, folder / "b", llm=None, settings=quick_settings(encoder, folder, warm_steps=300)
+    )
 
 
-def test_feedback_shows_every_part_and_stops_when_none_is_missing(composed):
-    assert composed.manifest.policy.method == "autoselect-compose"
-    assert (composed.summary.winner, composed.summary.export_agreement) == ("feedback", 1)
+def test_the_warm_start_shows_every_part_and_stops_when_none_is_missing(composed):
+    assert (composed.manifest.policy.method, composed.summary.export_agreement) == (
+        "autoselect-compose",
+        1,
+    )
     right, shots = covered(composed.selector)
     assert right > 0.95
     assert shots < 2.9  # One example for each of the three parts would be 3.
 
 
-def test_a_bare_score_teaches_it_too(encoder, tmp_path):
-    settings = quick_settings(encoder, tmp_path, budget=400, warm_steps=300)
-    right, shots = covered(
-        train(POOL, tmp_path / "b", llm=Assembler(steps=False), settings=settings).selector
-    )
-    assert right > 0.9
-    assert shots < 3.2
+@pytest.mark.parametrize("steps", [True, False])
+def test_feedback_repeats_parts_for_an_llm_that_needs_them_twice(encoder, tmp_path, steps):
+    settings = quick_settings(encoder, tmp_path, budget=300, warm_steps=150, max_shots=6)
+    trained = train(POOL, tmp_path / "b", llm=Assembler(steps), settings=settings)
+    found = trained.summary.validation
+    assert found["feedback"].score > found["warm start"].score + 0.3
+    assert found["feedback"].mean_shots > found["warm start"].mean_shots
 
 
 def test_a_mixture_is_inherited_with_no_calls(composed, tmp_path):
@@ -130,7 +133,8 @@ def edited(composed, tmp_path_factory):
 )
 def test_picks_keep_constraints_and_depend_on_neither_batch_nor_edits(edited, rows, filter, budget):
     live, rebuilt = edited
-    options = {"filter": filter, "max_demo_tokens": budget, "min_shots": 4, "exclude_query": True}
+    options = {"filter": filter, "max_demo_tokens": budget, "exclude_query": True}
+    options |= {"min_shots": 4, "max_shots": 4}
     together = live.select_many([row.input for row in rows], **options)
     for row, found in zip(rows[:3], together, strict=False):
         assert (

@@ -1,40 +1,32 @@
 """What makes serving quick must not change what is picked."""
 
+from collections import Counter
 from dataclasses import replace
 from unittest.mock import patch
 
+import numpy as np
+import onnxruntime as ort
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shotpick import ExampleFile, Selector, ShotpickError, Template, build_index, read_examples
-from shotpick.bundle import Bundle, write_bundle
-from shotpick.bundle.model import Model
+from shotpick import (
+    Example,
+    ExampleFile,
+    Selector,
+    ShotpickError,
+    build_index,
+    read_examples,
+)
+from shotpick.bundle import Bundle
 from shotpick.encoders import DEFAULT_ENCODER, fetch_encoder, open_encoder
+from shotpick.encoders.resident import resident_encoder
 from shotpick.pool import Pool
+from shotpick.pool.index import Index
 from shotpick_cli.commands.demo import TICKETS
 from shotpick_training import TrainSettings, train
-from shotpick_training.export.folded import FoldedPolicy
-from shotpick_training.export.policy import export_policy
-from shotpick_training.methods.aim.policy import AimingPolicy
 from support.planted import PlantedLLM, quick_settings
 from support.rows import ids, topic_rows, write_rows
-
-
-@pytest.mark.parametrize("shots", [1, 2, 5])
-@torch.no_grad()
-def test_the_folded_policy_computes_what_the_trained_one_does(shots):
-    torch.manual_seed(shots)
-    policy = AimingPolicy(48, shots).eval()
-    for tensor in policy.state_dict().values():
-        tensor.normal_(0, 0.2)
-    folded, queries = FoldedPolicy(policy), torch.randn(7, 48)
-    expected, found = policy.start(queries), folded.start(queries)
-    for _ in range(shots + 2):
-        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-        picked = torch.randn_like(expected[0])
-        expected, found = policy.advance(expected[2], picked), folded.advance(found[2], picked)
 
 
 def test_the_fast_encoder_is_a_table_that_training_improves(encoder, tmp_path):
@@ -87,48 +79,123 @@ def test_a_number_of_layers_that_cannot_be_had_is_refused(tmp_path, layers):
         train(topic_rows(20), tmp_path / "b", llm=None, settings=TrainSettings(**options))
 
 
-@pytest.fixture(scope="module", params=["flat", "ivf"])
-def steered(request, encoder, tmp_path_factory):
-    """A random policy, whose target moves at every step, on a pool with twins and removals."""
-    torch.manual_seed(0)
-    policy = AimingPolicy(64, 4).eval()
-    for tensor in policy.state_dict().values():
-        tensor.normal_(0, 0.15)
-    rows = topic_rows(600)
-    rows += [row.model_copy(update={"id": f"twin {row.id}"}) for row in rows[:40]]
-    template, folder = Template().fitted(rows[0]), tmp_path_factory.mktemp("steered") / "b"
-    model = Model(template, fetch_encoder(str(encoder)), policy.spec, export_policy(policy))
-    write_bundle(folder, model, rows, max_shots=4, index=request.param)
-    return Selector.load(folder).edited(remove=[row.id for row in rows[100:120]])
+@pytest.fixture(scope="module")
+def minilm(tmp_path_factory):
+    """The default bundle, with its encoder in int8."""
+    folder = tmp_path_factory.mktemp("minilm")
+    settings = quick_settings(DEFAULT_ENCODER, folder)
+    return train(read_examples(TICKETS)[:120], folder / "b", llm=None, settings=settings)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Lists each call into ONNX Runtime and FAISS."""
+    made = []
+    for owner, name in (
+        (ort.InferenceSession, "run"),
+        (ort.InferenceSession, "run_with_iobinding"),
+        (Index, "search"),
+    ):
+
+        def counted(*arguments, own=getattr(owner, name), name=name, **options):
+            made.append(name)
+            return own(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, counted)
+    return made
+
+
+QUERIES = [row.input for row in read_examples(TICKETS)[-32:]]
+
+
+def test_a_batch_of_32_makes_few_calls_also_after_edits_and_with_a_filter(minilm, calls):
+    edited = minilm.selector.edited(add=[{"input": "The site is down", "output": "outage"}])
+    for selector, options in (
+        (minilm.selector, {}),
+        (edited, {}),
+        (edited, {"filter": {"channel": "chat"}}),
+    ):
+        calls.clear()
+        selector.select_many(QUERIES, **options)
+        assert len(calls) <= 20
+    calls.clear()
+    edited.select(QUERIES[0], min_shots=8)
+    assert calls == ["run", "run", "search", "search", "run"]
+
+
+def test_a_conversation_s_earlier_turns_are_not_embedded_again(minilm, calls):
+    selector, messages = minilm.selector, []
+    for query in QUERIES[:6]:
+        messages += [{"role": "user", "content": query}]
+        calls.clear()
+        selector.select(messages)
+        assert calls.count("run") == 3
+        messages += [{"role": "assistant", "content": "I see."}]
+
+
+def test_the_gpu_s_encoder_agrees_with_the_cpu_s_in_few_runs_of_fixed_shapes(minilm, calls):
+    """It runs on the CPU provider here, so this shows nothing about CUDA itself."""
+    bundle = Bundle(minilm.path)
+    files = bundle.model()
+    encoder = resident_encoder(files.encoder, "cpu")
+    calls.clear()
+    vectors = encoder.encode(QUERIES)
+    assert calls in (["run_with_iobinding"], ["run_with_iobinding"] * 2)
+    exact = open_encoder(replace(files.encoder, int8=b"")).encode(QUERIES)
+    assert np.vecdot(vectors, exact).min() > 0.9999
+    model = files.open("cpu", encoder)
+    own = list(minilm.selector.pool)[:8]
+    small = bundle.pool().base.subset(np.arange(8))
+    rekeyed = replace(
+        minilm.selector, model=model, pool=Pool(model.rekeyed(small), "inner_product")
+    )
+    assert {s.pool_distance for s in rekeyed.select_many([row.input for row in own])} == {0}
+    stale = replace(rekeyed, pool=Pool(small, "inner_product"))
+    assert min(s.pool_distance for s in stale.select_many([row.input for row in own])) > 0
 
 
 @given(
     seed=st.integers(0, 10**6),
     options=st.fixed_dictionaries(
-        {},
+        {"min_shots": st.integers(0, 9)},
         optional={
-            "min_shots": st.integers(0, 4),
-            "max_shots": st.integers(4, 6),
+            "max_shots": st.integers(0, 70),
             "max_demo_tokens": st.integers(0, 90),
+            "max_per_output": st.integers(1, 3),
             "max_distance": st.floats(0.3, 1.5),
         },
     ),
 )
-def test_the_unrolled_loop_picks_what_the_plain_one_does(steered, seed, options):
-    queries = [row.input for row in topic_rows(8, seed=seed)]
-    for query, plain in zip(queries, steered.select_many(queries, **options), strict=True):
-        alone = steered.select(query, **options)
-        assert (ids(alone), alone.stop_reason) == (ids(plain), plain.stop_reason)
-        scores = [[d.score for d in found.demonstrations] for found in (alone, plain)]
-        assert scores[0] == pytest.approx(scores[1], abs=2e-4)
+def test_all_steps_in_one_call_keep_every_rule_alone_and_in_a_batch(twinned, seed, options):
+    queries = [row.input for row in topic_rows(4, seed=seed)]
+    for query, found in zip(queries, twinned.select_many(queries, **options), strict=True):
+        alone, shown = twinned.select(query, **options), found.demonstrations
+        assert (ids(alone), alone.stop_reason) == (ids(found), found.stop_reason)
+        assert len({one.input for one in shown}) == len(shown) <= options.get("max_shots", 9)
+        assert found.demo_tokens <= options.get("max_demo_tokens", 10**6)
+        assert max(Counter(one.output for one in shown).values(), default=0) <= options.get(
+            "max_per_output", 99
+        )
+        assert len(shown) >= options["min_shots"] or found.stop_reason != "eos"
 
 
-def test_a_lone_query_seldom_needs_the_plain_loop_until_an_example_is_added(steered):
-    added = steered.edited(add=[{"input": "dog", "output": "animal"}])
-    with patch.object(Pool, "search", autospec=True, side_effect=Pool.search) as search:
-        for row in topic_rows(40, seed=3):
-            steered.select(row.input, min_shots=4)
-        assert search.call_count < 4 * 20
-        search.reset_mock()
-        added.select("dog", min_shots=4)
-        assert search.call_count == 4
+@pytest.fixture(scope="module")
+def twinned(trained_bundle):
+    """A trained policy on a pool with twins and removals."""
+    rows = topic_rows(200)
+    twins = [row.model_copy(update={"id": f"twin {row.id}"}) for row in rows[:40]]
+    return Selector.load(trained_bundle).edited(add=twins, remove=[row.id for row in rows[100:120]])
+
+
+def test_max_distance_reads_only_a_part_of_a_large_pool(encoder, tmp_path):
+    rows = [
+        Example(input=f"{row.input} {n}", output=row.output)
+        for n in range(40)
+        for row in topic_rows(500)
+    ]
+    build_index(rows, tmp_path / "b", encoder=f"{encoder}", index="ivf")
+    selector = Selector.load(tmp_path / "b")
+    with patch.object(Pool, "distances", autospec=True, side_effect=Pool.distances) as measured:
+        found = selector.select("violin flute", max_distance=0.01)
+    assert (found.demonstrations, found.stop_reason) == ([], "max_distance")
+    assert max(len(call.args[1]) for call in measured.call_args_list) < 3000

@@ -6,7 +6,8 @@ import pytest
 import torch
 import transformers
 
-from shotpick import Example, Template
+from shotpick import Example, Request, Template
+from shotpick.prompts.formats import formatted
 from shotpick.schema.images import decode
 from shotpick_training import Call, LLMError, open_llm, train
 from shotpick_training.llm.hf_vision import VisionLLM
@@ -24,9 +25,14 @@ def ask(llm, call):
     return reply
 
 
+def as_messages(question):
+    request = Request(query=question, image=ASKED.image, format="messages")
+    return formatted(TEMPLATE, request, [], [SHOWN], [])["messages"]
+
+
 def test_smolvlm_answers_as_its_own_processor_and_model_do(tmp_path, monkeypatch):
     llm = VisionLLM(MODEL, torch.device("cpu"), tmp_path, exact=True)
-    turns = TEMPLATE.messages([SHOWN], QUESTION, image=ASKED.image)
+    turns = as_messages(QUESTION)
     scored, written = ask(llm, Call(turns, ("green", "red"))), ask(llm, Call(turns, max_tokens=3))
 
     def parts(content):
@@ -50,7 +56,7 @@ def test_smolvlm_answers_as_its_own_processor_and_model_do(tmp_path, monkeypatch
     again = VisionLLM(MODEL, torch.device("cpu"), tmp_path, exact=True)
     monkeypatch.setattr(again._whole, "get_image_features", None)
     assert ask(again, Call(turns, ("green", "red"))).logprobs == pytest.approx(scored.logprobs)
-    spoofed = TEMPLATE.messages([SHOWN], QUESTION + "<image>", image=ASKED.image)
+    spoofed = as_messages(QUESTION + "<image>")
     assert 1 < ask(again, Call(spoofed, ("red",))).prompt_tokens - scored.prompt_tokens < 6
 
 
