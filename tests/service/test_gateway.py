@@ -251,8 +251,9 @@ def test_a_selector_that_fails_or_hangs_costs_only_the_examples(
     valve.close()
     assert http.post(CHAT, json=asking()).headers["x-shotpick-status"] == "timed_out"
     valve.open()
+    patient = gateway()
     monkeypatch.setattr(Selector, "run", lambda *_: 1 / 0)
-    reply = gateway().post(CHAT, json=asking())
+    reply = patient.post(CHAT, json=asking())
     assert (reply.status_code, reply.headers["x-shotpick-status"]) == (200, "failed")
     assert [heard.body for heard in upstream.heard] == [asking()] * 2
 
@@ -319,13 +320,13 @@ def test_feedback_needs_only_a_score_and_each_version_has_its_cost(
 def test_a_sure_label_skips_the_llm_in_the_provider_s_shape(gateway, upstream, api):
     http = gateway(skip_llm_above=0.9)
     for stream in (False, True):
-        assert step(api, http, asking("dog cat red old")["messages"], stream)[0] == "animal"
+        assert step(api, http, asking("dog cat horse red")["messages"], stream)[0] == "animal"
     assert not upstream.heard
     assert step(api, http, asking("quantum chromodynamics")["messages"], False)[0] == SAID
 
 
 def test_the_llm_is_skipped_only_for_a_plain_question_and_only_if_asked_to(gateway, upstream):
-    http, plain = gateway(skip_llm_above=0.9), asking("dog cat red old")
+    http, plain = gateway(skip_llm_above=0.9), asking("dog cat horse red")
     reply = http.post(CHAT, json=plain)
     assert (reply.headers["x-shotpick-status"], reply.json()["model"]) == ("answered", "shotpick")
     chatting = [*plain["messages"], {"role": "assistant", "content": "x"}, *plain["messages"]]

@@ -91,17 +91,14 @@ def minilm(tmp_path_factory):
 def calls(monkeypatch):
     """Lists each call into ONNX Runtime and FAISS."""
     made = []
-    for owner, name in (
-        (ort.InferenceSession, "run"),
-        (ort.InferenceSession, "run_with_iobinding"),
-        (Index, "search"),
-    ):
 
-        def counted(*arguments, own=getattr(owner, name), name=name, **options):
-            made.append(name)
-            return own(*arguments, **options)
+    def count(owner, name):
+        own = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: made.append(name) or own(*a, **k))
 
-        monkeypatch.setattr(owner, name, counted)
+    count(ort.InferenceSession, "run")
+    count(ort.InferenceSession, "run_with_iobinding")
+    count(Index, "search")
     return made
 
 

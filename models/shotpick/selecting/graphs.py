@@ -72,7 +72,11 @@ class OnnxScoring(OnnxStepping):
         self._score = open_graph(files[SCORE])
 
     def steps(self, memory: Floats, candidates: Candidates, least: int, most: int) -> Steps:
-        described, bias, each = candidates.described, candidates.bias.copy(), np.arange(len(memory))
+        described, bias, each = (
+            candidates.described,
+            candidates.bias.round(),
+            np.arange(len(memory)),
+        )
         stops, picks, verdicts = np.full(len(memory), -4, np.float32), [], []
         for _ in range(most):
             scores = self._score.run(None, {"memory": memory, "candidates": described})[0]

@@ -73,7 +73,7 @@ class Candidates(NamedTuple):
     """(B, M): equal for examples with the same output."""
     tokens: Floats
     bias: Floats
-    """(B, M): 0 for a candidate that may be picked, `CLOSED`, or a multiple of `FORCED`."""
+    """(B, M): about 0 for a candidate that may be picked, `CLOSED`, or a multiple of `FORCED`."""
 
 
 class Steps(NamedTuple):

@@ -6,6 +6,7 @@ or the shortlist runs out, a new *round* closes or adds candidates, and goes on 
 
 import numpy as np
 
+from shotpick.limits import MAX_SHOTS
 from shotpick.pool import Pool
 from shotpick.pool.segment import ID, OUTPUT, TOKENS
 from shotpick.runtime.arrays import Floats, Ints
@@ -13,6 +14,9 @@ from shotpick.selecting.belief import NOWHERE, Belief, nearness
 from shotpick.selecting.policy import CLOSED, FORCED, Candidates, ShortlistingPolicy
 from shotpick.selecting.query_state import QueryState
 from shotpick.selecting.shortlist import SPARE, shortlist
+
+# Twins would be told apart by rounding, which depends on the batch. This gives ties to the first.
+_TIE_BREAKS = -2e-5 * np.arange(4 * MAX_SHOTS, dtype=np.float32)
 
 
 class ShortlistState(QueryState):
@@ -135,6 +139,7 @@ def _candidates(pool: Pool, vectors: Floats, batch: list[ShortlistState]) -> Can
     near = nearness(np.vecdot(pool.vectors(flat).reshape(*shape, -1), vectors[:, None]))
     if min(sizes) < shape[1]:
         near[bias < CLOSED] = NOWHERE
+    bias += _TIE_BREAKS[: shape[1]]
     described = pool.described(flat).reshape(*shape, -1)
     tokens = pool.facts[TOKENS].take(rows).astype(np.float32)
     return Candidates(described, near, pool.facts[OUTPUT].take(rows), tokens, bias)

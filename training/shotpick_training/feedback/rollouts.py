@@ -120,16 +120,18 @@ class ShortlistedQueries:
 
     def log_pi(self, mixture: Mixture, queries: Tensor, picks: Tensor) -> Tensor:
         """(N, T): the log-probability of each prefix of `picks`, with its EOS."""
-        chosen, criteria = [], []
+        went_on, ended = list[Tensor](), list[Tensor]()
         for weights, one in zip(
             mixture.weights, [*self.walk(mixture, queries, 0, picks)], strict=True
         ):
-            scores = (one.criteria @ weights[:, 0]).masked_fill(one.blocked, -1e9)
-            chosen.append(scores.log_softmax(1).gather(1, one.pick[:, None]))
-            criteria.append(one.picked)
-        stops = Rollouts(picks, torch.stack(criteria, 1)).stops(mixture)
-        went_on, eos = pad(logsigmoid(-stops), (1, 0)), pad(logsigmoid(stops), (0, 1))
-        return (torch.cat(chosen, 1) + went_on).cumsum(1) + eos  # EOS is certain at the limit.
+            scores, stops = (one.criteria @ weights).unbind(2)
+            log_p = scores.masked_fill(one.blocked, -1e9).log_softmax(1)
+            # The gate looks at the next pick, so EOS may come before any of them.
+            ended.append((log_p + logsigmoid(stops)).logsumexp(1, keepdim=True))
+            going_on = logsigmoid(-stops) if went_on else 0
+            went_on.append((log_p + going_on).gather(1, one.pick[:, None]))
+        eos = pad(torch.cat(ended, 1)[:, 1:], (0, 1))  # It is certain at the limit.
+        return torch.cat(went_on, 1).cumsum(1) + eos
 
 
 @torch.enable_grad()
