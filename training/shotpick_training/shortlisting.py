@@ -35,6 +35,8 @@ ANSWER_CRITERIA = {
 }
 _ABSENT = -100.0  # A lower nearness marks padding.
 _LEAST_CHANCE = 1e-6
+_FAINT = 1 / 1024
+_NEVER = -1e9
 _SIGNATURE, _SAME_INPUT = 32, 0.99  # Enough to know an input again, in any precision.
 
 Weights = Mapping[str, float]
@@ -49,8 +51,9 @@ class Reading(NamedTuple):
     evidence: Tensor
     """(B, M, kinds): what speaks for the candidate's answer."""
     answers: Tensor
+    """(B, M, 1)."""
     familiar: Tensor
-    """(B, M): 1 for an example like those that training saw, else 0."""
+    """(B, M, 1): 1 for an example like those that training saw, else 0."""
     content: Tensor
     """(B, M, width): what the example is about, for an LLM that likes some more than others."""
     sureness: Tensor | None = None
@@ -65,6 +68,7 @@ class Table(NamedTuple):
 
     fixed: Tensor
     answers: Tensor
+    places: Tensor
     moving: Tensor
     bias: Tensor
     items: Tensor | None = None
@@ -99,6 +103,18 @@ class Representatives(nn.Module):
         return (likeness > _SAME_INPUT).float()
 
 
+def flags(representative: Tensor, familiar: Tensor, mark: float) -> Tensor:
+    """Make a key's last column. A target finds representatives by it, and hardly feels the rest.
+
+    One column serves for both, since FAISS is much quicker on widths such as 128 and 160.
+    """
+    return mark * representative + _FAINT * familiar
+
+
+def is_familiar(column: Tensor) -> Tensor:
+    return (column - column.floor()) / _FAINT
+
+
 class Believer(nn.Module):
     """Shares one query's belief out among its candidates.
 
@@ -115,13 +131,11 @@ class Believer(nn.Module):
 
     def forward(self, reading: Reading, nearness: Tensor, same: Tensor) -> Tensor:
         """(B, M, 1). With a `sureness`, some belief is left for answers that no candidate has."""
-        absent = (nearness - _ABSENT).clamp(max=0)
-        counts = (same @ absent.exp()).clamp(min=1).log()
-        evidence = torch.cat([reading.evidence, nearness.clamp(min=_ABSENT), counts], 2)
-        familiar = reading.familiar[..., None]
-        by_nearness = (POWER * nearness).softmax(1)
-        strange = by_nearness - by_nearness * familiar
-        known = (evidence @ self.weights + absent + (familiar - 1) * 1e3).softmax(1)
+        present, familiar = nearness > _ABSENT, reading.familiar
+        counts = (same @ present.float() + _LEAST_CHANCE).log()
+        logits = torch.cat([reading.evidence, nearness, counts], 2) @ self.weights
+        known = torch.where(present & (familiar > 0), logits, _NEVER).softmax(1)
+        strange = (POWER * nearness).softmax(1) * (1 - familiar)
         if reading.sureness is not None:
             signs = torch.cat([nearness.amax(1), reading.sureness], 1)
             known = known * (signs @ self.reach + self.base).sigmoid()[:, None]
@@ -196,21 +210,23 @@ class ShortlistingModule(PolicyModule):
     def begin(
         self, reading: Reading, nearness: Tensor, tokens: Tensor, bias: Tensor
     ) -> tuple[Table, Tensor]:
-        """Lay out the table, and return it with the belief."""
-        nearness, answers = nearness[..., None], reading.answers[..., None]
-        same = (answers == reading.answers[:, None]).float()
+        """Lay out the table from columns (B, M, 1), and return it with the belief."""
+        answers = reading.answers
+        same = (answers == answers.transpose(1, 2)).float()
         shares = self.believer(reading, nearness, same)
         chances = same @ shares
         near = (nearness - nearness.amax(1, keepdim=True)).clamp(min=_ABSENT)
-        rank = near - (same * (near.transpose(1, 2) - _ABSENT)).amax(2, keepdim=True) - _ABSENT
-        zero, length = 0 * near, tokens[..., None] / self.usual_tokens
-        odds = (chances + _LEAST_CHANCE).log()
-        fixed = torch.cat([zero + 1, near, rank, odds, length, reading.criteria], 2)
-        sure = chances.amax(1) if reading.sureness is None else reading.sureness
-        fixed = torch.cat([fixed, fixed * (4 * sure[:, None] - 2.8), reading.content], 2)
-        moving = torch.cat([chances, zero], 2)
-        table = Table(fixed, answers, moving, bias[..., None], reading.items, reading.needs)
-        return table, shares.flatten(1)
+        raised = near - _ABSENT
+        rank = raised - (same * raised.transpose(1, 2)).amax(2, keepdim=True)
+        zero, odds = 0 * near, (chances + _LEAST_CHANCE).log()
+        one = zero + 1
+        fixed = torch.cat([one, near, rank, odds, tokens / self.usual_tokens, reading.criteria], 2)
+        sure = (
+            chances.amax(1, keepdim=True) if reading.sureness is None else reading.sureness[:, None]
+        )
+        fixed = torch.cat([fixed, fixed * (4 * sure - 2.8), reading.content], 2)
+        places, moving = (one.cumsum(1) - 1).long(), torch.cat([chances, zero], 2)
+        return Table(fixed, answers, places, moving, bias, reading.items, reading.needs), shares
 
     def criteria(self, table: Table) -> Tensor:
         """(B, M, criteria), in the order of the mixture's names."""
@@ -222,7 +238,9 @@ class ShortlistingModule(PolicyModule):
         """Return the table after the picks (B, 1, 1)."""
         same = table.answers == table.answers.gather(1, pick)
         moving = torch.where(same, self.get_buffer("shown"), table.moving)
-        table = table._replace(moving=moving, bias=table.bias.scatter(1, pick, pick + CLOSED))
+        table = table._replace(
+            moving=moving, bias=torch.where(table.places == pick, CLOSED, table.bias)
+        )
         if table.items is None or table.needs is None:
             return table
         items = table.items.gather(1, pick.repeat(1, 1, int(table.items.shape[2]))).flatten(1)
@@ -235,17 +253,14 @@ class ShortlistingModule(PolicyModule):
         pick = (scores + table.bias).argmax(1, keepdim=True)
         return self.taken(table, pick), pick, scores.gather(1, pick), stops.gather(1, pick)
 
-    def steps(
-        self, memory: Tensor, candidates: Sequence[Tensor], most: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def steps(self, memory: Tensor, candidates: Sequence[Tensor], most: int) -> tuple[Tensor, ...]:
         """Take `most` steps, and return `shotpick.selecting.policy.Steps` as tensors."""
         described, nearness, answers, tokens, bias = candidates
         table, shares = self.begin(
             self.describe(memory, described, answers), nearness, tokens, bias
         )
-        picks, verdicts = [], []
+        taken = []
         for number in torch.arange(most):
-            table, pick, *verdict = self.step(number, table)
-            picks.append(pick.flatten())
-            verdicts.append(torch.cat(verdict, 2)[:, 0])
-        return torch.stack(picks), torch.stack(verdicts), shares
+            table, *outcome = self.step(number, table)
+            taken.append(outcome)
+        return *map(torch.stack, zip(*taken, strict=True)), shares

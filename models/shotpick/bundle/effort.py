@@ -12,7 +12,7 @@ from shotpick.selecting.loop import run_loop
 from shotpick.selecting.policy import Policy
 
 _QUERIES = 256
-_WANTED = 0.99
+_WANTED, _HEDGES = 0.99, 0.95
 # In a very large pool the last 2% cost the most time, and a missed example has a near twin.
 _CROWDED, _WANTED_IF_CROWDED = 500_000, 0.97
 _EFFORTS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
@@ -37,8 +37,10 @@ def least_effort(
     for effort in [_IVFPQ_EFFORT] if kind == "ivfpq" else _EFFORTS:
         spec = IndexSpec(kind, effort)
         found = picks(Pool(base, policy.spec.metric, index=Index(index, spec)))
-        same = [row in y for x, y in zip(exact, found, strict=True) for row in x]
-        agreement = float(np.mean(same)) if same else 1.0
-        if agreement >= (_WANTED if size < _CROWDED else _WANTED_IF_CROWDED):
+        pairs = [*zip(exact, found, strict=True)]
+        agreement = every = float(np.mean([row in y for x, y in pairs for row in x] or [1]))
+        if policy.spec.targets:  # Its later picks are hedges, for which a near twin does as well.
+            agreement = float(np.mean([x[:1] == y[:1] for x, y in pairs]))
+        if agreement >= (_WANTED if size < _CROWDED else _WANTED_IF_CROWDED) and every >= _HEDGES:
             break
     return replace(spec, agreement=round(agreement, 3))

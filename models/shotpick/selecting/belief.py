@@ -1,5 +1,6 @@
 """What a query's neighbours alone say about its answer."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,11 @@ def nearness(cosines: Floats) -> Floats:
     """
     found: Floats = -np.log(_SAME - cosines)
     return found
+
+
+def distance(near: float) -> float:
+    """Turn a nearness back into a cosine distance."""
+    return max(0.0, math.exp(-near) + 1 - float(_SAME))
 
 
 def of_neighbours(rows: Ints, cosines: Floats) -> Belief:

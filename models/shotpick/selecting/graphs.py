@@ -72,16 +72,13 @@ class OnnxScoring(OnnxStepping):
         self._score = open_graph(files[SCORE])
 
     def steps(self, memory: Floats, candidates: Candidates, least: int, most: int) -> Steps:
-        described, bias, each = (
-            candidates.described,
-            candidates.bias.round(),
-            np.arange(len(memory)),
-        )
-        stops, picks, verdicts = np.full(len(memory), -4, np.float32), [], []
+        described, bias = candidates.described, candidates.bias[..., 0].round()
+        each, stops, taken = np.arange(len(memory)), np.full(len(memory), -4, np.float32), []
         for _ in range(most):
             scores = self._score.run(None, {"memory": memory, "candidates": described})[0]
-            picks.append(pick := (scores + bias).argmax(1))
-            verdicts.append(np.stack([scores[each, pick], stops], 1))
+            pick = (scores + bias).argmax(1)
+            taken.append((pick, scores[each, pick], stops))
             bias[each, pick] = CLOSED
             _, stops, memory = self.advance(memory, described[each, pick])
-        return Steps(np.array(picks), np.array(verdicts), np.zeros_like(bias))
+        picks, found, ends = (np.array(part)[..., None, None] for part in zip(*taken, strict=True))
+        return Steps(picks, found, ends, np.zeros_like(candidates.bias))

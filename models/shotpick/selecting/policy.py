@@ -63,28 +63,29 @@ class State(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """The shortlists of B queries, padded to M rows."""
+    """The shortlists of B queries, padded to M rows. All but the first are columns (B, M, 1)."""
 
     described: Floats
     """(B, M, width): each key, followed by its example's stored features."""
     nearness: Floats
-    """(B, M): of each input to the query; see `belief.nearness`. Padding is infinitely far."""
+    """Of each input to the query; see `belief.nearness`. Padding is infinitely far."""
     answers: Ints
-    """(B, M): equal for examples with the same output."""
+    """Equal for examples with the same output."""
     tokens: Floats
     bias: Floats
-    """(B, M): about 0 for a candidate that may be picked, `CLOSED`, or a multiple of `FORCED`."""
+    """About 0 for a candidate that may be picked, `CLOSED`, or a multiple of `FORCED`."""
 
 
 class Steps(NamedTuple):
-    """T steps over the shortlists of B queries."""
+    """T steps over the shortlists of B queries. The first three have the shape (T, B, 1, 1)."""
 
     picks: Ints
-    """(T, B): places in the shortlist."""
-    verdicts: Floats
-    """(T, B, 2): the pick's score, and the logit of ending the sequence before it."""
+    """Places in the shortlist."""
+    scores: Floats
+    stops: Floats
+    """The logit of ending the sequence before the pick."""
     shares: Floats
-    """(B, M): the policy's belief. An answer's chance is the sum of its examples' shares."""
+    """(B, M, 1): the policy's belief. An answer's chance is the sum of its examples' shares."""
 
 
 class Policy(Protocol):
@@ -110,7 +111,7 @@ class ShortlistingPolicy(Policy, Protocol):
         """Return each query's targets, side by side, and what `steps` must know of it."""
 
     def steps(self, memory: Floats, candidates: Candidates, least: int, most: int) -> Steps:
-        """Take at least `least` steps, and go on until every query stops at once, up to `most`."""
+        """Take up to `most` steps. It ends where every query stops with at least `least` picks."""
 
 
 class KnnPolicy:

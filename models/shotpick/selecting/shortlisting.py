@@ -10,7 +10,7 @@ from shotpick.limits import MAX_SHOTS
 from shotpick.pool import Pool
 from shotpick.pool.segment import ID, OUTPUT, TOKENS
 from shotpick.runtime.arrays import Floats, Ints
-from shotpick.selecting.belief import NOWHERE, Belief, nearness
+from shotpick.selecting.belief import NOWHERE, Belief, distance, nearness
 from shotpick.selecting.policy import CLOSED, FORCED, Candidates, ShortlistingPolicy
 from shotpick.selecting.query_state import QueryState
 from shotpick.selecting.shortlist import SPARE, shortlist
@@ -24,6 +24,8 @@ class ShortlistState(QueryState):
 
     rows: Ints
     """The candidates, in an order that does not depend on how the pool was built."""
+    near: Floats
+    """Their nearness to the query."""
     bias: Floats | None = None
     """None while every candidate is open."""
 
@@ -35,12 +37,13 @@ class ShortlistState(QueryState):
         if self._steering or self._constraints.preferences or not self._first:
             self._next_round()
 
-    def follow(self, picks: list[int], verdicts: list[list[float]], near: Floats) -> None:
+    def follow(self, picks: list[int], scores: list[float], stops: list[float]) -> None:
         """Take the policy's steps, from the first that is new."""
         done, bias = len(self.picks), self.bias
         if bias is not None and bias[picks[done]]:  # Its scores are no numbers.
             picks[done] = int((bias == 0).argmax())
-        for place, (score, logit) in zip(picks[done:], verdicts[done:], strict=True):
+        for step in range(done, min(len(picks), self.wanted_steps[1])):
+            place, score, logit = picks[step], scores[step], stops[step]
             row, stop = self.rows.item(place), self._planned(logit)
             if (bias is not None and bias[place]) or not self._constraints.allows(row):
                 break
@@ -54,7 +57,7 @@ class ShortlistState(QueryState):
             if not self.picks and self._spec.input_width:
                 self._measure_distance(self._targets[0], self._pool.keys(np.array([row]))[0])
             elif not self.picks:
-                self.distance = max(0.0, float(np.exp(-near[place])) - 1e-4)
+                self.distance = distance(self.near.item(place))
             self._take(row, score)
             if self.stop_reason:
                 return
@@ -64,11 +67,10 @@ class ShortlistState(QueryState):
 
     @property
     def wanted_steps(self) -> tuple[int, int]:
-        """The fewest and the most steps that the policy should take in this round."""
-        following = len(self.picks) + 1
-        if self._steering:
-            return following, following
-        return max(following, self.min_shots + 1), min(self.max_shots, len(self.rows))
+        """In this round: the picks before which the policy may not stop, and its most steps."""
+        done = len(self.picks)
+        most = done + 1 if self._steering else min(self.max_shots, len(self.rows))
+        return max(done, self.min_shots), max(1, most)
 
     def _next_round(self) -> None:
         if self.stop_reason:
@@ -114,32 +116,33 @@ def run_rounds(
             batch, memory, vectors = [batch[i] for i in active], memory[active], vectors[active]
         candidates = _candidates(pool, vectors, batch)
         least, most = map(max, zip(*(state.wanted_steps for state in batch), strict=True))
-        steps = policy.steps(memory, candidates, least, max(1, most))
-        picks, verdicts = steps.picks.T.tolist(), steps.verdicts.swapaxes(0, 1).tolist()
+        *taken, shares = policy.steps(memory, candidates, least, most)
+        picks, found, stops = (part[:, :, 0, 0].T.tolist() for part in taken)
         for i, state in enumerate(batch):
-            size, near = len(state.rows), candidates.nearness[i]
-            state.belief = state.belief or Belief(state.rows, near[:size], steps.shares[i, :size])
+            size = len(state.rows)
+            state.near = candidates.nearness[i, :size, 0]
+            state.belief = state.belief or Belief(state.rows, state.near, shares[i, :size, 0])
             if not state.stop_reason:
-                most = state.wanted_steps[1]
-                state.follow(picks[i][:most], verdicts[i][:most], near)
+                state.follow(picks[i], found[i], stops[i])
         active = [i for i, state in enumerate(batch) if not state.stop_reason]
 
 
 def _candidates(pool: Pool, vectors: Floats, batch: list[ShortlistState]) -> Candidates:
-    sizes = [len(state.rows) for state in batch]
-    shape = len(batch), max(sizes)
-    rows, bias = np.empty(shape, np.int64), np.zeros(shape, np.float32)
-    for i, (state, size) in enumerate(zip(batch, sizes, strict=True)):
-        rows[i, :size] = state.rows
+    width = max(len(state.rows) for state in batch)
+    rows, bias = np.empty((len(batch), width), np.int64), np.empty((len(batch), width), np.float32)
+    bias[:] = _TIE_BREAKS[:width]
+    for i, state in enumerate(batch):
+        rows[i, : len(state.rows)] = state.rows
         if state.bias is not None:
-            bias[i, :size] = state.bias
-        if size < shape[1]:
-            rows[i, size:], bias[i, size:] = state.rows[0], 2 * CLOSED
-    flat = rows.ravel()
-    near = nearness(np.vecdot(pool.vectors(flat).reshape(*shape, -1), vectors[:, None]))
-    if min(sizes) < shape[1]:
-        near[bias < CLOSED] = NOWHERE
-    bias += _TIE_BREAKS[: shape[1]]
-    described = pool.described(flat).reshape(*shape, -1)
-    tokens = pool.facts[TOKENS].take(rows).astype(np.float32)
-    return Candidates(described, near, pool.facts[OUTPUT].take(rows), tokens, bias)
+            bias[i, : len(state.rows)] += state.bias
+        if len(state.rows) < width:
+            rows[i, len(state.rows) :], bias[i, len(state.rows) :] = state.rows[0], 2 * CLOSED
+    flat, shape = rows.ravel(), (len(batch), width, -1)
+    near = nearness(np.vecdot(pool.vectors(flat).reshape(shape), vectors[:, None]))
+    if len(batch) > 1:
+        near[bias == 2 * CLOSED] = NOWHERE
+    answers, tokens = (pool.facts[fact].take(flat).reshape(shape) for fact in (OUTPUT, TOKENS))
+    described = pool.described(flat).reshape(shape)
+    return Candidates(
+        described, near[..., None], answers, tokens.astype(np.float32), bias[..., None]
+    )

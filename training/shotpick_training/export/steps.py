@@ -23,7 +23,7 @@ _KINDS = {
 @torch.no_grad()
 def steps_graph(policy: ShortlistingModule, memory: Tensor, described: Tensor) -> bytes:
     """Build the graph, by tracing the policy on a sample of its memory and described keys."""
-    ones = torch.ones(described.shape[:2])
+    ones = torch.ones(*described.shape[:2], 1)
     samples = [memory, described, ones, ones.long(), 2 * ones, 0 * ones]
     given = dict(zip(["memory", *Candidates._fields], samples, strict=True))
 
@@ -35,9 +35,9 @@ def steps_graph(policy: ShortlistingModule, memory: Tensor, described: Tensor) -
 
     def step(number: Tensor, least: Tensor, *parts: Tensor) -> tuple[Tensor, ...]:
         table, pick, score, stop = policy.step(number, Table(*parts))
-        going_on = (stop.min() <= 0) | (number + 1 < least)
+        going_on = (stop.min() <= 0) | (number < least)
         changed = (getattr(table, name) for name in changing)
-        return going_on, *changed, pick.flatten(), torch.cat([score, stop], 2).flatten(1)
+        return going_on, *changed, pick, score, stop
 
     table = dict(zip(Table._fields, begin(*given.values())[:-1], strict=False))
     changing = [name for name in _CHANGING if name in table]
@@ -46,7 +46,7 @@ def steps_graph(policy: ShortlistingModule, memory: Tensor, described: Tensor) -
     # The body reads what never changes straight from the graph around it.
     inner = {f"{'this' if name in changing else 'first'} {name}": t for name, t in table.items()}
     counts = {"number": torch.tensor(0), "least": torch.tensor(1)}
-    outputs = ["going on", *(f"next {name}" for name in changing), "pick", "verdict"]
+    outputs = ["going on", *(f"next {name}" for name in changing), "pick", "score", "stop"]
     body = _graph(policy, step, counts | inner, outputs, "step").graph
     carried = {f"this {name}": table[name] for name in changing}
     _declare(body.input, {"number": counts["number"], "went on": torch.tensor(True)} | carried)
@@ -56,13 +56,13 @@ def steps_graph(policy: ShortlistingModule, memory: Tensor, described: Tensor) -
         helper.make_node(
             "Loop",
             ["most", "", *(f"first {name}" for name in changing)],
-            [*(f"last {name}" for name in changing), *Steps._fields[:2]],
+            [*(f"last {name}" for name in changing), *Steps._fields[:-1]],
             body=body,
         )
     )
     _declare(outer.graph.input, given | dict.fromkeys(("least", "most"), counts["least"]))
     del outer.graph.output[:]
-    for name, kind in zip(Steps._fields, (torch.long, torch.float, torch.float), strict=True):
+    for name, kind in zip(Steps._fields, (torch.long, *[torch.float] * 3), strict=True):
         outer.graph.output.append(helper.make_tensor_value_info(name, _KINDS[kind], None))
     return bytes(outer.SerializeToString())
 

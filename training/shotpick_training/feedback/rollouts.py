@@ -83,14 +83,16 @@ class ShortlistedQueries:
         near.masked_fill_(self.blocked, NOWHERE)
         stored = pool.features[: rows.size] if policy.features.stored else pool.keys[:, :0]
         described = torch.cat([pool.keys, stored], 1)[listed]
-        reading = policy.describe(memory, described, pool.answers[listed])
+        reading = policy.describe(memory, described, pool.answers[listed][..., None])
         policy.usual_tokens.fill_(float(rows.tokens[rows.pool].float().mean()))
         own = pool.features[:, 0] if policy.features.stored else rows.agreement.output_ids
         right = (own[listed] == own[queries, None]) & ~self.blocked
         known = Reading(*(None if part is None else part[:unseen] for part in reading))  # type: ignore[arg-type]
         _fit_belief(policy, known, near[:unseen], right[:unseen])
         tokens = rows.tokens[listed].float()
-        self._table = policy.begin(reading, near, tokens, CLOSED * self.blocked)[0]
+        self._table = policy.begin(
+            reading, *(c[..., None] for c in (near, tokens, CLOSED * self.blocked))
+        )[0]
 
     def pool_rows(self, queries: Tensor, sequences: Tensor) -> Tensor:
         found = self.shortlists[queries].gather(1, sequences.clamp_min(0))
@@ -138,7 +140,7 @@ class ShortlistedQueries:
 def _fit_belief(policy: ShortlistingModule, reading: Reading, near: Tensor, right: Tensor) -> None:
     """Make the right answers as likely as can be, without straying far from the usual weights."""
     believer, listed = policy.believer, right.any(1)
-    same = (reading.answers[..., None] == reading.answers[:, None]).float()
+    same = (reading.answers == reading.answers.mT).float()
     usual = [parameter.detach().clone() for parameter in believer.parameters()]
     optimizer = torch.optim.LBFGS(believer.parameters(), max_iter=40, line_search_fn="strong_wolfe")
 

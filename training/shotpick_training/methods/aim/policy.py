@@ -1,6 +1,6 @@
 """The aiming policy, in torch.
 
-A key has two rows: the example's input, and its output with its length. From the query alone, the
+A key has two rows: the example's input, and its output. From the query alone, the
 policy *aims* at similar inputs and at the output that it expects. That gives the shortlist and the
 belief, and the mixture then takes the steps.
 """
@@ -21,6 +21,8 @@ from shotpick_training.shortlisting import (
     Reading,
     Representatives,
     ShortlistingModule,
+    flags,
+    is_familiar,
 )
 
 _KEY = 2 * ROW
@@ -32,10 +34,10 @@ _DECISIVE = 300.0  # Scales what an example is worth, less its cost, into a logi
 
 
 class AimingPolicy(ShortlistingModule):
-    """A key ends in whether its example is familiar, and a representative. Memory is the aim."""
+    """A key is the aim's, with flags in place of the length. Memory holds the aim."""
 
     spec = PolicySpec(
-        "autoselect", (_KEY + 2,), "inner_product", order="reversed", candidates=20, targets=2
+        "autoselect", (_KEY,), "inner_product", order="reversed", candidates=20, targets=2
     )
     known: Tensor
     """The output rows of the pool's distinct outputs."""
@@ -59,22 +61,25 @@ class AimingPolicy(ShortlistingModule):
         answer, expected = keys[:, ROW:-1], self._scale * self.aim(inputs)[:, ROW:-1]
         odds = (expected * answer).sum(1) - (expected @ self.known.T).logsumexp(1)
         familiar = ((answer @ self.known.T).amax(1) > _SAME_OUTPUT) & (odds > _SURPRISING)
-        return torch.cat([keys, familiar.float()[:, None], _MARK * self.representatives(inputs)], 1)
+        last = flags(self.representatives(inputs), familiar.float()[:, None], _MARK)
+        return torch.cat([keys[:, :-1], last], 1)
 
     def read(self, queries: Tensor) -> tuple[Tensor, Tensor]:
         """Look for similar inputs, and for the aim: among labels, one example of each."""
         aim = self.aim(queries)
-        similar = pad(aim[:, :ROW], (0, ROW + 2))
-        wanted = pad(pad(aim, (0, 1)), (0, 1), value=_WANTED * self._labels)
-        return torch.cat([similar, wanted], 1), aim
+        return self.targets(aim), aim
+
+    def targets(self, aim: Tensor) -> Tensor:
+        """Affine: the two targets."""
+        similar, wanted = pad(aim[:, :ROW], (0, ROW)), _WANTED * self._labels
+        return torch.cat([similar, pad(aim[:, :-1], (0, 1), value=wanted)], 1)
 
     def describe(self, memory: Tensor, described: Tensor, answers: Tensor) -> Reading:
-        keys, familiar, _ = described.split([_KEY, 1, 1], 2)
-        of_output = self._scale * (torch.arange(_KEY, device=keys.device) >= ROW).float()
+        of_output = self._scale * (torch.arange(_KEY, device=memory.device) >= ROW).float()
         aimed = memory[..., None]
-        closeness, odds = keys @ aimed, keys @ (aimed * of_output[:, None])
+        closeness, odds = described @ aimed, described @ (aimed * of_output[:, None])
         closeness = closeness - closeness.amax(1, keepdim=True)
-        return Reading(closeness, odds, answers, familiar.flatten(1), keys)
+        return Reading(closeness, odds, answers, is_familiar(described[..., -1:]), described)
 
     def habits(self, token_cost: float) -> dict[str, Mixture]:
         hedge = {"odds": 2.0, "rank": 2.0, "repeat": -11.0, "length": -0.3}
@@ -95,7 +100,7 @@ class AimingPolicy(ShortlistingModule):
         return Mixture(["aim"], [], _KEY, self._shots).to(self.known.device)
 
     def affine_stages(self) -> dict[str, int]:
-        return {"aim.read": self.dimension, "aim.finish": DEEP}
+        return {"aim.read": self.dimension, "aim.finish": DEEP, "targets": _KEY}
 
     def inheritable(self) -> dict[str, Tensor]:
         return {n: w for n, w in self.state_dict().items() if n.startswith(("aim.", "mixture."))}

@@ -20,6 +20,8 @@ from shotpick_training.shortlisting import (
     Reading,
     Representatives,
     ShortlistingModule,
+    flags,
+    is_familiar,
 )
 
 CRITERIA = {
@@ -39,8 +41,8 @@ COVER = {"input": 3.0, "shape": 2.0, "likeness": 6.0, "new parts": 20.0, "new ph
 WORTH = {"new answer": 0.3, "new parts": 0.04, "new phrases": 0.015}
 """What a capable reader gains, in the chance of a right answer."""
 
-_INPUT, _SKETCH = 64, 96
-_KEY = _INPUT + _SKETCH + 2
+_INPUT, _SKETCH = 64, 95
+_KEY = _INPUT + _SKETCH + 1
 _MARK, _WANTED = 16.0, 16.0  # A representative's last column, and a target's that asks for one.
 _DECISIVE = 200.0  # Scales what an example is worth, less its cost, into a logit.
 
@@ -99,15 +101,8 @@ class ComposingPolicy(ShortlistingModule):
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor:
         sketch = self.sketch[split_features(features)[1]].sum(1)
         familiar = (features[:, :1] - self.shapes).abs().amin(1, keepdim=True) == 0
-        return torch.cat(
-            [
-                self._question(inputs),
-                sketch,
-                familiar.float(),
-                _MARK * self.representatives(inputs),
-            ],
-            1,
-        )
+        last = flags(self.representatives(inputs), familiar.float(), _MARK)
+        return torch.cat([self._question(inputs), sketch, last], 1)
 
     def read(self, queries: Tensor) -> tuple[Tensor, Tensor]:
         return self.read_with(self.predictor, queries)
@@ -124,9 +119,9 @@ class ComposingPolicy(ShortlistingModule):
         # Twice the F1's gradient: a part counts for it if it is likelier than about a half.
         likeness = (2 * chances - 0.7) * real / chances.sum(1, keepdim=True).clamp_min(1)
         wanted = torch.stack([votes + 5 * likeness, needed + 0.3 * likeness], 1)
-        shape, parts = (wanted @ pad(self.sketch, (0, 2))).flatten(1).split([_SKETCH + 2] * 2, 1)
+        shape, parts = (wanted @ pad(self.sketch, (0, 1))).flatten(1).split([_SKETCH + 1] * 2, 1)
         each_shape = pad(shape[:, :-1], (0, 1), value=_WANTED)
-        targets = [pad(question, (0, _SKETCH + 2)), 4 * question, shape, question, each_shape]
+        targets = [pad(question, (0, _SKETCH + 1)), 4 * question, shape, question, each_shape]
         targets += [0.3 * question, parts]
         memory = [question, chances, votes, needed, phrases, rarity, sureness]
         return torch.cat(targets, 1), torch.cat(memory, 1)
@@ -135,8 +130,8 @@ class ComposingPolicy(ShortlistingModule):
         count = self.sizes[1]
         widths = [_INPUT, count, count, count, MAX_PHRASES, MAX_PHRASES, 1]
         question, chances, votes, needed, asked, rarity, sureness = memory.split(widths, 1)
-        widths = [_INPUT, _SKETCH, 1, 1, 1, MAX_PARTS, MAX_PHRASES, MAX_WORDS]
-        inputs, _, familiar, _, shapes, numbers, phrases, _ = described.split(widths, 2)
+        widths = [_INPUT, _SKETCH, 1, 1, MAX_PARTS, MAX_PHRASES, MAX_WORDS]
+        inputs, _, last, shapes, numbers, phrases, _ = described.split(widths, 2)
         parts, phrases = numbers.long(), phrases.long()
         by_phrase = (0 * sureness + 0 * self.phrase_rarity).scatter(1, asked.long(), rarity)
         size = numbers.clamp(max=1).sum(2, keepdim=True)
@@ -150,8 +145,8 @@ class ComposingPolicy(ShortlistingModule):
         return Reading(
             criteria,
             torch.cat([-behind, shape, shared, likeness], 2),
-            shapes.flatten(1).long(),
-            familiar.flatten(1),
+            shapes.long(),
+            is_familiar(last),
             criteria[..., :0],
             sureness,
             torch.cat([parts, phrases + count], 2),

@@ -116,16 +116,20 @@ class UnitRewards(nn.Module):
         if not self._seen:
             return None
         queries, *calls = map(torch.cat, zip(*self._seen, strict=True))
-        evidence, _, rewards = calls
+        evidence, right, rewards = calls
         present, folds = self._present[queries], queries.unique(return_inverse=True)[1] % _FOLDS
         self.weights = self._fitted(present, *calls)
         if len(queries) < _MIN_CALLS_TO_CHECK:
             return ModelFit(self)
-        predicted = torch.empty_like(rewards)
+        predicted, of_units = torch.empty_like(rewards), torch.empty_like(right)
         for held in (folds == fold for fold in range(_FOLDS)):
             weights = self._fitted(present[~held], *(part[~held] for part in calls))
-            predicted[held] = _logits(weights, evidence[held], present[held])[1].sigmoid()
-        return ModelFit.checked(self, predicted, rewards)
+            logits = _logits(weights, evidence[held], present[held])
+            of_units[held], predicted[held] = (part.sigmoid() for part in logits)
+        # Where few whole answers are right, only their units show whether the model has learned.
+        known = ~right.isnan()
+        pair = (of_units[known], right[known]) if known.any() else (predicted, rewards)
+        return ModelFit.checked(self, *pair)
 
     @torch.enable_grad()
     def _fitted(self, present: Tensor, evidence: Tensor, right: Tensor, rewards: Tensor) -> Tensor:
