@@ -15,6 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: help run install test pytest test-quick lint install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
 .PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
+.PHONY: benchmark-tokens benchmark-prediction benchmark-gateway benchmark-gpu
 .PHONY: benchmark-agents benchmark-structured benchmark-serving benchmark-production benchmark-encoders
 
 run: .venv/runnable  ## Train on the demo set, once, and serve it
@@ -68,6 +69,16 @@ benchmark-quality: install  ## Short prompts and the equal budget, in docs/quali
 benchmark-structured: install  ## Structured outputs, and gains by the LLM's size
 	$(BIN)/python benchmarks/structured.py $(WITH_DATA)
 
+benchmark-tokens: install  ## How often the answer is shown, and a frontier model's table
+	$(BIN)/python benchmarks/tokens.py $(WITH_DATA)
+	$(BIN)/python benchmarks/large_model.py $(WITH_DATA)
+
+benchmark-prediction: install  ## The tables of docs/prediction.md
+	$(BIN)/python benchmarks/prediction.py $(WITH_DATA)
+
+benchmark-gateway: install  ## The tables of docs/gateway.md
+	$(BIN)/python benchmarks/gateway.py
+
 benchmark-serving: install  ## Edits, namespaces and overload, in docs/speed.md
 	$(BIN)/python benchmarks/serving.py
 
@@ -87,7 +98,7 @@ benchmark-papers: install  ## The tables of docs/papers.md
 benchmark-encoders: .venv/rivals  ## Accuracy with each form of the encoder, in docs/speed.md
 	$(BIN)/python benchmarks/encoders.py $(WITH_DATA)
 
-benchmark-speed: .venv/rivals  ## Against LangChain; DEVICE=cuda needs the GPU wheels
+benchmark-speed: .venv/rivals $(if $(filter cuda,$(DEVICE)),install-gpu)  ## Against LangChain
 	$(BIN)/python benchmarks/speed.py $(WITH_DATA) --device $(DEVICE)
 
 benchmark-scale: install  ## Up to a million examples; needs 8 GB of disk
@@ -104,5 +115,9 @@ install-gpu: .venv-gpu/installed  ## The GPU wheels, in .venv-gpu
 	touch $@
 
 test-gpu: install install-gpu  ## Needs an NVIDIA GPU
-	$(BIN)/shotpick train $(TICKETS) --out bundles/gpu-test --llm none --precision float32
+	$(BIN)/shotpick train $(TICKETS) --out bundles/gpu-test --llm none
 	SHOTPICK_TEST_BUNDLE=bundles/gpu-test .venv-gpu/bin/pytest -m gpu tests/gpu
+
+benchmark-gpu: install install-gpu  ## The default bundle on an NVIDIA GPU, against the CPU
+	$(BIN)/shotpick train $(TICKETS) --out bundles/gpu-test --llm none --resume
+	.venv-gpu/bin/python benchmarks/gpu.py bundles/gpu-test $(TICKETS)

@@ -5,10 +5,11 @@ tables from the saved results.
 """
 
 import argparse
-import shutil
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,31 +18,23 @@ import langchain_rival
 import results
 from encoders import FORMS, STATIC
 from measure import CONNECTIONS, SERVE, SHOTS, alternate, hardware, serving
-from quality import SMALL, Benchmark
+from quality import Benchmark
 from quality_tables import markdown
 from shotpick import Request, Selector, read_examples
-from shotpick.bundle import read_manifest
 from shotpick.schema.values import as_text
 from static_rival import StaticKnn
 
-TASKS = {"banking77": ("default", "3 layers", "2 layers", "fast"), "snips": ("default",)}
+TASKS = {"banking77": ("default", "fast"), "snips": ("default",)}
 RIVAL = "LangChain"
 ROUNDS, SECONDS = 4, 3
+BATCH, TURNS = 32, 40
+GPU_PYTHON = ".venv-gpu/bin/python"
 
 
 def speed_bundle(benchmark: Benchmark, task: str, form: str) -> Path:
-    """Feedback makes an aiming policy search at every step. A composing one searches once.
-
-    A bundle in which kNN won validation would have no policy to time, so it gets more calls.
-    """
-    name, llm = f"speed-{form.replace(' ', '-')}", "none" if task == "snips" else SMALL
-    bundle = benchmark.out / task / name
-    for budget in (200, 400, 800):
-        benchmark.train(task, name, llm, "--budget", budget, *FORMS[form])
-        if read_manifest(bundle).policy.method != "knn":
-            return bundle
-        shutil.rmtree(bundle)
-    raise SystemExit(f"kNN won every validation on {task} with {form}")
+    """Feedback changes only a policy's weights, and so not its time at a fixed length."""
+    benchmark.train(task, name := f"none-{form}", "none", *FORMS[form])
+    return benchmark.out / task / name
 
 
 def in_process(rivals: dict, selectors: dict[str, Selector], queries: list[str]) -> dict:
@@ -55,14 +48,41 @@ def in_process(rivals: dict, selectors: dict[str, Selector], queries: list[str])
         for query, seconds in zip(queries, spent, strict=True):
             selector.run([Request(query=query, **SHOTS)], seconds)
         stages = [round(1000 * np.median([s[stage] for s in spent]), 2) for stage in spent[0]]
-        training = selector.manifest.training
-        figures[name] |= {"stages": stages, "winner": training["winner"]}
+        figures[name] |= {"stages": stages}
     return figures
+
+
+def ratios(rival: Callable[[str], object], selector: Selector, queries: list[str]) -> dict:
+    """Time a batch, a step of a long conversation, and a prediction, each against its like."""
+    batches = {str(i): queries[i : i + BATCH] for i in range(0, len(queries) // 2, BATCH)}
+    many = {
+        "rival": lambda i: [*map(rival, batches.get(i, ()))],
+        "own": lambda i: selector.select_many(batches.get(i, ()), **SHOTS),
+    }
+    turns: list[dict] = []
+
+    def step(query: str) -> None:
+        turns.append({"role": "user", "content": query})
+        selector.select(turns[1 - TURNS :], **SHOTS)
+        turns.append({"role": "assistant", "content": "Is there anything else I can do for you?"})
+
+    plain = replace(selector, manifest=selector.manifest.model_copy(update={"calibration": None}))
+    each = {"single": lambda q: selector.select(q, **SHOTS), "step": step}
+    each["plain"] = lambda query: plain.select(query, **SHOTS)
+    found = alternate(many, [*batches]) | alternate(each, queries[:400])
+    ms = {name: float(np.median(times)) for name, times in found.items()}
+    pairs = {
+        "batch": ("rival", "own"),
+        "step": ("step", "single"),
+        "prediction": ("single", "plain"),
+    }
+    return {name: round(ms[a] / ms[b], 2) for name, (a, b) in pairs.items()}
 
 
 def over_http(bundles: dict[str, Path], rival: Path, queries: list[str], device: str) -> dict:
     commands = {RIVAL: [sys.executable, langchain_rival.__file__, rival]}
-    commands |= {name: [*SERVE, bundle, "--no-cache"] for name, bundle in bundles.items()}
+    serve = [GPU_PYTHON, *SERVE[1:]] if device == "cuda" else SERVE
+    commands |= {name: [*serve, bundle, "--no-cache"] for name, bundle in bundles.items()}
     times, figures = defaultdict(list), {}
     with ExitStack() as stack:
         servers = {
@@ -92,35 +112,59 @@ def measure(benchmark: Benchmark, task: str, device: str) -> None:
         rows = [{"input": example.input, "output": as_text(example.output)} for example in pool]
         langchain_rival.build(rows, saved, device)
     queries = [row.input for row in read_examples(benchmark.data / task / "validation.jsonl")]
-    langchain = langchain_rival.load(saved, device)
-    rivals = {
-        RIVAL: lambda query: langchain.select_examples({"input": query}),
-        STATIC: StaticKnn(pool, benchmark.out / "model2vec").select,
-    }
-    selectors = {name: Selector.load(folder, device=device) for name, folder in bundles.items()}
-    figures = {
-        "machine": f"{hardware()}; device {device}",
-        "in process": in_process(rivals, selectors, queries),
-        "http": over_http(bundles, saved, queries, device),
-    }
-    results.save("speed", task, figures)
+    figures = {"machine": f"{hardware()}; device {device}", "in process": {}, "ratios": {}}
+    if device == "cpu":  # The GPU wheels cannot share a process with torch.
+        langchain = langchain_rival.load(saved, device)
+        rivals = {
+            RIVAL: lambda query: langchain.select_examples({"input": query}),
+            STATIC: StaticKnn(pool, benchmark.out / "model2vec").select,
+        }
+        selectors = {name: Selector.load(folder, device=device) for name, folder in bundles.items()}
+        figures["ratios"] = {n: ratios(rivals[RIVAL], s, queries) for n, s in selectors.items()}
+        if "fast" in selectors:
+            more = read_examples(benchmark.data / task / "test.jsonl")[:100]
+            gone = [example.id for example in pool[:100]]
+            selectors["fast, after 200 edits"] = selectors["fast"].edited(add=more, remove=gone)
+        figures["in process"] = in_process(rivals, selectors, queries)
+    figures["http"] = over_http(bundles, saved, queries, device)
+    results.save("speed", task if device == "cpu" else f"{task} on {device}", figures)
 
 
 def tables() -> str:
-    local = [["in process", "p50 ms", "p99 ms", "times faster", "encode, loop, render ms"]]
+    local = [
+        [
+            "in process",
+            "p50 ms",
+            "p99 ms",
+            "times faster",
+            "encode, loop, render ms",
+            "of the encoder's",
+        ]
+    ]
+    others = [["", "`select_many`, times faster", f"a step of {TURNS} turns", "with `prediction`"]]
     served = [["", "requests/s", "times more", "p50 ms", "p99 ms", "MB", "share", "start-up s"]]
     for task, saved in results.load("speed").items():
         for name, found in saved["in process"].items():
             ratio = saved["in process"][RIVAL]["ms"][0] / found["ms"][0]
             stages = ", ".join(f"{ms:.2f}" for ms in found.get("stages", ()))
             times = (f"{ms:.2f}" for ms in found["ms"])
-            local.append([f"{task}, {name}", *times, f"{ratio:.1f}", stages])
+            limit = f"{sum(own) / own[0]:.1f}x" if (own := found.get("stages")) else ""
+            local.append([f"{task}, {name}", *times, f"{ratio:.1f}", stages, limit])
+        for name, found in saved["ratios"].items():
+            others.append(
+                [
+                    f"{task}, {name}",
+                    f"{found['batch']:.1f}",
+                    *(f"{found[n]:.2f}x" for n in ("step", "prediction")),
+                ]
+            )
         for name, found in saved["http"].items():
             rival, rate, megabytes = saved["http"][RIVAL], found["rate"], found["megabytes"]
             row = [f"{task}, {name}", f"{rate:,.0f}", f"{rate / rival['rate']:.1f}"]
             row += [f"{number:,.0f}" for number in (*found["ms"], megabytes)]
             served.append([*row, f"{megabytes / rival['megabytes']:.0%}", found["start"]])
-    return markdown("In process", local) + markdown(f"{CONNECTIONS} connections", served)
+    titled = {"In process": local, "Ratios": others, f"{CONNECTIONS} connections": served}
+    return "".join(markdown(title, rows) for title, rows in titled.items())
 
 
 def main() -> None:
