@@ -55,8 +55,8 @@ test-install: install  ## Install from a wheel and from git, outside the checkou
 test-manifests:  ## Needs etcd, kube-apiserver and kubectl
 	bash tests/deploy/manifests.sh
 
-test-llama-server: install  ## Needs llama-server
-	$(BIN)/python tests/deploy/llama_server.py
+test-llama-server: install  ## Needs llama-server and Node
+	PYTHONPATH=tests $(BIN)/python tests/deploy/llama_server.py
 
 test-images: install  ## Replay each Dockerfile's commands; downloads the GPU wheels
 	$(BIN)/shotpick index $(TICKETS) --out bundles/image-test

@@ -4,7 +4,7 @@ FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN python3 -m venv /opt/shotpick \
-    && /opt/shotpick/bin/pip install --no-cache-dir --constraint requirements/constraints.txt .
+    && /opt/shotpick/bin/pip install --no-cache-dir --constraint requirements/constraints.txt '.[otel]'
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/shotpick /opt/shotpick

@@ -9,6 +9,9 @@ services:
       SHOTPICK_REDIS_URL: redis://redis:6379/0
       SHOTPICK_ADMIN_KEY:
       SHOTPICK_API_KEY:
+      SHOTPICK_UPSTREAM:  # Turns the gateway on.
+      SHOTPICK_RECORD:
+      OTEL_EXPORTER_OTLP_ENDPOINT:
     # The parent folder, since training replaces a bundle's own folder whole.
     # /tmp holds the working copy of a large bundle.
     volumes: ["../bundles:/bundles:ro", "state:/state", /tmp]

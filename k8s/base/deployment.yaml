@@ -37,6 +37,8 @@ spec:
         - name: shotpick
           image: shotpick
           ports: [{name: http, containerPort: 8000}]
+          # Any further settings, such as SHOTPICK_UPSTREAM for the gateway.
+          envFrom: [{configMapRef: {name: shotpick, optional: true}}]
           env:
             - name: SHOTPICK_REDIS_PASSWORD
               valueFrom: {secretKeyRef: {name: shotpick, key: redis-password}}

@@ -2,7 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../base]
 images:
-  - {name: shotpick, newName: shotpick-gpu}
+  - {name: shotpick-gpu, newTag: 0.1.0}
 patches:
   - patch: |-
       apiVersion: apps/v1
@@ -14,8 +14,11 @@ patches:
         template:
           spec:
             tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+            initContainers: [{name: wait-for-bundle, image: shotpick-gpu}]
             containers:
               - name: shotpick
+                image: shotpick-gpu
+                env: [{name: SHOTPICK_DEVICE, value: cuda}]
                 resources:
                   requests: {memory: 3Gi}
                   limits: {memory: 6Gi, nvidia.com/gpu: 1}

@@ -17,7 +17,7 @@ from shotpick.schema.request import Request
 from shotpick.selecting.loop import run_loop
 from shotpick.selecting.policy import KnnPolicy
 from shotpick.selecting.query_state import QueryState
-from shotpick.selecting.topic import earlier_questions, topic_of
+from shotpick.selecting.topic import earlier_questions, names_topic, topic_of
 from shotpick.steps.guide import Guidance, Guide
 
 
@@ -61,7 +61,8 @@ class Picker:
         for i, request in enumerate(requests):
             if request.messages and not template.images:
                 model.turns.keep(texts[i], vectors[i])
-                if earlier := earlier_questions(request.earlier):
+                earlier = earlier_questions(request.earlier) if len(self._pool) > 1 else []
+                if earlier and not names_topic(self._pool, vectors[i : i + 1])[0]:
                     before = [template.embedded(text, None, request.context) for text in earlier]
                     turns = np.vstack([model.turns.vectors(before), vectors[i]])
                     texts[i], vectors[i] = topic_of(self._pool, [*before, texts[i]], turns)

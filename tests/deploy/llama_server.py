@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import gguf
@@ -15,7 +16,10 @@ import safetensors.torch
 from huggingface_hub import hf_hub_download
 
 from shotpick import Selector
+from shotpick.schema.conversation import calling, result
 from shotpick_cli.commands.demo import TICKETS
+from support.node import calls_from_node
+from support.servers import Server
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -87,6 +91,48 @@ def send_served_calls(url):
     assert reply.usage.prompt_tokens > 100
 
 
+def call_through_the_gateway(url, folder):
+    """OpenAI's SDKs for Python and Node reach the server with only their base URL changed."""
+    tools = json.loads(TICKETS.with_name("home_tools.json").read_text())
+    Selector.from_examples(TICKETS).save(folder / "tickets")
+    options = ["--upstream", url, "--record", "--admin-key", "key", "--select-timeout", 30]
+    with Server(folder / "tickets", *options) as gateway:
+        client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="none")
+        messages = [{"role": "user", "content": "I was charged twice"}]
+        asked = {"model": "smollm2", "messages": messages, "max_tokens": 8, "temperature": 0}
+        direct = openai.OpenAI(base_url=f"{url}/v1", api_key="none").chat.completions.create(
+            **asked
+        )
+        plain = client.chat.completions.create(**asked)
+        chunks = client.chat.completions.create(**asked, stream=True)
+        streamed = "".join(
+            chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices
+        )
+        assert streamed == plain.choices[0].message.content
+        assert plain.usage.prompt_tokens > direct.usage.prompt_tokens + 40
+        events = [
+            *client.responses.create(
+                model="smollm2", input=messages, max_output_tokens=8, stream=True
+            )
+        ]
+        assert events[-1].response.usage.input_tokens == plain.usage.prompt_tokens
+        print(f"Alone: {direct.choices[0].message.content!r}. Through the gateway: {streamed!r}.")
+        # So small a model makes no calls of its own, so these steps are written for it.
+        note, counts = {"X-Shotpick-Placement": "note"}, []
+        for number in range(3):
+            usage = client.chat.completions.create(**asked, tools=tools, extra_headers=note).usage
+            counts.append((usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens))
+            messages += [
+                calling([{"name": "set_lights", "arguments": {}}], [f"c{number}"]),
+                result(f"c{number}"),
+            ]
+        print(f"Each step's prompt tokens, and those that the server had cached: {counts}")
+        assert all(cached >= before - 8 for (before, _), (_, cached) in pairwise(counts))
+        seen = calls_from_node(folder / "node", f"{gateway.url}/v1", "I was charged twice", tools)
+        assert seen["status"] == "selected"
+        assert all(seen[way] for way in ("plain", "streamed", "last"))
+
+
 def main(folder):
     convert(folder / "model.gguf")
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -98,6 +144,7 @@ def main(folder):
     with subprocess.Popen([*serve, "--ctx-size", "4096", *sys.argv[1:]]) as server:
         try:
             wait_until_up(url, server)
+            call_through_the_gateway(url, folder)
             subprocess.run([*train, "--budget", "150", "--cache-dir", folder], check=True)
             send_served_calls(url)
         finally:

@@ -27,3 +27,9 @@ for _ in $(seq 90); do "${kubectl[@]}" get --raw /readyz >/dev/null 2>&1 && brea
 for folder in "$repo"/k8s/*/; do
     "${kubectl[@]}" apply --dry-run=server --validate=strict -k "$folder"
 done
+
+# With a registry's name set in the base, as the docs say, a GPU pod must still get the GPU image.
+cp -r "$repo/k8s" named
+sed -i 's|{name: shotpick,|{name: shotpick, newName: example.org/shotpick,|' named/base/kustomization.yaml
+kubectl kustomize named/gpu >gpu.yaml
+grep -q 'image: shotpick-gpu:' gpu.yaml && ! grep -q 'image: example.org/shotpick' gpu.yaml

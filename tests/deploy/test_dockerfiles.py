@@ -22,8 +22,10 @@ def test_the_serving_images_keep_their_state_in_a_volume():
 
 
 def test_the_gpu_requirements_follow_the_project_s():
-    project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
     lines = (REPO / "requirements/gpu.txt").read_text().splitlines()
-    gpu = {Requirement(line).name for line in lines if not line.startswith("#")}
-    cpu = {Requirement(line).name for line in project}
-    assert gpu ^ cpu == {"faiss-cpu", "faiss-gpu", "onnxruntime", "onnxruntime-gpu"}
+    gpu = {Requirement(line).name for line in lines if not line.startswith(("#", "nvidia-"))}
+    wanted = [*project["dependencies"], *project["optional-dependencies"]["otel"]]
+    cpu = {Requirement(line).name for line in wanted}
+    assert gpu ^ cpu == {"faiss-cpu", "faiss-gpu", "onnxruntime", "onnxruntime-gpu", "onnx"}
+    assert all("==" in line for line in lines if line.startswith("nvidia-"))

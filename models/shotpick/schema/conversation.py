@@ -79,7 +79,12 @@ def _dumped(value: Any) -> Any:
 
 def check_turns(value: Any) -> list[Message]:
     """Check messages that must be in OpenAI's chat form, and return them as they were given."""
-    for number, turn in enumerate(turns := check_messages(value)):
+    return check_roles(check_messages(value))
+
+
+def check_roles(turns: list[Any]) -> list[Message]:
+    """Do as `check_turns` does, for messages that have passed `check_messages`."""
+    for number, turn in enumerate(turns):
         if problem := _problem(turn):
             raise ValueError(f"message {number} {problem}")
     return turns

@@ -6,7 +6,7 @@ from typing import Any
 
 from shotpick.errors import DataError
 
-FORMAT = 2
+FORMAT = 3
 """2 added the stamp and the template. An export of 1 opens as it is."""
 _KEY = "shotpick_export"
 

@@ -35,8 +35,22 @@ Query = Input | list[Any] | None
 """Text or named fields; a list of chat messages; or None, with `messages=`."""
 Format = Literal["text", "messages", "anthropic", "responses"]
 Placement = Literal["turns", "note"]
+
+
+class _Converted(list[Message]):
+    """Messages that have been checked, with their `turns`. They are read only once."""
+
+    def __init__(self, given: Any) -> None:
+        super().__init__(check_messages(given))
+        self.turns = own_turns(self)
+
+
+def _converted(given: Any) -> _Converted:
+    return given if isinstance(given, _Converted) else _Converted(given)
+
+
 Conversation = Annotated[
-    list[Message], PlainValidator(check_messages, json_schema_input_type=list[Message])
+    list[Message], PlainValidator(_converted, json_schema_input_type=list[Message])
 ]
 
 
@@ -154,7 +168,8 @@ class Request(BaseModel):
         if not isinstance(given, dict) or given.get("messages") is None:
             return given
         try:
-            turns = own_turns(check_messages(given["messages"]))
+            given = given | {"messages": _Converted(given["messages"])}
+            turns = given["messages"].turns
             asked = text_of(turns[last_user_turn(turns) or 0]).strip()
         except (ValueError, IndexError):  # The field's own check says what is wrong.
             asked = ""
@@ -170,7 +185,7 @@ class Request(BaseModel):
     def _one_query(cls, turns: list[Message] | None, info: ValidationInfo) -> list[Message] | None:
         if turns and not isinstance(info.data.get("query", _LastTurn()), _LastTurn):
             raise ValueError("cannot be given with query; the last user turn is the query")
-        if turns and last_user_turn(own_turns(turns)) is None:
+        if turns and last_user_turn(_converted(turns).turns) is None:
             raise ValueError("needs a user turn, which is the query")
         for number, turn in enumerate(turns or ()):
             content = turn.get("content") or []
@@ -198,6 +213,8 @@ class Request(BaseModel):
     @cached_property
     def turns(self) -> list[Message]:
         """The messages in OpenAI's chat form, without the notes that the caller kept."""
+        if isinstance(self.messages, _Converted):
+            return self.messages.turns
         return own_turns(self.messages) if self.messages else []
 
     @property

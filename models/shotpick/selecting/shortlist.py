@@ -11,7 +11,7 @@ SPARE = 8
 """A search fetches this many more rows than are wanted, since some may not be eligible."""
 _ROUNDING = 1e-5
 _WIDE = 1024
-_SCAN_ROWS = 4096  # With more allowed rows than this, a wide search is tried before a scan.
+_SCAN_ROWS = 16_384  # With more allowed rows than this, a wide search is tried before a scan.
 
 
 def shortlist(

@@ -19,7 +19,7 @@ from shotpick.pool.stored import trusted_example
 from shotpick_service.edits.keyed import Keyed
 from shotpick_service.stores.errors import StoreError
 
-FORMAT = 2
+FORMAT = 3
 """Edits of format 1, which have no namespace and no keys, are read where they lie."""
 PAGE = 64
 """The most edits that one read returns. It also ends once it has `PAGE_BYTES`."""
