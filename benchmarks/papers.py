@@ -66,7 +66,7 @@ class Trial:
             files = [self.folder / "pool.jsonl", "--out", self.folder / name]
             if "validation" in self.rows:
                 files += ["--validation", self.folder / "validation.jsonl"]
-            shotpick("train", *files, "--llm", self.llm, "--resume", *options)
+            shotpick("train", *files, "--llm", self.llm, "--resume", "--max-shots", 4, *options)
 
     def evaluate(self, name: str, methods: list[str]) -> dict:
         out = self.folder / f"report-{name}"

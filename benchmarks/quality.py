@@ -15,7 +15,7 @@ from quality_tables import TASKS, load, plot, tables
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGER = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
-RECIPE = ("--picks", "aim", "--prefer-short", "--precision", "float32")
+RECIPE = ("--picks", "aim", "--prefer-short", "--precision", "float32", "--max-shots", 4)
 CONTROLS = "policy-shuffled,policy-fixed"
 
 # The first 200 test rows of these shaped the design, so figures come from the rows after them.
@@ -61,7 +61,8 @@ class Benchmark:
         self.evaluate("trec", "feedback", "policy", "--llm", LARGER, report="larger", rows=200)
 
     def equal_budget(self, methods: str = "all") -> None:
-        self.train("trec", "equal", SMALL, "--budget", 500, "--precision", "float32")
+        options = ["--budget", 500, "--precision", "float32", "--max-shots", 4]
+        self.train("trec", "equal", SMALL, *options)
         validation = ["--validation", self.data / "trec/validation.jsonl"]
         self.evaluate("trec", "equal", methods, "--budget", 500, *validation, rows=100)
         for name, found in load(self.out, "trec", "equal").methods.items():

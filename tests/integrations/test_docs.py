@@ -15,6 +15,7 @@ from shotpick import read_examples
 from shotpick_cli.commands.demo import TICKETS
 from support.providers import Provider
 from support.quick_cli import FEW_STEPS, QUICK_COMMAND
+from support.rows import write_rows
 from support.servers import Server, shotpick
 
 REPO = Path(__file__).parents[2]
@@ -66,6 +67,38 @@ def test_shell_examples(demo):
     with Server(folder / "bundles/support", "--try-query", "it's down") as server:
         assert server.select("I was charged twice").json()["demonstrations"]
         assert f"curl {server.url}/select" in server.log
+
+
+@pytest.mark.parametrize("page", ["docs/prediction.md", "docs/sql.md"])
+def test_pages_that_go_from_files_to_a_server(page, cli, encoder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tickets = [{"text": e.input, "label": e.output} for e in read_examples(TICKETS)]
+    tickets = pd.DataFrame(tickets).sample(frac=1, random_state=0)
+    tickets[:30].to_csv("seed.csv", index=False)
+    tickets[30:60].to_csv("test.csv", index=False)
+    tickets[60:]["text"].to_csv("queries.csv", index=False)
+    Path("labels.txt").write_text("\n".join(tickets["label"].unique()))
+    pairs = [
+        {
+            "input": f"{asked} {name}{n}",
+            "output": f"SELECT {selected} FROM {name}{n}",
+            "context": f"{name}{n}(title, year)",
+            "db": name,
+        }
+        for name in ("songs", "films", "books")
+        for n in range(8)
+        for asked, selected in (("How many", "count(*)"), ("Name the", "title"))
+    ]
+    write_rows(Path("pairs.jsonl"), pairs[:32])
+    write_rows(Path("test.jsonl"), pairs[32:])
+    for line in "".join(blocks(page, "sh")).splitlines():
+        _, command, *options = shlex.split(line)
+        if command != "serve":
+            cli(command, *options, *["--encoder", encoder] * (command in ("train", "index")))
+    assert Path("report/report.html").exists()
+    with Server(*options) as server:
+        found = server.select("How many songs3").json()
+    assert found["prediction"] if "prediction" in page else found["demonstrations"][0]["context"]
 
 
 def test_getting_started_in_python(demo, monkeypatch, capsys):

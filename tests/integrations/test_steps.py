@@ -60,6 +60,14 @@ def test_inspect_says_what_is_masked_and_it_can_be_turned_off(cli, tmp_path):
     assert customer(0)["ref"] in read_examples(path, columns=Columns(keep_values=True))[0].input
 
 
+def test_a_logs_other_columns_are_masked_but_for_those_that_filters_need(tmp_path):
+    own = {"user_id": "jo_77", "note": f"about {customer(0)['ref']}", "tenant_id": "north"}
+    first = read_examples(write_rows(tmp_path / "log.jsonl", [r | own for r in shop_log(6)]))[0]
+    assert first.metadata["tenant_id"] == "north"
+    assert not leaked(first.metadata["note"])
+    assert "jo_77" not in first.model_dump_json()
+
+
 def test_a_bundle_that_was_stored_unmasked_is_masked_as_it_is_shown(encoder):
     kept = Selector.from_examples(shop_log(), encoder=encoder, columns=Columns(keep_values=True))
     old = replace(

@@ -85,7 +85,7 @@ def test_a_checkpoint_resumes(v1):
     train(read_examples("rows.jsonl"), "resumed", llm=None, settings=settings, progress=progress)
     assert "Resuming after the warm start" in notes
     keys = [Selector.load(name).pool.base.keys for name in ("resumed", "bundles/autoselect")]
-    assert keys[0] == pytest.approx(keys[1], abs=1e-4)
+    assert keys[0][:, :-1] == pytest.approx(keys[1][:, :-1], abs=1e-4)  # The last is a price.
 
 
 def test_a_trained_policy_can_be_inherited(v1):

@@ -5,6 +5,7 @@ import io
 import mmap
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +68,13 @@ class Bundle:
     def pool(self, device: Device = "cpu", rekeying: LoadedModel | None = None) -> Pool:
         """Read the pool. With `rekeying`, that model makes its keys anew."""
         size, policy = self.manifest.pool_size, self.manifest.policy
-        examples = StoredExamples(self._view(names.EXAMPLES))
-        keys, facts, tags = map(self._array, (names.KEYS, names.FACTS, names.TAGS))
-        vectors = self._array(names.VECTORS) if self._trained else keys
+        # Checking and copying is most of a large pool's start-up, so the files go side by side.
+        with ThreadPoolExecutor() as threads:
+            index = threads.submit(self._index, device)
+            lines = threads.submit(self._view, names.EXAMPLES)
+            arrays = names.KEYS, names.FACTS, names.TAGS, *[names.VECTORS] * self._trained
+            keys, facts, tags, *own = threads.map(self._array, arrays)
+            examples, vectors = StoredExamples(lines.result()), own[0] if own else keys
         self._expect(names.EXAMPLES, "examples", len(examples), size)
         self._expect(names.KEYS, "keys", keys.shape, (size, policy.key_size))
         self._expect(names.FACTS, "facts", facts.shape, (5, size))
@@ -78,7 +83,7 @@ class Bundle:
         segment = Segment(examples, keys, facts, tags, vectors, sparse)
         if rekeying and size:
             return Pool(rekeying.rekeyed(segment), policy.metric, device)
-        return Pool(segment, policy.metric, device, index=self._index(device))
+        return Pool(segment, policy.metric, device, index=index.result())
 
     def read(self, name: str, *, keep: bool = True) -> bytes:
         try:
