@@ -26,7 +26,7 @@ def test_index_then_select_with_a_template_as_a_shell_passes_it(tmp_path, encode
         ("index good.jsonl --out b --template {input}", "{output}"),
         ("train good.jsonl --out b --llm gpt", "unknown LLM"),
         ("select . query", "has no manifest.json"),
-        ("select BUNDLE query --max-shots 99", "max_shots"),
+        ("select BUNDLE query --max-shots 999", "max_shots"),
         ("serve BUNDLE --device cuda", "cannot use cuda"),
         ("serve BUNDLE BUNDLE", "two bundles are named"),
         ("serve BUNDLE --port BUSY", "cannot listen"),

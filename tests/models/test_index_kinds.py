@@ -42,7 +42,8 @@ def test_picks_are_nearly_always_those_of_exact_search(pair, options):
 
 @pytest.mark.parametrize("scan_rows", [0, 16_384])
 def test_a_rare_filter_finds_every_match(pair, monkeypatch, scan_rows):
-    monkeypatch.setattr("shotpick.selecting.query_state._SCAN_ROWS", scan_rows)
+    for module in ("shortlist", "stepping"):
+        monkeypatch.setattr(f"shotpick.selecting.{module}._SCAN_ROWS", scan_rows)
     for selection in pair[0].select_many(QUERIES[:20], filter={"rare": True}, max_shots=9):
         assert sorted(ids(selection)) == [row.id for row in ROWS[::700]]
 
@@ -58,17 +59,10 @@ def test_deletes_and_additions(pair):
 
 
 @pytest.mark.parametrize(
-    ("rows", "width", "device", "kind"),
-    [
-        (3000, 100_000, "cpu", "flat"),
-        (5000, 128, "cpu", "flat"),
-        (50_000, 128, "cpu", "ivf"),
-        (50_000, 128, "cuda", "flat"),
-        (5_000_000, 128, "cuda", "ivf"),
-    ],
+    ("rows", "width", "kind"), [(3000, 100_000, "flat"), (5000, 32, "flat"), (5000, 128, "ivf")]
 )
-def test_the_kind_follows_size_and_device(rows, width, device, kind):
-    assert choose_kind("auto", np.broadcast_to(np.float32(0), (rows, width)), 4, device) == kind
+def test_the_kind_follows_size(rows, width, kind):
+    assert choose_kind("auto", np.broadcast_to(np.float32(0), (rows, width)), 4) == kind
 
 
 def test_large_files_stay_on_disk_and_survive_being_overwritten(make_bundle, monkeypatch):

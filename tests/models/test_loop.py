@@ -168,7 +168,7 @@ def test_filters(make_selector, wanted, expected):
         ("\ud800", {}, "query"),
         ({"a": "b"}, {}, "query"),
         ("x" * 40_000, {}, "query"),
-        ("q", {"max_shots": 65}, "max_shots"),
+        ("q", {"max_shots": 257}, "max_shots"),
         ("q", {"max_shots": True}, "max_shots"),
         ("q", {"shots": 2}, "shots"),
         ("q", {"filter": {"n": {"gt": 1}}}, "filter"),

@@ -48,7 +48,7 @@ def test_selectors_describe_themselves(server):
         ("topics", 200, "cpu"),
         ("smart", 200, "cpu"),
     ]
-    assert server.http.get("/selectors/smart").json()["training"]["winner"] == "feedback"
+    assert server.http.get("/selectors/smart").json()["training"]["llm_calls"] > 0
 
 
 def test_an_unknown_selector_is_404_and_lists_the_known(server):

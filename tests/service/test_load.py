@@ -99,7 +99,7 @@ def test_an_oversized_body_is_refused_before_it_is_sent(serve_here):
     ("path", "body", "limit"),
     [
         ("/select", json.dumps({"query": "a" * 40_000}), "32,768"),
-        ("/select", json.dumps({"query": "a", "max_shots": 65}), "64"),
+        ("/select", json.dumps({"query": "a", "max_shots": 257}), "256"),
         ("/select", '{"query": {"a": %s}}' % ("[" * 40 + "]" * 40), "32"),
         ("/select", "[" * 100_000, "32"),
         ("/select/batch", json.dumps({"requests": [{"query": "a"}] * 257}), "256"),

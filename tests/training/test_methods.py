@@ -142,7 +142,7 @@ def test_the_controls(trained_bundle, knn_bundle):
         return METHODS[name](Setup(selector, infer_task(list(selector.pool)), 1), None)
 
     stopped, full = (method(n, trained_bundle).select(QUERY) for n in ("policy", "policy-fixed"))
-    assert (len(stopped), len(full), full[-1:]) == (1, 4, stopped)
+    assert (len(stopped), len(full), full[-1:]) == (1, 8, stopped)
     kept, moved = (
         names(method(n, knn_bundle).select(QUERY)) for n in ("policy", "policy-shuffled")
     )

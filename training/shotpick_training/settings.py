@@ -66,7 +66,12 @@ class TrainSettings:
 
     budget: Annotated[int, option("Hard cap on LLM calls."), OnCommandLine("CALLS")] = 1000
     budget_tokens: _BudgetTokens = None
-    max_shots: Annotated[int, option("The most examples in a prompt.", ge=1, le=MAX_SHOTS)] = 8
+    max_shots: Annotated[
+        int | None,
+        option(
+            "The most examples in a prompt. Default: 8; a paper's model, 4.", ge=1, le=MAX_SHOTS
+        ),
+    ] = None
     token_cost: Annotated[
         float, option("What one average example must add to the reward to be shown.", ge=0, le=1)
     ] = 0.01
@@ -159,6 +164,11 @@ class TrainSettings:
                 "leave out --encoder and --tune-encoder"
             )
         return self
+
+    @property
+    def shots(self) -> int:
+        """`max_shots`, or else the method's own."""
+        return self.max_shots or (8 if self.method == "autoselect" else 4)
 
     def to_repeat(self) -> dict[str, Any]:
         """List the settings that a manifest keeps for `retrain`: no path, and no code to run."""

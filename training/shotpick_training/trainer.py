@@ -128,9 +128,12 @@ def train(
     onnx_device = resolve_device("cpu" if device.type == "cpu" else "auto")
     tokenizer = teacher.tokenizer if teacher else experience.tokenizer
     rows = TrainingRows(split, task.kind, check.template, TokenCounter(tokenizer), device)
-    if settings.max_shots >= (asked := len(rows.asks[rows.pool].unique())):
+    asked = len(rows.asks[rows.pool].unique())
+    if not settings.max_shots and 2 < asked <= settings.shots:
+        settings = replace(settings, max_shots=asked - 1)  # A tiny pool cannot fill the default.
+    if settings.shots >= asked:
         raise TrainingError(
-            f"--max-shots is {settings.max_shots}, but only {asked} different examples are left "
+            f"--max-shots is {settings.shots}, but only {asked} different examples are left "
             "after holding some back; lower it, or add examples"
         )
     health = Health(must_be_readable=not isinstance(teacher, DryLLM))
@@ -183,7 +186,7 @@ def train(
         Path(out),
         model,
         sample if count == len(sample) else examples,
-        max_shots=settings.max_shots,
+        max_shots=settings.shots,
         training=asdict(summary),
         origin=origin_of(examples),
         index=settings.index,

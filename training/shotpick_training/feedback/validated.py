@@ -50,7 +50,7 @@ def learn_and_validate(
     )
     rows = pool.rows
     if scorer is None:
-        if not (log := LoggedRewards.of(logged, rows, settings.max_shots)):
+        if not (log := LoggedRewards.of(logged, rows, settings.shots)):
             return Fitted(vectors.encoder, pool, warm, MethodSummary("warm start"))
         learned = recipe.from_log(log)
         found = MethodSummary(

@@ -22,7 +22,7 @@ _WANTED_QUERIES = 600
 
 def shortlisted(prepared: Prepared, run: Run) -> ShortlistedQueries:
     """Build the policy, and its queries: the practice rows, and pool rows where those are few."""
-    rows, vectors, shots = run.rows, prepared.vectors.vectors, run.settings.max_shots
+    rows, vectors, shots = run.rows, prepared.vectors.vectors, run.settings.shots
     labels = run.kind == "label"
     policy = AimingPolicy(prepared.aim, rows, vectors, shots, labels=labels).to(rows.device)
     pool = TrainingPool(rows, vectors, TorchPolicy(policy), shots)

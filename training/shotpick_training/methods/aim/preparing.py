@@ -124,8 +124,7 @@ def _key(run: Run, start: StartingPoint, layers: int | None) -> str:
     """Hash all that shapes a checkpoint. Options at their defaults hash as in format 1."""
     rows, settings, spec = run.rows, run.settings, start.encoder.spec
     data = [[rows.template.embedded_example(e), e.input, e.output] for e in rows.examples]
-    shots = 4 if settings.max_shots == type(settings).max_shots else settings.max_shots
-    recipe: list[object] = [settings.seed, shots, settings.warm_steps]
+    recipe: list[object] = [settings.seed, settings.max_shots or 4, settings.warm_steps]
     recipe += [settings.tune_encoder, settings.tune_epochs, *settings.tune_steps, rows.size]
     recipe += [True] if fast_source(settings.encoder) else []
     recipe += filter(None, [spec.prefix, spec.windows - 1])

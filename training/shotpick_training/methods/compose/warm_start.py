@@ -41,9 +41,7 @@ def warm_start(
     questions, answers = (texts[: rows.size] for texts in rows.texts)
     vocabulary = learn_vocabulary(questions, answers)
     roles = word_roles(vocabulary, questions, answers).to(rows.device)
-    policy = ComposingPolicy(vectors.inputs.shape[1], vocabulary, settings.max_shots).to(
-        rows.device
-    )
+    policy = ComposingPolicy(vectors.inputs.shape[1], vocabulary, settings.shots).to(rows.device)
     features = torch.from_numpy(vocabulary.of_examples(*rows.texts)).to(rows.device)
     policy.describe_pool(vectors.inputs[rows.pool], features[rows.pool])
     centred = vectors.inputs - policy.centre
@@ -67,7 +65,7 @@ def warm_start(
                 continue
             reader = fitted(rows.pool[~held])
             unseen.append((rows.pool[held][: _WANTED_QUERIES // (_FOLDS if novel else 1)], reader))
-    pool = TrainingPool(rows, vectors, TorchPolicy(policy.eval()), settings.max_shots)
+    pool = TrainingPool(rows, vectors, TorchPolicy(policy.eval()), settings.shots)
     queries = torch.cat([own for own, _ in unseen])
     with torch.no_grad():
         read = [policy.read_with(reader, pool.queries[own]) for own, reader in unseen]

@@ -50,7 +50,7 @@ def train_lsd(
     rows: TrainingRows, scorer: Scorer, settings: TrainSettings, device: Device, progress: Progress
 ) -> Fitted:
     shots, files = (
-        settings.max_shots,
+        settings.shots,
         fetch_or_export_encoder(settings.encoder, rows.template.images),
     )
     files = fit_encoder(files.prompted(settings.encoder_prompt), rows.template, rows.examples)
@@ -186,7 +186,7 @@ def _candidates(advantages: Tensor) -> torch.return_types.topk:
 
 
 def _check(settings: TrainSettings) -> None:
-    if settings.max_shots < 2:
+    if settings.shots < 2:
         raise TrainingError("LSD's first pick is the nearest neighbour; use --max-shots 2 or more")
 
 

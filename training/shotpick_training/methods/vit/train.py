@@ -69,10 +69,10 @@ def train_vit(
 ) -> Fitted:
     encoder = MatrixEncoder(files := _encoder(rows, pool_size, settings))
     pull = PULL if settings.start == "nearest" else 0.0
-    policy = VitPolicy(files.spec.max_tokens, encoder.table.shape[1], settings.max_shots, pull)
+    policy = VitPolicy(files.spec.max_tokens, encoder.table.shape[1], settings.shots, pull)
     policy.to(rows.device)
     training_pool = TrainingPool(
-        rows, embed(rows, encoder, progress), TorchPolicy(policy), settings.max_shots
+        rows, embed(rows, encoder, progress), TorchPolicy(policy), settings.shots
     )
     noise = _EOS_NOISE * NORM / _raw_norm(rows, encoder)
     policy.eos.copy_(training_pool.keys.mean(0) + noise * torch.randn_like(policy.eos))
