@@ -140,7 +140,7 @@ def test_openai_files_are_split_at_the_limits(tmp_path, monkeypatch, limit, valu
         ("--out q.jsonl", "is the input"),
         ("--out o.csv", "use .jsonl"),
         ("--out o --format openai-batch", "needs --model"),
-        ("--out o --max-shots 99", "max_shots"),
+        ("--out o --max-shots 999", "max_shots"),
     ],
 )
 def test_a_wrong_job_is_refused_before_it_starts(knn_bundle, tmp_path, options, message):

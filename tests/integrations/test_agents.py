@@ -339,7 +339,7 @@ def test_large_photos_are_shrunk_for_anthropic():
     photo = Example(input="What?", output="noise", image=saved(Image.fromarray(noise), "JPEG"))
     from shotpick.prompts.anthropic import for_anthropic
 
-    _, turns = for_anthropic(Template(images=True).messages([photo], "What?", image=photo.image))
+    _, turns = for_anthropic(Template(images=True).turns([photo], [], bare=False)[0])
     sent = turns[0]["content"][0]["source"]["data"]
     assert decode(sent).size == (1313, 875)
     assert len(base64.b64decode(sent)) < 1_000_000

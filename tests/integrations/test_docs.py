@@ -96,7 +96,7 @@ def test_pages_that_go_from_files_to_a_server(page, cli, encoder, tmp_path, monk
         if command != "serve":
             cli(command, *options, *["--encoder", encoder] * (command in ("train", "index")))
     assert Path("report/report.html").exists()
-    with Server(*options) as server:
+    with Server(tmp_path / options[0]) as server:
         found = server.select("How many songs3").json()
     assert found["prediction"] if "prediction" in page else found["demonstrations"][0]["context"]
 

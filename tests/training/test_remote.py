@@ -142,7 +142,8 @@ def test_the_metric_is_part_of_the_cache_key(tmp_path):
 
 def test_anthropic_gets_the_system_prompt_apart():
     with MockLLM(refuses=["temperature"]) as mock:
-        ask(connect(mock, "anthropic:m"), Call(Template(instruction="Hi").messages([], "q")))
+        turns = [{"role": "system", "content": "Hi"}, {"role": "user", "content": "q"}]
+        ask(connect(mock, "anthropic:m"), Call(turns))
         path, body, headers, _ = mock.requests[-1]
     assert (path, body["system"], headers["x-api-key"]) == ("/v1/messages", "Hi", KEY)
     assert [message["role"] for message in body["messages"]] == ["user"]
