@@ -33,7 +33,7 @@ def test_curl_gets_ordered_images_from_a_server_without_torch(server, image_bund
     answer = json.loads(subprocess.check_output(["bash", "-c", line], cwd=tmp_path))
     local = shotpick("select", image_bundle, QUESTION, "--image", tmp_path / "cell.png", "--json")
     assert answer["demonstrations"] == json.loads(local.stdout)["demonstrations"]
-    assert [shown["output"] for shown in answer["demonstrations"]] == ["blue"] * 4
+    assert [shown["output"] for shown in answer["demonstrations"]] == ["blue"]
     assert all(shown["image"].startswith("iVBOR") for shown in answer["demonstrations"])
 
 

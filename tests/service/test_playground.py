@@ -53,7 +53,7 @@ def test_picks_prompt_and_a_curl_line_that_works(page):
     ask(page, "dog cat, isn't it $HOME")
     expect(page.locator("#policy li")).to_contain_text(["Step 1", "No further example"])
     expect(page.locator("#policy [role=status]")).to_contain_text("the policy stopped")
-    expect(page.locator("#knn li")).to_have_count(4)
+    expect(page.locator("#knn li")).to_have_count(8)
     environment = {"PATH": os.environ["PATH"], "SHOTPICK_API_KEY": "read"}
     curled = subprocess.check_output(page.text_content("#curl"), shell=True, env=environment)
     assert json.loads(curled)["prompt"] == page.text_content("#prompt")
@@ -84,7 +84,7 @@ def test_an_image_query(image_bundle, tmp_path):
         page.get_by_label("Image").set_input_files(tmp_path / "it's.jpg")
         page.get_by_label("Query").fill("Which?")
         page.get_by_role("button", name="Select").click()
-        expect(page.locator("#policy .output")).to_have_text(["green"] * 4)
+        expect(page.locator("#policy .output")).to_have_text(["green"])
         for image in (page.locator("#asked"), page.locator("#policy img").first):
             expect(image).to_have_js_property("naturalWidth", 48)
         curled = subprocess.check_output(page.text_content("#curl"), shell=True, cwd=tmp_path)
@@ -100,5 +100,5 @@ def test_explain_traces_the_picks_and_adds_what_knn_would_pick(trained_bundle, k
         assert [step.id for step in reversed(picks)] == ids(selection)
         assert (end.id, end.demo_tokens) == (None, selection.demo_tokens)
         assert picks[0].stop_probability < 0.5 < end.stop_probability
-        assert selection.explanation.knn.prompt == knn.select(query).prompt
+        assert selection.explanation.knn.prompt == knn.select(query, max_shots=8).prompt
         assert selection.prompt == selector.select(query, min_shots=2).prompt

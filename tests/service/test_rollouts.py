@@ -62,7 +62,7 @@ def test_every_version_serves_the_live_pool(connect, trained_bundle, make_bundle
             assert wanted in ids(selection) or version == old["version"]
     live = Selector.load(trained_bundle).edited(add=client.examples(limit=1000), remove="s0-0060")
     for row in topic_rows(200)[:70:10] + topic_rows(5, seed=5):
-        assert ids(client.select(row.input)) == ids(live.as_knn.select(row.input))
+        assert ids(client.select(row.input)) == ids(live.as_knn.select(row.input, max_shots=4))
     client.set_traffic({old["version"]: 1})
     client.reload()
     assert client.select("dog cat").version == old["version"]
