@@ -1,6 +1,7 @@
 """Rewards for images: the real SmolVLM against its plain forward pass, and a server."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -77,7 +78,7 @@ def test_training_and_a_report_against_a_server(cli, siglip, tmp_path, provider,
         write_rows(tmp_path / "b.jsonl", rows[:6]),
     )
     with MockLLM(
-        lambda prompt: prompt.split("\n")[2] if "\n0" in prompt[:40] else "no idea"
+        lambda prompt: prompt.split("\n")[2] if re.search(r"\n\d", prompt[:40]) else "no idea"
     ) as mock:
         llm = ["--llm", f"{provider}:m", "--llm-url", mock.url]
         options = ["--method", method, "--encoder", siglip, "--budget", 40]
