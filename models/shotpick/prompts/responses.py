@@ -17,7 +17,8 @@ def for_responses(turns: Iterable[Message]) -> Iterator[Message]:
         elif role is None or "type" in turn:
             yield turn
         elif role == "assistant":
-            yield from [{"role": role, "content": text_of(turn)}] * bool(text_of(turn))
+            if text := text_of(turn):  # OpenAI does without the type, but llama-server does not.
+                yield {"type": "message", "role": role, "content": text}
             yield from map(_call, turn.get("tool_calls") or ())
         else:
             yield turn | ({"content": [*map(_part, content)]} if isinstance(content, list) else {})
