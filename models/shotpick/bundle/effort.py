@@ -38,7 +38,7 @@ def least_effort(
         spec = IndexSpec(kind, effort)
         found = picks(Pool(base, policy.spec.metric, index=Index(index, spec)))
         pairs = [*zip(exact, found, strict=True)]
-        agreement = every = float(np.mean([row in y for x, y in pairs for row in x] or [1]))
+        agreement = every = float(np.mean([row in y for x, y in pairs for row in x] or [True]))
         if policy.spec.targets:  # Its later picks are hedges, for which a near twin does as well.
             agreement = float(np.mean([x[:1] == y[:1] for x, y in pairs]))
         if agreement >= (_WANTED if size < _CROWDED else _WANTED_IF_CROWDED) and every >= _HEDGES:

@@ -116,12 +116,12 @@ def run_rounds(
             batch, memory, vectors = [batch[i] for i in active], memory[active], vectors[active]
         candidates = _candidates(pool, vectors, batch)
         least, most = map(max, zip(*(state.wanted_steps for state in batch), strict=True))
-        *taken, shares = policy.steps(memory, candidates, least, most)
-        picks, found, stops = (part[:, :, 0, 0].T.tolist() for part in taken)
+        taken = policy.steps(memory, candidates, least, most)
+        picks, found, stops = (part[:, :, 0, 0].T.tolist() for part in taken[:3])
         for i, state in enumerate(batch):
             size = len(state.rows)
             state.near = candidates.nearness[i, :size, 0]
-            state.belief = state.belief or Belief(state.rows, state.near, shares[i, :size, 0])
+            state.belief = state.belief or Belief(state.rows, state.near, taken.shares[i, :size, 0])
             if not state.stop_reason:
                 state.follow(picks[i], found[i], stops[i])
         active = [i for i, state in enumerate(batch) if not state.stop_reason]
