@@ -17,7 +17,7 @@ SHARED = {"POST /select", "POST /select/batch", "GET /access", "GET /selectors",
 }
 OWN = {"POST /feedback"} | {
     f"GET {AT}/{part}"
-    for part in ("outcomes", "outcomes/export", "proposals", "audit", "audit/fine")
+    for part in ("outcomes", "outcomes/export", "queries", "proposals", "audit", "audit/fine")
 }
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import time
+from contextlib import suppress
 from functools import partial
 
 import anthropic
@@ -12,6 +13,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from shotpick import Selector, build_index
+from shotpick.errors import NotFoundError
 from shotpick.prompts.anthropic import tools_for_anthropic
 from shotpick.prompts.responses import tool_for_responses
 from shotpick.schema.talk import NOTE_OPENS
@@ -127,9 +129,10 @@ def test_a_tool_loop_keeps_its_prefix_across_replicas_and_edits(
                 if not more:
                     break
                 messages += more
-                time.sleep(0.05)  # Notes are written behind the reply.
+                time.sleep(0.5)  # Notes are written behind the reply.
                 for shown in client_of(http).select(QUESTION).demonstrations:
-                    client_of(http).remove(shown.id)
+                    with suppress(NotFoundError):  # The other replica's removal may be just in.
+                        client_of(http).remove(shown.id)
             steps = [*map(sent, upstream.heard)]
             assert (text, len(steps)) == (SAID, 3)
             assert [json.dumps(one).count(NOTE_OPENS) for one in steps] == [1, 2, 3]

@@ -75,11 +75,8 @@ def test_the_cascade_names_the_threshold_at_which_nothing_is_lost(knn_bundle, tm
         return True
 
     settings = EvalSettings(["policy"], cache_dir=tmp_path)
-    muddled = [
-        Example(input=f"dog {word} {n}", output="animal")
-        for word in ("saw", "rome")
-        for n in range(5)
-    ]
+    odd = "dog saw saw quartz lumen opera vivid"
+    muddled = [Example(input=f"{odd} {n}", output="animal") for n in range(3)]
     report = evaluate(
         knn_bundle,
         [*UNSEEN, *muddled],

@@ -68,18 +68,21 @@ class Bundle:
     def pool(self, device: Device = "cpu", rekeying: LoadedModel | None = None) -> Pool:
         """Read the pool. With `rekeying`, that model makes its keys anew."""
         size, policy = self.manifest.pool_size, self.manifest.policy
+        arrays = names.KEYS, names.FACTS, names.TAGS, *[names.VECTORS] * self._trained
         # Checking and copying is most of a large pool's start-up, so the files go side by side.
+        # Arrays are parsed afterwards: numpy does that with `ast`, which is not thread-safe.
         with ThreadPoolExecutor() as threads:
             index = threads.submit(self._index, device)
-            lines = threads.submit(self._view, names.EXAMPLES)
-            arrays = names.KEYS, names.FACTS, names.TAGS, *[names.VECTORS] * self._trained
-            keys, facts, tags, *own = threads.map(self._array, arrays)
-            examples, vectors = StoredExamples(lines.result()), own[0] if own else keys
+            lines, *contents = threads.map(self._view, (names.EXAMPLES, *arrays))
+        keys, facts, tags, *own = map(self._array, arrays, contents)
+        examples, vectors = StoredExamples(lines), own[0] if own else keys
         self._expect(names.EXAMPLES, "examples", len(examples), size)
         self._expect(names.KEYS, "keys", keys.shape, (size, policy.key_size))
         self._expect(names.FACTS, "facts", facts.shape, (5, size))
         self._expect(names.VECTORS, "vectors", len(vectors), size)
-        sparse = self._array(names.FEATURES) if names.FEATURES in self.manifest.files else None
+        sparse = None
+        if names.FEATURES in self.manifest.files:
+            sparse = self._array(names.FEATURES, self._view(names.FEATURES))
         segment = Segment(examples, keys, facts, tags, vectors, sparse)
         if rekeying and size:
             return Pool(rekeying.rekeyed(segment), policy.metric, device)
@@ -134,9 +137,9 @@ class Bundle:
         self._expect(names.INDEX, "keys", index.ntotal, self.manifest.pool_size)
         return Index(index, spec, device)
 
-    def _array(self, name: str) -> NDArray[Any]:
+    def _array(self, name: str, content: bytes | mmap.mmap) -> NDArray[Any]:
         try:
-            return view_array(self._view(name))
+            return view_array(content)
         except ValueError as error:
             raise BundleError(f"{self.folder / name} is not an array: {error}") from None
 
