@@ -126,6 +126,8 @@ class RedisCache:
 
     def __init__(self, url: str, ttl: int, megabytes: int, metrics: Metrics) -> None:
         self._redis, self._patient = RedisLink(url, _REDIS_TIMEOUT), RedisLink(url)
+        # No request waits for a write, and a busy replica must not lose a conversation's note.
+        self._writing = RedisLink(url, _LATE_WRITE_SECONDS * 0.8)
         self._ttl, self._metrics = ttl, metrics
         self._quota = (megabytes << 20) // _NAMESPACE_PART
         self._written: Counter[str] = Counter()
@@ -162,8 +164,8 @@ class RedisCache:
     async def close(self) -> None:
         if self._writer:
             await self._writer
-        await self._redis.close()
-        await self._patient.close()
+        for link in (self._redis, self._writing, self._patient):
+            await link.close()
 
     def _charge(self, namespace: str, body: bytes) -> bool:
         """Count an entry. Return False once a namespace has written its quota for this TTL."""
@@ -181,7 +183,7 @@ class RedisCache:
 
         while entries := dict(self._unwritten):
             try:
-                await self._redis.run(write)
+                await self._writing.run(write)
             except StoreError:
                 self._pause()
             for key, body in entries.items():
