@@ -43,7 +43,7 @@ def test_picks_are_nearly_always_those_of_exact_search(pair, options):
 @pytest.mark.parametrize("scan_rows", [0, 16_384])
 def test_a_rare_filter_finds_every_match(pair, monkeypatch, scan_rows):
     for module in ("shortlist", "stepping"):
-        monkeypatch.setattr(f"shotpick.selecting.{module}._SCAN_ROWS", scan_rows)
+        monkeypatch.setattr(f"shotpick.selecting.{module}.SCAN_ROWS", scan_rows)
     for selection in pair[0].select_many(QUERIES[:20], filter={"rare": True}, max_shots=9):
         assert sorted(ids(selection)) == [row.id for row in ROWS[::700]]
 

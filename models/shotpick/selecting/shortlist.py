@@ -9,9 +9,9 @@ from shotpick.selecting.constraints import Constraints
 
 SPARE = 8
 """A search fetches this many more rows than are wanted, since some may not be eligible."""
-_ROUNDING = 1e-5
-_WIDE = 1024
-_SCAN_ROWS = 16_384  # With more allowed rows than this, a wide search is tried before a scan.
+ROUNDING = 1e-5
+WIDE = 1024
+SCAN_ROWS = 16_384  # With more allowed rows than this, a wide search is tried before a scan.
 
 
 def shortlist(
@@ -24,7 +24,7 @@ def shortlist(
     scores, rows = found
     if rows.shape[1] > size and constraints.allow_all(head := rows[:, :size].ravel()):
         edges = scores[:, size - 1 : size + 1].tolist()
-        if all(abs(last - beyond) > _ROUNDING * (1 + abs(last)) for last, beyond in edges):
+        if all(abs(last - beyond) > ROUNDING * (1 + abs(last)) for last, beyond in edges):
             return head.tolist()
     lines = zip(targets, rows, strict=True)
     return [row for line in lines for row in _exact(pool, *line, constraints, size).tolist()]
@@ -33,8 +33,8 @@ def shortlist(
 def _exact(pool: Pool, target: Floats, rows: Ints, constraints: Constraints, size: int) -> Ints:
     rows = rows[rows >= 0]
     best = _nearest(pool, target, rows, constraints, size, complete=len(rows) == len(pool.alive))
-    if best is None and constraints.at_most() > _SCAN_ROWS:
-        constraints.searched_widely(rows := pool.search(target[None], _WIDE, wide=True)[0])
+    if best is None and constraints.at_most() > SCAN_ROWS:
+        constraints.searched_widely(rows := pool.search(target[None], WIDE, wide=True)[0])
         best = _nearest(pool, target, rows, constraints, size, complete=False)
     if best is None:
         rows = pool.scan(target, constraints.all_eligible(), size)
@@ -52,7 +52,7 @@ def _nearest(
         return None
     scores = pool.scores(pool.keys(rows), target)
     if not complete:
-        kept &= scores > scores.min() + _ROUNDING * (1 + abs(scores.min()))
+        kept &= scores > scores.min() + ROUNDING * (1 + abs(scores.min()))
         if np.count_nonzero(kept) < size:
             return None
     best: Ints = rows[kept][np.lexsort((pool.facts[ID, rows[kept]], -scores[kept]))[:size]]

@@ -14,13 +14,9 @@ from shotpick.selecting.belief import of_neighbours
 from shotpick.selecting.policy import PolicySpec, SteppingPolicy
 from shotpick.selecting.query_state import QueryState
 from shotpick.selecting.sampling import gumbel
-from shotpick.selecting.shortlist import SPARE, shortlist
+from shotpick.selecting.shortlist import ROUNDING, SCAN_ROWS, SPARE, WIDE, shortlist
 
 FLOATS_PER_BATCH = 1 << 18  # A policy's state grows with its keys, and some keys are matrices.
-
-_SCAN_ROWS = 16_384  # With more eligible rows than this, a wide search is tried before a scan.
-_WIDE = 1024
-_ROUNDING = 1e-5  # FAISS and exact scoring may order keys differently within this.
 
 Scored = tuple[Floats, Floats]
 """Candidates' keys, and their exact scores for the target."""
@@ -69,8 +65,8 @@ class SteppingState(QueryState):
         if self.stop_reason:
             return
         picked = self._pick_among_candidates(exhaustive=False)
-        if not picked and self._constraints.at_most() > _SCAN_ROWS:
-            self.offer(self._pool.search(self._target[None], _WIDE, wide=True)[0])
+        if not picked and self._constraints.at_most() > SCAN_ROWS:
+            self.offer(self._pool.search(self._target[None], WIDE, wide=True)[0])
             self._constraints.searched_widely(self._candidates)
             picked = self._pick_among_candidates(exhaustive=False)
         if not picked:
@@ -98,7 +94,7 @@ class SteppingState(QueryState):
                 tied.append(i)
         # A candidate as far as the last one fetched may be tied with rows that were left out.
         complete = exhaustive or len(rows) == len(pool.alive)
-        if not (tied and (complete or best > scores[order[-1]] + _ROUNDING)):
+        if not (tied and (complete or best > scores[order[-1]] + ROUNDING)):
             return False
         i = tied[0] if len(tied) == 1 else min(tied, key=lambda i: pool.example(rows[i]).id)
         if not self.picks:

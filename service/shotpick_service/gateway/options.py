@@ -47,8 +47,6 @@ def select_request(
         "max_tools": MAX_TOOLS,
         "parallel_calls": body.get("parallel_tool_calls") is not False,
     }
-    if is_continued(body):  # The provider keeps what is sent, and turns would seem to be its own.
-        fields["placement"] = "note"
     return SelectRequest.model_validate(fields | options)
 
 

@@ -67,9 +67,11 @@ class Preparer:
             live.now.base.manifest.template,
             caller.within(options.get("namespace")),
         )
-        placement = "note" if is_continued(body) else None
-        noting, notes = uses_note(template, options.get("placement", placement)), None
-        if noting and not is_continued(body):
+        if continued := is_continued(body):
+            # The provider keeps what is sent, and turns would seem to be its own.
+            options = {"placement": "note"} | options
+        noting, notes = uses_note(template, options.get("placement")), None
+        if noting and not continued:
             notes = await worked(lambda: Notes(live.name, namespace, messages))
             messages = await notes.restored(self._notes)
         request = await worked(lambda: select_request(api, body, messages, options))
