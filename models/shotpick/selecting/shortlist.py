@@ -9,7 +9,7 @@ from shotpick.selecting.constraints import Constraints
 
 SPARE = 8
 """A search fetches this many more rows than are wanted, since some may not be eligible."""
-ROUNDING = 1e-5
+ROUNDING = 1e-5  # FAISS and exact scoring may order keys differently within this.
 WIDE = 1024
 SCAN_ROWS = 16_384  # With more allowed rows than this, a wide search is tried before a scan.
 
