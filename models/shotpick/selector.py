@@ -81,7 +81,8 @@ class Selector:
         where = resolve_device(device)
         name = name or Path(os.path.abspath(path)).name
         manifest, encoders = bundle.manifest, {} if encoders is None else encoders
-        same = (manifest.encoder, where, *map(manifest.files.get, manifest.encoder_files))
+        unnamed = replace(manifest.encoder, source="")  # The checksums say which encoder it is.
+        same = (unnamed, where, *map(manifest.files.get, manifest.encoder_files))
         shared = encoders.get(same)
         files = bundle.model(with_encoder=shared is None)
         encoders[same] = encoder = shared or open_encoder(files.encoder, where, serving=True)

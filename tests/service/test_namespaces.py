@@ -118,7 +118,9 @@ def test_a_namespace_selects_as_one_pool_with_its_examples_would(base, shared, o
     assert view.select(own[-1].input, **options) == whole.select(own[-1].input, **options)
 
 
-def test_selectors_on_one_encoder_share_it(knn_bundle, trained_bundle):
+def test_selectors_on_one_encoder_share_it(trained_bundle, make_bundle, encoder, tmp_path):
+    """The files count, and not the name that they were fetched under."""
+    knn_bundle = make_bundle(ROWS, encoder=str(shutil.copytree(encoder, tmp_path / "copy")))
     served = create_app(
         ServerSettings({"a": knn_bundle, "b": trained_bundle})
     ).state.service.selectors
