@@ -6,7 +6,6 @@ saved results.
 
 import argparse
 import json
-import random
 from pathlib import Path
 from statistics import fmean
 
@@ -15,28 +14,15 @@ import results
 from papers_tables import TABLE_1, tables
 from quality import SMALL, shotpick
 from quality_tables import load
-from shotpick import Selector, read_examples
+from shotpick import Selector
 from shotpick.bundle import read_manifest
-from shotpick_training import EvalSettings
-from shotpick_training.llm import llm_for
-from shotpick_training.llm.cache import ReplyCache
-from shotpick_training.llm.meter import Meter
-from shotpick_training.scoring.scorer import Scorer
-from shotpick_training.scoring.task import infer_task
 
 VISION = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
-NEAREST = ("--start", "nearest")
-VIT = ("--method", "autoselect-vit", "--pad-length", 32, "--budget", 15_000)
-VITS = {
-    "nearest, per query": (*VIT, "--episodes", 400, *NEAREST, "--reward", "query"),
-    "nearest, 1 episode": (*VIT, "--episodes", 1, *NEAREST, "--reward", "query"),
-    "paper's settings": (*VIT, "--episodes", 400),
-}
-LSDS = {
-    "paper's settings": ("--method", "lsd", "--budget", 160),
-    "nearest": ("--method", "lsd", "--budget", 160, *NEAREST),
-}
-IMAGES = {"pool": 200, "validation": 0, "test": 80}
+VIT = ("--method", "autoselect-vit", "--pad-length", 32, "--budget", 1500)
+VITS = {"ViT": (*VIT, "--no-gate"), "ViT, untrained": (*VIT, "--recipe", "paper", "--episodes", 0)}
+LSDS = {"LSD": ("--method", "lsd", "--budget", 400, "--no-gate")}
+SOLAR_CELLS = {"pool": 200, "test": 80}
+DISTORTED = {"pool": 200, "validation": 100, "test": 200}
 
 
 def read(path: Path) -> list[dict]:
@@ -54,7 +40,7 @@ class Trial:
 
     def __init__(self, name: str, data: Path, out: Path, llm: str, sizes: dict[str, int]) -> None:
         self.name, self.folder, self.llm = name, out / name, llm
-        self.rows = {part: read(data / f"{part}.jsonl")[-n:] for part, n in sizes.items() if n}
+        self.rows = {part: read(data / f"{part}.jsonl")[-n:] for part, n in sizes.items()}
         for part, rows in self.rows.items():
             for row in rows:
                 if "image" in row:
@@ -99,10 +85,12 @@ class Trial:
         ]
         # LSD's first pick is always the nearest neighbour, so it is left out.
         later = slice(-1) if selector.manifest.policy.order == "reversed" else slice(1, None)
+        training = selector.manifest.training or {}
         return {
             "later_picks": len({example.id for examples in shown for example in examples[later]}),
             "same_output": round(fmean(alike), 3),
-            "loss": (selector.manifest.training or {}).get("loss"),
+            "correlation": training["reward_model_correlation"],
+            "validation": {name: one["score"] for name, one in training["validation"].items()},
         }
 
     def policies(self, variants: dict[str, tuple], baselines: list[str]) -> None:
@@ -114,21 +102,6 @@ class Trial:
             for baseline, figures in found.items():
                 self.save(baseline, figures)
 
-    def ideal(self) -> None:
-        """A control that cheats: it shows only examples with the query's own answer."""
-        template, rng = read_manifest(self.folder / "nearest").template, random.Random(0)
-        pool = list(read_examples(self.folder / "pool.jsonl"))
-        task = infer_task(pool)
-        meter = Meter(
-            llm_for(self.llm, template), ReplyCache(EvalSettings().cache_dir), task.metric.name
-        )
-        trials = [
-            (query, rng.sample([e for e in pool if e.output == query.output], 4))
-            for query in read_examples(self.folder / "test.jsonl")
-        ]
-        outcomes = Scorer(task, template, meter)(trials)
-        self.save("ideal picks", {"scores": [round(outcome.score, 3) for outcome in outcomes]})
-
     def save(self, method: str, figures: object) -> None:
         results.save("papers", f"{self.name}: {method}", figures)
 
@@ -138,12 +111,10 @@ def run(data: Path, out: Path, part: str) -> None:
     if part == "vit":
         Trial(part, data / "trec", out, SMALL, protocol | {"test": 400}).policies(VITS, ["random"])
     elif part == "solarcells":
-        Trial(part, data / part, out, VISION, IMAGES).policies(LSDS, ["random", "constant"])
+        Trial(part, data / part, out, VISION, SOLAR_CELLS).policies(LSDS, ["constant"])
     elif part == "distorted":
-        distorted.generate(data / "solarcells/images", out / "generated", IMAGES)
-        trial = Trial(part, out / "generated", out, VISION, IMAGES)
-        trial.policies({"nearest": LSDS["nearest"]}, ["random", "constant"])
-        trial.ideal()
+        distorted.generate(data / "solarcells/images", out / "generated", DISTORTED)
+        Trial(part, out / "generated", out, VISION, DISTORTED).policies(LSDS, ["constant"])
     else:
         rows = 50 if part == "timedial" else 100  # Its prompts are four times the others'.
         trial = Trial(part, data / part, out, SMALL, protocol | {"test": rows})

@@ -77,4 +77,4 @@ def nine_tasks() -> str:
 
 def tables() -> str:
     images = [methods(part, "MAE", "knn") for part in ("solarcells", "distorted")]
-    return "\n".join([methods("vit", "accuracy", "random"), *images, nine_tasks()])
+    return "\n".join([methods("vit", "accuracy", "ViT, untrained"), *images, nine_tasks()])

@@ -57,7 +57,7 @@ def test_an_unusual_preference_survives_two_rounds_with_few_outcomes(
 
 
 def test_a_paper_s_model_stays_as_it_is_and_gets_the_live_pool(operate, encoder, tmp_path):
-    settings = quick_settings(encoder, tmp_path, method="lsd", budget=40)
+    settings = quick_settings(encoder, tmp_path, method="lsd", recipe="paper", budget=40)
     old = train(topic_rows(40), tmp_path / "topics", llm=PlantedLLM(), settings=settings).manifest
     client = client_of(operate())
     client.add([{"input": "violin", "output": "music"}])

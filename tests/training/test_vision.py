@@ -82,6 +82,7 @@ def test_training_and_a_report_against_a_server(cli, siglip, tmp_path, provider,
     ) as mock:
         llm = ["--llm", f"{provider}:m", "--llm-url", mock.url]
         options = ["--method", method, "--encoder", siglip, "--budget", 40]
+        options += ["--episodes", 32, "--no-gate"] if method == "lsd" else []
         cli("train", pool, "--out", tmp_path / "out", *options, *llm)
         cli("eval", tmp_path / "out", test, "--out", tmp_path, *llm)
     assert [p["type"] for p in mock.requests[-1][1]["messages"][-1]["content"]] == [part, "text"]

@@ -80,7 +80,10 @@ class TrainSettings:
     )
     pad_length: Annotated[int, option("For autoselect-vit: the tokens in a matrix.")] = 320
     episodes: Annotated[
-        int | None, option("For autoselect-vit and lsd. Default: what the budget allows.", ge=1)
+        int | None,
+        option(
+            "For autoselect-vit and lsd: on the reward model, or real with --recipe paper.", ge=0
+        ),
     ] = None
     task: _Task = None
     metric: _Metric = None
@@ -142,13 +145,22 @@ class TrainSettings:
         int | None, option("With --tune-encoder: distil it into this many layers.", ge=1)
     ] = None
     start: Annotated[
-        Literal["paper", "nearest"],
-        option("For autoselect-vit and lsd: nearest begins as nearest neighbours."),
-    ] = "paper"
+        Literal["paper", "nearest"] | None,
+        option("For autoselect-vit and lsd. Default: nearest for lsd's shared recipe, else paper."),
+    ] = None
     reward: Annotated[
         Literal["aggregate", "query"],
-        option("For autoselect-vit: the mean over five queries, or each query's own."),
+        option(
+            "For autoselect-vit with --recipe paper: the mean of five queries, or each one's own."
+        ),
     ] = "aggregate"
+    recipe: Annotated[
+        Literal["shared", "paper"],
+        option("For autoselect-vit and lsd: paper learns from real calls alone, unvalidated."),
+    ] = "shared"
+    gate: Annotated[
+        bool, option("Export what validation prefers. With --no-gate, the trained policy.")
+    ] = True
 
     _explain = model_validator(mode="wrap")(classmethod(_explained))  # type: ignore[arg-type]
 

@@ -15,7 +15,10 @@ class MethodSummary:
     """The part of a summary that the training method knows."""
 
     winner: str
-    """`feedback`, `warm start` or `knn`; or a paper's method, which is compared with nothing."""
+    """What was exported: `feedback`, `warm start`, `start` or `knn`.
+
+    With `--recipe paper` it is the method's name, since nothing was compared.
+    """
     validation_rows: int = 0
     validation: dict[str, CandidateScore] = field(default_factory=dict)
     feedback: str | None = None
@@ -24,7 +27,7 @@ class MethodSummary:
     episodes: int | None = None
     against_knn: PairedTest | None = None
     loss: list[float] | None = None
-    """The ViT's, on fresh trajectories: the mean over each quarter of its episodes."""
+    """The ViT's with `--recipe paper`, on fresh trajectories: the mean of each quarter."""
 
 
 @dataclass(frozen=True)

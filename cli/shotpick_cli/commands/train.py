@@ -113,11 +113,12 @@ def describe(trained: "Trained", out: Path) -> str:
             f"with {won.mean_shots:.1f} shots on average"
         )
         if summary.winner == "knn":
-            verdict = "neither trained policy beat it, so the bundle holds nearest neighbours"
-        lines += ["", f"Winner: {summary.winner}: {verdict}."]
+            verdict = "neither policy beat it, so the bundle holds nearest neighbours"
+        title = "Winner" if summary.settings["gate"] else "Exported, as --no-gate asks"
+        lines += ["", f"{title}: {summary.winner}: {verdict}."]
         if summary.winner != "knn" and summary.against_knn:
             lines.append(f"It {summary.against_knn.sentence('kNN')}.")
-    elif summary.episodes:
+    elif summary.episodes is not None:
         lines.append(
             f"Trained {summary.winner} for {summary.episodes:,} episodes. Nothing validated it, "
             "so compare it with kNN by `shotpick eval`."

@@ -183,11 +183,11 @@ def fetch_or_export_encoder(name: str, images: bool = False) -> EncoderFiles:
 
 
 def token_embeddings(name: str, length: int) -> EncoderFiles:
-    """Return a model's input embeddings, in half precision, as an encoder of matrices."""
+    """Return a model's input embeddings, centred and in half precision, as a matrix encoder."""
     tokenizer = fetch_tokenizer(name)
-    table = _pretrained(name).get_input_embeddings().weight.detach().half().numpy()
+    table = _pretrained(name).get_input_embeddings().weight.detach().float()
     spec = EncoderSpec(name, max_tokens=length, kind="matrix")
-    return EncoderFiles(spec, table_bytes(table), tokenizer)
+    return EncoderFiles(spec, table_bytes((table - table.mean(0)).half().numpy()), tokenizer)
 
 
 def stock_of(tuned: EncoderSpec) -> EncoderFiles:

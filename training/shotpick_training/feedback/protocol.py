@@ -6,13 +6,12 @@ for picks, in the order picked and padded with -1. `in_pool` translates both.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
 from shotpick_training.data.training_pool import TrainingPool
-from shotpick_training.feedback.algorithm1 import Algorithm1
 from shotpick_training.feedback.logged import LoggedRewards
 from shotpick_training.feedback.trajectories import Reward
 from shotpick_training.llm.meter import Meter
@@ -47,11 +46,17 @@ class ModelFit(NamedTuple):
         return self.correlation >= correlation or (steady and correlation <= 1)
 
 
+class Learner(Protocol):
+    def episode(self, queries: Tensor, reward: Reward) -> None:
+        """Pick for these queries, and learn from the rewards."""
+
+
 class Trainable(ABC, Generic[Part]):
-    """A method's policy after its warm start, with the steps that only the method can take."""
+    """A method's policy before feedback, with the steps that only the method can take."""
 
     pool: TrainingPool
     start: Part
+    start_name = "warm start"
 
     @abstractmethod
     def policy(self, part: Part) -> PolicyModule:
@@ -86,8 +91,8 @@ class Trainable(ABC, Generic[Part]):
         """Train a copy of `start` on the reward model, which is charged for length."""
 
     @abstractmethod
-    def learner(self, start: Part, *, replay: bool) -> tuple[Algorithm1, Part]:
-        """Set up Algorithm 1 on a copy of `start`. With `replay`, it knows what was explored."""
+    def learner(self, start: Part, *, replay: bool) -> tuple[Learner, Part]:
+        """Set up real episodes on a copy of `start`. With `replay`, it knows what was explored."""
 
     @abstractmethod
     def real_queries(self, count: int) -> Tensor:

@@ -69,12 +69,17 @@ def learn_and_validate(
         learned = recipe.from_llm(replace(scorer, meter=for_feedback))
         knn = KnnPolicy(vectors.stock_vectors.inputs.shape[1])
         stock = TrainingPool(rows, vectors.stock_vectors, knn, pool.shots)
-        policies = {"warm start": warm, "feedback": learned.policy}
+        policies = {method.start_name: warm, "feedback": learned.policy}
         trials = {"knn": stock.trials(queries, stock.select(knn, queries))} | {
             name: pool.trials(queries, pool.select(TorchPolicy(policy), queries))
             for name, policy in policies.items()
         }
-        verdict = compare(replace(scorer, meter=meter), trials, prefer_short=settings.prefer_short)
+        verdict = compare(
+            replace(scorer, meter=meter),
+            trials,
+            prefer_short=settings.prefer_short,
+            chosen=None if settings.gate else "feedback",
+        )
     found = MethodSummary(
         verdict.winner,
         verdict.rows,

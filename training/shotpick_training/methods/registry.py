@@ -38,9 +38,10 @@ def _special_options(settings: TrainSettings) -> set[str]:
         "--encoder fast": fast_source(settings.encoder),
         "--picks": settings.picks != usual.picks,
         "--precision int8": settings.precision == "int8",
-        "--episodes": settings.episodes,
+        "--episodes": settings.episodes is not None,
+        "--recipe": settings.recipe != usual.recipe,
         "--pad-length": settings.pad_length != usual.pad_length,
-        "--start": settings.start != usual.start,
+        "--start": settings.start == "nearest",
         "--reward": settings.reward != usual.reward,
     }
     return {option for option, value in used.items() if value}

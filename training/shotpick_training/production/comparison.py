@@ -15,8 +15,8 @@ from shotpick_training.data.output_similarity import OutputSimilarity
 from shotpick_training.data.rows import TrainingRows, embed
 from shotpick_training.data.split import Split
 from shotpick_training.data.training_pool import TrainingPool
+from shotpick_training.feedback.gaussian_process import RewardModel
 from shotpick_training.feedback.logged import LoggedRewards
-from shotpick_training.methods.aim.reward_model import RewardModel
 from shotpick_training.scoring.paired import PairedTest, paired_test
 
 _LATEST = 1500

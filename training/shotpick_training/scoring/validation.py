@@ -32,11 +32,16 @@ class Validated:
 
 
 def compare(
-    scorer: Scorer, candidates: Mapping[str, Sequence[Trial]], *, prefer_short: bool = False
+    scorer: Scorer,
+    candidates: Mapping[str, Sequence[Trial]],
+    *,
+    prefer_short: bool = False,
+    chosen: str | None = None,
 ) -> Validated:
     """Race the candidates over as many rows as the budget allows, or until one is left.
 
     A row on which all that still run show the same examples decides nothing, and is passed over.
+    A `chosen` candidate runs to the end, and wins whatever it scores.
     """
     outcomes: dict[str, dict[int, TrialResult]] = {name: {} for name in candidates}
     sign, meter = -1 if scorer.task.metric.lower_is_better else 1, scorer.meter
@@ -61,7 +66,8 @@ def compare(
             own = found[i * len(running) : (i + 1) * len(running)]
             for name, result in zip(running, own, strict=True):
                 outcomes[name] |= {} if any(one.skipped for one in own) else {row: result}
-        running = _not_behind({name: scores(name, outcomes[name]) for name in running})
+        ahead = _not_behind({name: scores(name, outcomes[name]) for name in running})
+        running = [name for name in running if name in ahead or name == chosen]
         waiting = [*filter(differ, waiting[at_once:])]
     if not outcomes[running[0]]:
         raise BudgetError(
@@ -78,7 +84,8 @@ def compare(
         for name, found in outcomes.items()
     }
     tokens = {name: standings[name].mean_prompt_tokens for name in running}
-    winner = choose({n: scores(n, outcomes[n]) for n in running}, tokens, float(prefer_short))
+    finished = {name: scores(name, outcomes[name]) for name in running}
+    winner = chosen or choose(finished, tokens, float(prefer_short))
     shared = outcomes.get("knn")
     against = paired_test(scores(winner, shared), scores("knn", shared)) if shared else None
     return Validated(winner, len(outcomes[winner]), standings, against)

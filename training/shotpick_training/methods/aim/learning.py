@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from shotpick_training.data.training_pool import TrainingPool
+from shotpick_training.feedback.gaussian_process import RewardModel
 from shotpick_training.feedback.logged import LoggedRewards
 from shotpick_training.feedback.mixing import MixtureTraining
 from shotpick_training.feedback.protocol import ModelFit
 from shotpick_training.feedback.rollouts import ShortlistedQueries
 from shotpick_training.methods.aim.policy import AimingPolicy
 from shotpick_training.methods.aim.preparing import Prepared
-from shotpick_training.methods.aim.reward_model import RewardModel
 from shotpick_training.methods.base import Run
 from shotpick_training.policy import TorchPolicy
 from shotpick_training.scoring.scorer import TrialResult

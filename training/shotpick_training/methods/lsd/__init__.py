@@ -1,1 +1,1 @@
-"""LSD, a dueling DQN. It learns from real LLM rewards alone."""
+"""LSD, a dueling DQN."""

@@ -1,1 +1,1 @@
-"""AutoSelect's own ViT. It learns from real LLM rewards alone."""
+"""AutoSelect's own ViT."""

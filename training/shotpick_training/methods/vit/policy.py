@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, scaled_dot_product_attention
+from torch.nn.functional import normalize, pad, scaled_dot_product_attention
 
 from shotpick.selecting.policy import PolicySpec
 from shotpick_training.methods.context import ContextPolicy
@@ -58,21 +58,18 @@ class VitPolicy(ContextPolicy):
         self.register_buffer("eos", torch.zeros(self.dimension))
 
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor:
-        """Return an example's matrix: its input's rows and then its output's.
+        """Return an example's matrix: its input in the first rows, and its output in the last.
 
-        If they do not both fit, the input gives way, down to half of the rows.
+        So examples with one answer have it in the same place. If both do not fit, the input gives
+        way, down to half of the rows.
         """
         length, width = self.spec.key_shape
         question, answer = (part.reshape(-1, length, width) for part in (inputs, outputs))
         n, m = ((part.abs().sum(2) > 0).sum(1, keepdim=True) for part in (question, answer))
-        start = torch.minimum(n, (length - m).clamp(min=length // 2))
+        start = torch.maximum(length - m, n.clamp(max=length // 2))
         rows = torch.arange(length, device=inputs.device) - start
         moved = answer.gather(1, rows.clamp(min=0)[..., None].expand(-1, -1, width))
-        # The encoder gave each part a norm of 1; this gives their tokens one scale again.
-        scale = (m.float() / n.clamp(min=1).float()).sqrt()[..., None]
-        return NORM * normalize(
-            torch.where(rows[..., None] < 0, question, scale * moved).flatten(1)
-        )
+        return NORM * normalize(torch.where(rows[..., None] < 0, question, moved).flatten(1))
 
     def forward(self, queries: Tensor, held: Tensor) -> Tensor:
         """Eq. 12 for every prefix at once, as (B, 1 + picks, D): no matrix sees a later one."""
@@ -85,7 +82,9 @@ class VitPolicy(ContextPolicy):
         for block in self.blocks:
             x = block(x, matrix[:, None] >= matrix)
         z: Tensor = self.head(x).reshape(-1, count * down, across, PATCH, PATCH).transpose(2, 3)
-        return z.reshape(-1, count, self.dimension) + self._pull * normalize(queries)[:, None]
+        z = z.float().reshape(-1, count, self.dimension)
+        # What the query alone asks for holds at every step, and each pick adds a change to it.
+        return z[:, :1] + pad(z[:, 1:], (0, 0, 1, 0)) + self._pull * normalize(queries)[:, None]
 
     def decide(self, queries: Tensor, held: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
         last = torch.arange(1 + self.slots, device=count.device) == count

@@ -11,13 +11,12 @@ from torch import Tensor, nn
 
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.feedback.protocol import ModelFit
-from shotpick_training.methods.aim.network import ROW
 
 _MAX_CALLS = 1500  # Fitting is cubic in the calls; the latest are the most relevant.
 _MAX_CALLS_TO_TUNE = 500
 _MIN_CALLS_TO_CHECK = 30
 _FIT_STEPS, _FIT_RATE = 40, 0.12
-_DESCRIBED_PICKS = 8
+_DESCRIBED_PICKS, _DESCRIBED_OF_KEY = 8, 127
 _LEAST_NOISE = 0.01
 _FOLDS = 5
 
@@ -51,13 +50,13 @@ def describe(training_pool: TrainingPool, queries: Tensor, sequences: Tensor) ->
         similarity.amax(1, keepdim=True),
         among.sum((1, 2))[:, None] / count**2,
     ]
-    keys = training_pool.keys[picks] * present[..., None]
+    keys = training_pool.keys[:, :_DESCRIBED_OF_KEY][picks] * present[..., None]
     return Features(
         torch.cat(shape, 1),
         inputs[queries],
         training_pool.vectors.outputs[queries],
-        keys[:, 0, : 2 * ROW - 1],
-        keys.sum(1)[:, : 2 * ROW - 1] / count,
+        keys[:, 0],
+        keys.sum(1) / count,
     )
 
 
@@ -66,21 +65,25 @@ def _distances(a: Tensor, b: Tensor) -> Tensor:
 
 
 class _Kernel(nn.Module):
-    def __init__(self, sample: Features) -> None:
+    def __init__(self, sample: Features, linear: bool) -> None:
         super().__init__()
+        self._linear, self.centre = linear, sample.shape.mean(0)
         self.spread = sample.shape.std(0).nan_to_num().clamp_min(0.05)
         self.log_relevance = nn.Parameter(torch.full_like(self.spread, -2.0))
         self.log_content = nn.Parameter(torch.full((2,), -1.0))
         self.log_weights = nn.Parameter(torch.tensor([0.0, -2.5, -2.5, -4.0, -4.0]))
         self.log_noise = nn.Parameter(torch.tensor(-2.0))
 
-    def forward(self, a: Features, b: Features) -> Tensor:
+    def forward(self, a: Features, b: Features, *, by_query: bool = True) -> Tensor:
         scale, content = self.log_relevance.exp() / self.spread, self.log_content.exp()
         shape = torch.exp(-_distances(a.shape * scale, b.shape * scale) / 2)
-        query = torch.exp(
+        query = by_query * torch.exp(
             -content[0] * _distances(a.query, b.query) - content[1] * _distances(a.answer, b.answer)
         )
         terms = [shape, shape * query, query, a.closest @ b.closest.T, a.mean_key @ b.mean_key.T]
+        if self._linear:
+            left, right = ((one.shape - self.centre) / self.spread for one in (a, b))
+            terms[0] = left @ right.T / len(self.spread)
         weighted: list[Tensor] = [
             w * term for w, term in zip(self.log_weights.exp(), terms, strict=True)
         ]
@@ -97,14 +100,21 @@ class _Kernel(nn.Module):
 
 class RewardModel:
     def __init__(
-        self, training_pool: TrainingPool, queries: Tensor, sequences: Tensor, rewards: Tensor
+        self,
+        training_pool: TrainingPool,
+        queries: Tensor,
+        sequences: Tensor,
+        rewards: Tensor,
+        *,
+        linear: bool = False,
     ) -> None:
+        """Fit the calls. With `linear`, a prompt's shape acts on all queries in a straight line."""
         self._training_pool, self._queries = training_pool, queries[-_MAX_CALLS:]
         self._known = describe(training_pool, self._queries, sequences[-_MAX_CALLS:])
         self._mean, self._scale = rewards.mean(), rewards.std().nan_to_num().clamp_min(1e-3)
         self._values = (rewards[-_MAX_CALLS:] - self._mean) / self._scale
         values = self._values[:, None]
-        self._kernel = _Kernel(self._known).to(rewards.device)
+        self._kernel = _Kernel(self._known, linear).to(rewards.device)
         chosen = torch.randperm(len(values), device=rewards.device)[:_MAX_CALLS_TO_TUNE]
         self._tune(Features(*(part[chosen] for part in self._known)), values[chosen])
         self._weights = torch.cholesky_solve(values, self._kernel.factor(self._known))[:, 0]
@@ -125,6 +135,12 @@ class RewardModel:
             describe(self._training_pool, queries, sequences), self._known
         )
         return (self._mean + self._scale * covariance @ self._weights).clamp(0, 1)
+
+    def in_general(self, queries: Tensor, sequences: Tensor) -> Tensor:
+        """Predict from what holds for all queries, without what was seen of ones like these."""
+        features = describe(self._training_pool, queries, sequences)
+        covariance: Tensor = self._kernel(features, self._known, by_query=False)
+        return self._mean + self._scale * covariance @ self._weights
 
     def checked(self) -> ModelFit:
         """Predict each fifth of the queries' calls from the other calls, and see how that fits."""
