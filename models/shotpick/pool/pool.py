@@ -171,8 +171,7 @@ class Pool:
         if not len(base):
             return added[rows]
         found: Floats = base.take(rows, 0, mode="clip")
-        if len(added):
-            new = rows >= self._base_size
+        if len(added) and (new := rows >= self._base_size).any():
             found[new] = added[rows[new] - self._base_size]
         return found
 
@@ -217,10 +216,11 @@ class Pool:
         self, first: tuple[Floats, Ints], second: tuple[Floats, Ints], offset: int, k: int
     ) -> tuple[Floats, Ints]:
         """Cut to the best k, or a far row of one could beat an unfetched row of the other."""
-        scores = np.hstack([first[0], second[0]])
-        rows = np.hstack([first[1], np.where(second[1] < 0, -1, second[1] + offset)])
-        best = np.argsort(scores if self.metric == "l2" else -scores, axis=1, kind="stable")[:, :k]
-        return np.take_along_axis(scores, best, axis=1), np.take_along_axis(rows, best, axis=1)
+        scores = np.concatenate([first[0], second[0]], 1)
+        rows = np.concatenate([first[1], second[1] + offset * (second[1] >= 0)], 1)
+        best = (scores if self.metric == "l2" else -scores).argsort(kind="stable")[:, :k]
+        lines = np.arange(len(best))[:, None]
+        return scores[lines, best], rows[lines, best]
 
 
 def merged_values(a: dict[str, list[Any]], b: dict[str, list[Any]]) -> dict[str, list[Any]]:

@@ -57,6 +57,8 @@ def quantised(files: EncoderFiles) -> bytes:
             done.add(node.input[0])
         elif node.op_type == "Gather" and (table := weight(node, 0)) is not None:
             nodes += _lookup(node, table, constant) if table.size > _SMALLEST_TABLE else [node]
+        elif node.op_type == "SkipLayerNormalization":
+            nodes += _sum_and_norm(node)
         else:
             nodes.append(node)
     used = {name for node in nodes for name in node.input}
@@ -121,6 +123,16 @@ def _product(
         helper.make_node("QuantizeLinear", [f"{given} smooth", step, zero], [f"{given} int8"]),
         product,
     ]
+
+
+def _sum_and_norm(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Write a fused residual and layer norm as two operations, which a CPU runs faster."""
+    given, skipped, scale, *rest = node.input
+    total = "".join(node.output[3:]) or f"{node.output[0]} sum"
+    norm = helper.make_node("LayerNormalization", [total, scale, *rest[:1]], node.output[:1])
+    norm.attribute.extend(node.attribute)
+    # ONNX Runtime would fuse an Add again as it loads the graph.
+    return [helper.make_node("Sum", [given, skipped, *rest[1:]], [total]), norm]
 
 
 def _lookup(node: onnx.NodeProto, table: Floats, constant: Constant) -> list[onnx.NodeProto]:
