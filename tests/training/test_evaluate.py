@@ -109,7 +109,8 @@ def test_the_command_writes_a_table_and_self_contained_reports(cli, make_bundle,
     ].keys()
     assert report["rows"] == 5
     page = (tmp_path / "r/report.html").read_text()
-    assert page.count("<svg") == 5
+    assert page.count("<svg") == 4
+    assert "Score against LLM calls" not in page  # No method here made any beforehand.
     assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7*7 }}" in page
     assert not re.search(r"<script|<link|<img|(src|href)=\"[^#]", page)
 

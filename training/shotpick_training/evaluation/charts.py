@@ -16,27 +16,19 @@ _LABEL_GAP = 0.042  # Of the axis's height.
 
 def charts(report: Results) -> dict[str, str]:
     """Draw the charts, as SVG by title."""
-    trade = (
-        {"Score against tokens, at 1 to 16 shots": _trade(report, report.trade)}
-        if report.trade
-        else {}
+    drawn = {}
+    if report.trade:
+        drawn["Score against tokens, at 1 to 16 shots"] = _trade(report, report.trade)
+    if report.cascade:
+        drawn["Skipping the LLM when sure"] = _cascade(report, report.cascade)
+    if any(method.llm_calls for method in report.methods.values()):
+        drawn["Score against LLM calls"] = _scatter(
+            report, "LLM calls spent on configuration", lambda method: method.llm_calls
+        )
+    drawn["Score against prompt tokens"] = _scatter(
+        report, "mean prompt tokens", lambda method: method.mean_prompt_tokens
     )
-    cascade = (
-        {"Skipping the LLM when sure": _cascade(report, report.cascade)} if report.cascade else {}
-    )
-    return (
-        trade
-        | cascade
-        | {
-            "Score against LLM calls": _scatter(
-                report, "LLM calls spent on configuration", lambda method: method.llm_calls
-            ),
-            "Score against prompt tokens": _scatter(
-                report, "mean prompt tokens", lambda method: method.mean_prompt_tokens
-            ),
-            "Spread of lengths": _lengths(report),
-        }
-    )
+    return drawn | {"Spread of lengths": _lengths(report)}
 
 
 def _scatter(report: Results, label: str, cost: Callable[[MethodReport], float]) -> str:
