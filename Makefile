@@ -12,7 +12,7 @@ EVERYTHING := train,otel,dask,langchain,dspy,llamaindex,dev
 # bytecode of those that are. Some images forbid that, and then every process would compile anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run install test pytest test-quick lint install-gpu test-gpu
+.PHONY: help run install test pytest test-quick test-slow lint install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
 .PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
 .PHONY: benchmark-tokens benchmark-prediction benchmark-gateway benchmark-gpu
@@ -42,6 +42,9 @@ pytest: install  ## The tests alone
 
 test-quick: install  ## The library and the released formats; offline after its first run
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/models tests/released
+
+test-slow: install  ## What CI leaves out for time: large models, and second forms of long tests
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 lint: install  ## ruff, mypy and the import rules
 	$(BIN)/ruff check .
@@ -89,6 +92,7 @@ benchmark-agents: install  ## The tables of docs/agents.md
 	$(BIN)/python benchmarks/agents.py $(WITH_DATA)
 
 benchmark-papers: install  ## The tables of docs/papers.md
+	$(BIN)/python benchmarks/planted.py
 	$(BIN)/python benchmarks/papers.py $(WITH_DATA)
 
 .venv/rivals: .venv/installed requirements/benchmarks.txt

@@ -19,7 +19,7 @@ def contrary(shown, query):
     return all(output != topic(query) for _, output in shown)
 
 
-@pytest.mark.parametrize("rule", [alpha_last, contrary])
+@pytest.mark.parametrize("rule", [alpha_last, pytest.param(contrary, marks=pytest.mark.slow)])
 def test_an_unusual_preference_survives_two_rounds_with_few_outcomes(
     operate, encoder, tmp_path, rule
 ):

@@ -93,6 +93,7 @@ def finds_itself(selector, examples):
     return all(ids(selector.select(e.input, max_shots=1)) == [e.id] for e in examples)
 
 
+@pytest.mark.slow
 def test_another_script_is_reported_and_works_with_the_encoder_that_is_named(caplog, tmp_path):
     files = fetch_or_export_encoder(MULTILINGUAL)
     for name, (query, answer) in {

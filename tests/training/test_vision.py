@@ -31,6 +31,7 @@ def as_messages(question):
     return formatted(TEMPLATE, request, [], [SHOWN], [])["messages"]
 
 
+@pytest.mark.slow
 def test_smolvlm_answers_as_its_own_processor_and_model_do(tmp_path, monkeypatch):
     llm = VisionLLM(MODEL, torch.device("cpu"), tmp_path, exact=True)
     turns = as_messages(QUESTION)
