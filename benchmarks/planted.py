@@ -6,7 +6,7 @@ its four places that help. So the best picks depend on the query, and are not it
 
 import argparse
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -87,15 +87,12 @@ class Planted:
         return float(self.reward(unseen, picks).mean()), float(first + 1 - 1 / SHOTS)
 
 
-def vit_paper(together: int) -> Callable[[Planted], Iterator[float]]:
-    def run(task: Planted) -> Iterator[float]:
-        learner = vit.VitLearner(task.policy, task.pool, SETTINGS)
-        for done in range(400):
-            learner.anneal(done / 400)
-            learner.episode(task.queries(together)[None], task.reward)
-            yield (done + 1) / 400
-
-    return run
+def vit_paper(task: Planted) -> Iterator[float]:
+    learner = vit.VitLearner(task.policy, task.pool, SETTINGS)
+    for done in range(400):
+        learner.anneal(done / 400)
+        learner.episode(task.queries(5)[None], task.reward)
+        yield (done + 1) / 400
 
 
 def lsd_paper(task: Planted) -> Iterator[float]:
@@ -118,8 +115,7 @@ def by_rivals(task: Planted) -> Iterator[float]:
 
 
 RUNS = {
-    "ViT: the paper's settings, 400 episodes": vit_paper(5),
-    "ViT: the same, one query an episode": vit_paper(1),
+    "ViT: the paper's settings, 400 episodes": vit_paper,
     f"ViT: the shared recipe's learner, {EPISODES:,} episodes": by_rivals,
     "LSD: the paper's settings, 100,000 steps": lsd_paper,
     f"LSD: the shared recipe's learner, {EPISODES:,} episodes": by_rivals,

@@ -61,15 +61,15 @@ def test_it_learns_a_planted_task_and_exports_what_torch_picks(request, method):
     assert summary.episodes >= 120
 
 
-def another_topic_first(shown, query):
-    return shown[0][1] != topic(query)
+def another_topic_last(shown, query):
+    return shown[-1][1] != topic(query)
 
 
 @pytest.mark.parametrize(
     ("rule", "options"),
     [
         (copies_last, {"method": "autoselect-vit", "max_shots": 1, "pad_length": 32}),
-        (another_topic_first, {"method": "lsd", "max_shots": 2, "start": "nearest"}),
+        (another_topic_last, {"method": "lsd", "max_shots": 2, "start": "nearest"}),
     ],
 )
 def test_the_shared_recipe_closes_most_of_the_gap_to_the_best_policy(

@@ -1,7 +1,7 @@
 """Training a whole network on a reward that costs nothing, by trying rivals for each pick.
 
 A rollout's reward says little about any one of its picks. Here each pick is swapped in turn for
-other candidates, and the network learns from how the reward changes.
+other candidates, and AutoSelect's Eq. 11 teaches the network to rank them by their rewards.
 """
 
 from abc import ABC, abstractmethod
@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from shotpick_training.feedback.losses import eq11
 from shotpick_training.feedback.trajectories import Reward
 from shotpick_training.hardware import has_fast_bfloat16
 
@@ -21,9 +22,9 @@ class RivalLearner(ABC):
     first_step = 0
     """The picks before this one are not the network's to make."""
 
-    def __init__(self, network: nn.Module, rate: float, updates: int) -> None:
+    def __init__(self, network: nn.Module, rate: float, beta: float, updates: int) -> None:
         """Set up the learner. Its rate rises to `rate`, and falls to nothing over the `updates`."""
-        self._parameters = [*network.parameters()]
+        self._parameters, self._beta = [*network.parameters()], beta
         self._optimizer = torch.optim.AdamW(self._parameters, rate, fused=True)
         self._schedule = torch.optim.lr_scheduler.LambdaLR(
             self._optimizer, lambda done: min((done + 1) / _WARM_UP, 1 - done / (updates + 1))
@@ -40,10 +41,6 @@ class RivalLearner(ABC):
         Options are the pool's rows, and then any EOS. Forbidden ones get minus infinity.
         """
 
-    @abstractmethod
-    def _loss(self, scores: Tensor, gains: Tensor, allowed: Tensor) -> Tensor:
-        """Compare the rivals' scores with what each adds to the reward of the picks before it."""
-
     @property
     @abstractmethod
     def _pool_size(self) -> int: ...
@@ -55,16 +52,14 @@ class RivalLearner(ABC):
         rivals = _rivals(scores.detach())
         scores = scores.gather(2, rivals)
         options = rivals.masked_fill(rivals == self._pool_size, -1)
-        # The last column is the prefix alone, as if EOS came next.
-        sequences = swapped(picks, nn.functional.pad(options, (0, 1), value=-1), self.first_step)
-        asked = queries[:, None, None].expand(sequences.shape[:3])
-        rewards, shows = torch.zeros(asked.shape, device=asked.device), sequences[..., 0] >= 0
+        sequences = swapped(picks, options, self.first_step)
+        asked, allowed = queries[:, None, None].expand(options.shape), scores.isfinite()
+        rewards = torch.zeros_like(scores)
         with torch.no_grad():
-            rewards[shows] = reward(asked[shows], sequences[shows])
-        gains, allowed = rewards[..., :-1] - rewards[..., -1:], scores.isfinite()
-        scores = scores.masked_fill(~allowed, 0)
+            rewards[allowed] = reward(asked[allowed], sequences[allowed])
+        scores, rewards, allowed = (part.flatten(0, 1) for part in (scores, rewards, allowed))
         self._optimizer.zero_grad()
-        self._loss(*(part.flatten(0, 1) for part in (scores, gains, allowed))).backward()
+        eq11(scores, torch.zeros_like(scores), rewards, allowed, self._beta).backward()
         nn.utils.clip_grad_norm_(self._parameters, 1.0)
         self._optimizer.step()
         self._schedule.step()

@@ -21,7 +21,7 @@ _LEARNING_RATE, _TAU, _BUFFER, _BATCH = 5e-6, 0.005, 50_000, 32
 _FIRST_EPSILON, _LAST_EPSILON = 0.9, 0.05
 _REWARD_SCALE = 100 / 10  # Eq. 13 gives a score a range of 100, and Eq. 12 divides by 10.
 _DISCOUNT = 0.99
-_RIVAL_RATE = 1e-3
+_RIVAL_RATE, _RIVAL_BETA = 1e-3, 0.03
 
 
 class Transition(NamedTuple):
@@ -142,12 +142,12 @@ class Agent:
 
 
 class LsdRivals(RivalLearner):
-    """Fits Q to the return of each rival, when the rollout's later picks stay as they are."""
+    """Learns from rivals, with Q as the scores."""
 
     first_step = 1
 
     def __init__(self, q: QValues, pool: TrainingPool, updates: int) -> None:
-        super().__init__(q.network, _RIVAL_RATE, updates)
+        super().__init__(q.network, _RIVAL_RATE, _RIVAL_BETA, updates)
         self._q, self._pool = q, pool
 
     @property
@@ -166,9 +166,6 @@ class LsdRivals(RivalLearner):
         states = prefixes(picks)[:, :-1]
         found = self._q(queries.repeat_interleave(states.shape[1]), states.flatten(0, 1))
         return found.view(*states.shape[:2], -1)
-
-    def _loss(self, scores: Tensor, gains: Tensor, allowed: Tensor) -> Tensor:
-        return smooth_l1_loss(scores[allowed], _REWARD_SCALE * gains[allowed])
 
 
 def scaled(network: LsdPolicy, pool: TrainingPool) -> QValues:

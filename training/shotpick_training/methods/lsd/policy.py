@@ -111,7 +111,7 @@ class NearestLsdPolicy(LsdPolicy):
     def __init__(self, inputs: Tensor, outputs: Tensor, shots: int) -> None:
         """Build the policy around the pool's vectors."""
         super().__init__(dimension := inputs.shape[1], shots, _AXES)
-        self.spec = replace(self.spec, key_shape=(2, dimension), order="reversed")
+        self.spec = replace(self.spec, key_shape=(2, dimension))
         self.advantage = zeroed(nn.Linear(_AXES, 2 * _AXES))
         self._spread = _spread(inputs)
         self.inputs, self.outputs = Whitening(inputs), Whitening(self._spread * outputs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import torch
@@ -41,6 +42,10 @@ def untrained(
         policy = NearestLsdPolicy(
             vectors.inputs[rows.pool], vectors.outputs[rows.pool], settings.shots
         )
+        # An LLM heeds the last example most. That place is for a learned pick, unless real calls
+        # alone must teach it: those are too few to move it far from kNN.
+        if settings.recipe == "paper":
+            policy.spec = replace(policy.spec, order="reversed")
     else:
         policy = LsdPolicy(vectors.inputs.shape[1], settings.shots)
     policy.to(rows.device)

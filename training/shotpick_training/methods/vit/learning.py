@@ -104,10 +104,10 @@ class VitLearner(Algorithm1):
 
 
 class VitRivals(RivalLearner):
-    """Eq. 11, over the trajectories that differ from a rollout in one pick."""
+    """Learns from rivals, with Eq. 4's logits as the scores."""
 
     def __init__(self, policy: VitPolicy, pool: TrainingPool, updates: int) -> None:
-        super().__init__(policy, _RIVAL_RATE, updates)
+        super().__init__(policy, _RIVAL_RATE, _RIVAL_BETA, updates)
         self._policy, self._pool = policy, pool
 
     @property
@@ -132,9 +132,6 @@ class VitRivals(RivalLearner):
         blocked = rows.blocked(queries, rows.pool)[:, None]
         logits, forbidden = _logits(self._policy, pool, z, blocked, picks)
         return (FINAL_GAMMA * logits).masked_fill(forbidden, -torch.inf)
-
-    def _loss(self, scores: Tensor, gains: Tensor, allowed: Tensor) -> Tensor:
-        return eq11(scores, torch.zeros_like(scores), gains, allowed, _RIVAL_BETA)
 
 
 class VitTraining(NetworkTraining[VitPolicy]):
