@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 QUESTION = "How blurred or noisy is this picture, from 0 to 1?"
-PICTURES = 60
+PICTURES = slice(60, 130)  # The first 60 were in view while LSD was designed.
 STRENGTHS = (0.2, 0.4, 0.6, 0.8, 1.0)
 BLUR_RADIUS, NOISE_DEVIATION = 3, 20  # At a strength of 1, in pixels and in grey levels.
 
@@ -27,7 +27,7 @@ def distort(picture: Image.Image, kind: str, strength: float, rng: np.random.Gen
 def generate(pictures: Path, out: Path, sizes: dict[str, int]) -> None:
     """Write a JSONL file of each size. No distorted picture is in two of them."""
     rng, total = np.random.default_rng(0), sum(sizes.values())
-    sources = sorted(pictures.iterdir())[:PICTURES]
+    sources = sorted(pictures.iterdir())[PICTURES]
     cases = list(itertools.product(sources, ("blur", "noise"), STRENGTHS))
     (out / "images").mkdir(parents=True, exist_ok=True)
     rows = []

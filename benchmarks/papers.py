@@ -20,9 +20,9 @@ from shotpick.bundle import read_manifest
 VISION = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
 VIT = ("--method", "autoselect-vit", "--pad-length", 32, "--budget", 1500)
 VITS = {"ViT": (*VIT, "--no-gate"), "ViT, untrained": (*VIT, "--recipe", "paper", "--episodes", 0)}
-LSD = ("--method", "lsd", "--no-gate", "--budget")
-SOLAR_CELLS = {"pool": 200, "test": 80}
-DISTORTED = {"pool": 200, "validation": 300, "test": 100}
+LSD = {"LSD": ("--method", "lsd", "--no-gate", "--budget", 400)}
+SOLAR_CELLS = {"pool": 200, "test": 160}
+DISTORTED = {"pool": 200, "validation": 300, "test": 200}
 
 
 def read(path: Path) -> list[dict]:
@@ -111,14 +111,10 @@ def run(data: Path, out: Path, part: str) -> None:
     if part == "vit":
         Trial(part, data / "trec", out, SMALL, protocol | {"test": 400}).policies(VITS, ["random"])
     elif part == "solarcells":
-        Trial(part, data / part, out, VISION, SOLAR_CELLS).policies(
-            {"LSD": (*LSD, 240)}, ["constant"]
-        )
+        Trial(part, data / part, out, VISION, SOLAR_CELLS).policies(LSD, ["constant"])
     elif part == "distorted":
         distorted.generate(data / "solarcells/images", out / "generated", DISTORTED)
-        Trial(part, out / "generated", out, VISION, DISTORTED).policies(
-            {"LSD": (*LSD, 400)}, ["constant"]
-        )
+        Trial(part, out / "generated", out, VISION, DISTORTED).policies(LSD, ["constant"])
     else:
         rows = 50 if part == "timedial" else 100  # Its prompts are four times the others'.
         trial = Trial(part, data / part, out, SMALL, protocol | {"test": rows})

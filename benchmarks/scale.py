@@ -26,7 +26,7 @@ from shotpick.bundle import Bundle, write_bundle
 from shotpick.pool import Pool
 from speed import speed_bundle
 
-KINDS = {10_000: ("ivf", "hnsw", "flat"), 1_000_000: ("ivf",)}
+KINDS = {10_000: ("ivf", "hnsw", "flat"), 100_000: ("ivf", "hnsw"), 1_000_000: ("ivf",)}
 FILTERS = {"no filter": None, "1 in 10": {"tenth": 3}, "1 in 1,000": {"thousandth": 7}}
 
 
