@@ -8,6 +8,7 @@ import argparse
 import random
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -87,11 +88,11 @@ class Planted:
         return float(self.reward(unseen, picks).mean()), float(first + 1 - 1 / SHOTS)
 
 
-def vit_paper(task: Planted) -> Iterator[float]:
-    learner = vit.VitLearner(task.policy, task.pool, SETTINGS)
+def vit_paper(task: Planted, together: int = 5, rate: float = vit.PAPER_RATE) -> Iterator[float]:
+    learner = vit.VitLearner(task.policy, task.pool, SETTINGS, rate)
     for done in range(400):
         learner.anneal(done / 400)
-        learner.episode(task.queries(5)[None], task.reward)
+        learner.episode(task.queries(together)[None], task.reward)
         yield (done + 1) / 400
 
 
@@ -116,6 +117,8 @@ def by_rivals(task: Planted) -> Iterator[float]:
 
 RUNS = {
     "ViT: the paper's settings, 400 episodes": vit_paper,
+    "ViT: the same, with each query's own reward": partial(vit_paper, together=1),
+    "ViT: its own reward, and a rate of 5e-4": partial(vit_paper, together=1, rate=5e-4),
     f"ViT: the shared recipe's learner, {EPISODES:,} episodes": by_rivals,
     "LSD: the paper's settings, 100,000 steps": lsd_paper,
     f"LSD: the shared recipe's learner, {EPISODES:,} episodes": by_rivals,

@@ -16,7 +16,7 @@ from shotpick_training.methods.network import NetworkTraining
 from shotpick_training.methods.vit.policy import CANDIDATES, FINAL_GAMMA, NORM, VitPolicy
 from shotpick_training.settings import TrainSettings
 
-_BETA, _LEARNING_RATE, _BUFFER, _FIRST_GAMMA = 0.01, 1e-5, 50, 0.1  # Appendix B
+_BETA, PAPER_RATE, _BUFFER, _FIRST_GAMMA = 0.01, 1e-5, 50, 0.1  # Appendix B
 _RIVAL_BETA, _RIVAL_RATE = 0.03, 5e-4
 _HIDDEN_SHARE = 0.5
 """Of a query's tokens, in each update. Without that, a hundred queries are learned by heart."""
@@ -42,8 +42,14 @@ def _logits(
 class VitLearner(Algorithm1):
     """The paper's Algorithms 1 and 2. An episode's queries are averaged into one matrix."""
 
-    def __init__(self, policy: VitPolicy, pool: TrainingPool, settings: TrainSettings) -> None:
-        optimizer = torch.optim.AdamW(policy.parameters(), _LEARNING_RATE, fused=True)
+    def __init__(
+        self,
+        policy: VitPolicy,
+        pool: TrainingPool,
+        settings: TrainSettings,
+        rate: float = PAPER_RATE,
+    ) -> None:
+        optimizer = torch.optim.AdamW(policy.parameters(), rate, fused=True)
         super().__init__(optimizer, eq11, replace(settings, replay_capacity=_BUFFER), _BETA)
         self._policy, self._pool, self._gamma = policy, pool, FINAL_GAMMA
 
