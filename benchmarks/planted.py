@@ -142,7 +142,7 @@ def closed(run: dict) -> list[float]:
 
 def report(picture: Path) -> str:
     saved = results.load("planted")
-    figure = Figure(figsize=(8.5, 3.4), layout="constrained")
+    figure = Figure(figsize=(8.5, 4), layout="constrained")
     panels = dict(zip(("ViT", "LSD"), figure.subplots(1, 2, sharey=True), strict=True))
     rows = [["", "start", "end", "best", "gap closed"]]
     for name in filter(saved.__contains__, RUNS):
@@ -153,7 +153,7 @@ def report(picture: Path) -> str:
     for model, axes in panels.items():
         axes.set(title=model, xlabel="share of the training")
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, fontsize=8)
+        axes.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(0, -0.2))
     panels["ViT"].set_ylabel("gap closed, on unseen queries")
     figure.savefig(picture, dpi=110)
     return markdown("planted", rows)
