@@ -203,10 +203,6 @@ class ShortlistingModule(PolicyModule):
     def habits(self, token_cost: float) -> dict[str, Mixture]:
         """Make mixtures that suit different LLMs. The first is for a capable reader."""
 
-    def covering(self, items: Tensor, needs: Tensor) -> Tensor:
-        """(B, M, kinds): how much of each kind of need a candidate would be the first to cover."""
-        raise NotImplementedError
-
     def begin(
         self, reading: Reading, nearness: Tensor, tokens: Tensor, bias: Tensor
     ) -> tuple[Table, Tensor]:
@@ -230,9 +226,7 @@ class ShortlistingModule(PolicyModule):
 
     def criteria(self, table: Table) -> Tensor:
         """(B, M, criteria), in the order of the mixture's names."""
-        if table.items is None or table.needs is None:
-            return torch.cat([table.fixed, table.moving], 2)
-        return torch.cat([table.fixed, table.moving, self.covering(table.items, table.needs)], 2)
+        return torch.cat([table.fixed, table.moving], 2)
 
     def taken(self, table: Table, pick: Tensor) -> Table:
         """Return the table after the picks (B, 1, 1)."""

@@ -20,6 +20,7 @@ from shotpick_training.shortlisting import (
     Reading,
     Representatives,
     ShortlistingModule,
+    Table,
     flags,
     is_familiar,
 )
@@ -153,8 +154,12 @@ class ComposingPolicy(ShortlistingModule):
             torch.cat([needed, by_phrase * (1.5 - 1.5 * sureness)], 1),
         )
 
-    def covering(self, items: Tensor, needs: Tensor) -> Tensor:
-        return _looked_up(needs, items) @ self.kinds
+    def criteria(self, table: Table) -> Tensor:
+        """Add how much of each kind of need a candidate would be the first to cover."""
+        assert table.items is not None
+        assert table.needs is not None
+        covered = _looked_up(table.needs, table.items) @ self.kinds
+        return torch.cat([table.fixed, table.moving, covered], 2)
 
     def habits(self, token_cost: float) -> dict[str, Mixture]:
         worth = {name: _DECISIVE * gain for name, gain in WORTH.items()}
