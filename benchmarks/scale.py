@@ -103,11 +103,15 @@ def serving_table(out: Path, queries: list[str]) -> list[list[str]]:
         for wanted in FILTERS.values()
     ]
     header = [f"p50 ms, {name}" for name in FILTERS]
-    rows = [["examples, index", *header, "first picks", "sequences", "server MB", "start-up s"]]
+    header += ["first picks", "sequences", "server MB", "without mapped files", "start-up s"]
+    rows, serve = [["examples, index", *header]], (sys.executable, "-m", "shotpick_cli", "serve")
+    with serving(*serve, folders["10,000, flat"]):
+        pass  # The first start also compiles Python's modules, so it is not timed.
     for name, folder in folders.items():
-        with serving(sys.executable, "-m", "shotpick_cli", "serve", folder, "--no-cache") as server:
+        with serving(*serve, folder, "--no-cache") as server:
             server.load(queries, 3)
-            cost = [f"{server.megabytes:,.0f}", f"{server.startup_seconds:.1f}"]
+            memory = server.megabytes, server.megabytes - server.process.memory_info().shared / 1e6
+            cost = [*(f"{size:,.0f}" for size in memory), f"{server.startup_seconds:.1f}"]
         latency = [f"{np.median(found[name]):.2f}" for found in times]
         rows.append([name, *latency, *agreement(selectors[name], folder, queries), *cost])
     return rows
