@@ -19,7 +19,7 @@ from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.task import infer_task
 from shotpick_training.settings import default_cache_dir
 from static_rival import StaticKnn
-from structured import right
+from structured import CALLS, right
 
 TASKS, ROWS = ("trec", "banking77"), 300
 FORMS = {
@@ -40,9 +40,12 @@ def measure(benchmark: Benchmark, task: str, form: str) -> dict:
         rival = StaticKnn(pool, benchmark.out / "model2vec")
         trials = [(row, rival.select(row.input)) for row in test]
     else:
-        benchmark.train(task, name := f"none-{form.replace(' ', '-')}", "none", *FORMS[form])
+        # So small an LLM is misled by the warm start's hedges, so the policy needs its feedback.
+        # Without the gate, since a bundle that falls back on kNN has the stock encoder.
+        recipe = ["--budget", CALLS, "--max-shots", 4, "--no-gate", *FORMS[form]]
+        benchmark.train(task, name := f"encoder-{form.replace(' ', '-')}", SMALL, *recipe)
         selector = Selector.load(benchmark.out / task / name)
-        trials = [(row, picks(selector, row, 4, fixed=True)) for row in test]
+        trials = [(row, picks(selector, row, 4)) for row in test]
     meter = Meter(open_llm(SMALL), ReplyCache(default_cache_dir()), "accuracy")
     outcomes = Scorer(infer_task(pool), Template().fitted(pool[0]), meter)(trials)
     return {"right": "".join(str(round(outcome.score)) for outcome in outcomes)}
