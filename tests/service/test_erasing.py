@@ -81,12 +81,12 @@ def test_a_deleted_namespace_leaves_no_text(operate, store, tmp_path, with_examp
         acme.delete_namespace("acme")
 
 
-def test_outcomes_expire_after_a_restart_without_record(operate, store, tmp_path):
-    client = client_of(http := operate(**store, record_days=2 / 86_400))
+def test_outcomes_expire_after_a_restart_without_record(operate, store, monkeypatch):
+    client = client_of(http := operate(**store, record_days=1))
     client.feedback(client.select("dog").selection_id, 1)
     http.stop()
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 2 * 86_400)
     operate(**store, record=False)
-    time.sleep(2)
     wait_for(lambda: client_of(operate(**store)).export_outcomes() == [])
 
 

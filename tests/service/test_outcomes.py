@@ -146,9 +146,12 @@ def test_a_dropped_record_is_counted_and_its_feedback_is_not_lost(start):
 
 
 def test_old_rows_go(start):
-    client, _ = start(record_days=3 / 86_400)
+    client, http = start()
     selection_id = client.select("dog cat").selection_id
     client.feedback(selection_id, 0, correction="pet")
+    assert client.proposals()
+    http.stop()
+    client, _ = start(record_days=1 / 86_400)
     wait_for(lambda: not client.proposals())
     assert client.export_outcomes() == []
     with pytest.raises(NotFoundError, match="--record-days"):
