@@ -43,7 +43,7 @@ pytest: install  ## The tests alone
 test-quick: install  ## The library and the released formats; offline after its first run
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/models tests/released
 
-test-slow: install  ## What CI leaves out for time: large models, and second forms of long tests
+test-slow: install  ## What CI leaves out for time: large models, and the longest runs
 	$(BIN)/pytest --numprocesses 2 -m slow
 
 lint: install  ## ruff, mypy and the import rules

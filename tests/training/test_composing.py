@@ -109,6 +109,7 @@ def test_feedback_repeats_parts_for_an_llm_that_needs_them_twice(encoder, tmp_pa
     assert found["feedback"].mean_shots > found["warm start"].mean_shots
 
 
+@pytest.mark.slow
 def test_a_mixture_is_inherited_with_no_calls(composed, tmp_path):
     settings = TrainSettings(
         **QUICK | {"warm_steps": 300}, init_from=composed.path, cache_dir=tmp_path, index="ivf"

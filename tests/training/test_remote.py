@@ -156,9 +156,8 @@ def extract(prompt):
     return f'```json\n{{\n  "n": 1, "{shown[-1] if shown else "x"}": "{words[0]}"\n}}\n```'
 
 
-@pytest.mark.parametrize(
-    "metric", [pytest.param([], marks=pytest.mark.slow), ["--metric", "mine:same"]]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", [[], ["--metric", "mine:same"]])
 def test_json_extraction_trains_from_generated_text_alone(tmp_path, encoder, metric):
     rows = [
         {"input": r.input, "output": {r.output: r.input.split()[0], "n": 1}}
