@@ -1,5 +1,7 @@
 """Feedback and proposals, on both stores."""
 
+import time
+
 import pytest
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 
@@ -145,13 +147,13 @@ def test_a_dropped_record_is_counted_and_its_feedback_is_not_lost(start):
     assert (standing["selections"], standing["feedback"]) == (4, 3)
 
 
-def test_old_rows_go(start):
-    client, http = start()
+def test_old_rows_go(start, monkeypatch):
+    monkeypatch.setattr("shotpick_service.outcomes.recorder._EXPIRE_SECONDS", 0.05)
+    client, _ = start(record_days=1)
     selection_id = client.select("dog cat").selection_id
     client.feedback(selection_id, 0, correction="pet")
     assert client.proposals()
-    http.stop()
-    client, _ = start(record_days=1 / 86_400)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 2 * 86_400)
     wait_for(lambda: not client.proposals())
     assert client.export_outcomes() == []
     with pytest.raises(NotFoundError, match="--record-days"):
