@@ -30,6 +30,7 @@ PROGRAMS = [
     row.model_copy(update={"output": f"file({row.output}, {row.input.split()[n % 4]})"})
     for n, row in enumerate(ROWS)
 ]
+METADATA_CHARS = 20000
 QUERIES = topic_rows(6, seed=1)
 OPTIONS = [{}, {"min_shots": 4, "format": "messages"}, {"filter": {"n": 1}, "max_per_output": 1}]
 
@@ -84,7 +85,14 @@ def use(*options):
         admin, acme = (Client(server.url, api_key=ADMIN_KEY, namespace=n) for n in (None, "acme"))
         admin.add([{"id": "a", "input": "dog cat red", "output": "pet", "metadata": {"n": 1}}])
         acme.add(
-            [{"id": "s0-0002", "input": "oslo", "output": [1], "metadata": {"x": "y" * 20000}}]
+            [
+                {
+                    "id": "s0-0002",
+                    "input": "oslo",
+                    "output": [1],
+                    "metadata": {"x": "y" * METADATA_CHARS},
+                }
+            ]
         )
         admin.remove("s0-0001")
         admin.purge()  # So that there is a snapshot, and edits after it.

@@ -19,7 +19,7 @@ CLIENT = """
 select select_many add get remove examples export reload purge namespaces delete_namespace describe
 metadata
 selectors healthy ready metrics feedback outcomes export_outcomes purge_outcomes proposals
-accept dismiss audit versions traffic set_traffic
+accept dismiss audit versions traffic set_traffic make_default
 """
 DOCUMENTED = {
     "shotpick": [
