@@ -40,10 +40,11 @@ test: install  ## All that CI runs
 pytest: install  ## The tests alone
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-test-quick: install  ## The library and the released formats; offline after its first run
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/models tests/released
+test-quick: install  ## A few tests of every package, in under 3 minutes
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/models tests/test_imports.py \
+		tests/service/test_api.py tests/training/test_task.py tests/cli/test_commands.py
 
-test-slow: install  ## What CI leaves out for time: large models, and the longest runs
+test-slow: install  ## The two tests that download large models
 	$(BIN)/pytest --numprocesses 2 -m slow
 
 lint: install  ## ruff, mypy and the import rules

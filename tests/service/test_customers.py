@@ -41,9 +41,6 @@ class Model:
         return [n for n, old in self.visible(space).items() if old[:2] == row[:2] and old != row]
 
 
-@pytest.mark.parametrize(
-    "store", ["sqlite", pytest.param("redis", marks=pytest.mark.slow)], indirect=True
-)
 def test_nothing_changes_unnamed_and_nothing_crosses(operate, make_bundle, store, tmp_path):
     seed = len(store)  # Each store gets a sequence of its own.
     rows = [

@@ -231,7 +231,6 @@ class Model:
         return sorted(found.items())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_ready_replicas_serve_what_a_plain_model_says(start, redis, bundle, encoder, seed):
     rng, replicas = random.Random(seed), [start("--redis-url", redis.url) for _ in range(2)]

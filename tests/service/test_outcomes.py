@@ -160,9 +160,6 @@ def test_old_rows_go(start, monkeypatch):
         client.feedback(selection_id, 1)
 
 
-@pytest.mark.parametrize(
-    "store", ["sqlite", pytest.param("redis", marks=pytest.mark.slow)], indirect=True
-)
 def test_feedback_and_weights_survive_a_kill_and_replicas_agree(store, trained_bundle):
     flags = [
         word for name, value in store.items() for word in (f"--{name.replace('_', '-')}", value)

@@ -19,7 +19,6 @@ def contrary(shown, query):
     return all(output != topic(query) for _, output in shown)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("rule", [alpha_last, contrary])
 def test_an_unusual_preference_survives_two_rounds_with_few_outcomes(
     operate, encoder, tmp_path, rule

@@ -130,7 +130,7 @@ def test_the_guard_s_errors_when_it_is_checked_continually(usual):
     assert [stopped(0) for _ in range(300)].count(None) >= 285
 
 
-@pytest.mark.parametrize("picks", ["aim", pytest.param("compose", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("picks", ["aim", "compose"])
 def test_retraining_learns_from_outcomes_and_says_how_it_compares(
     connect, make_bundle, tmp_path, picks
 ):
@@ -160,7 +160,6 @@ def test_retraining_learns_from_outcomes_and_says_how_it_compares(
     assert accuracy(manifest.version) > accuracy(serving) + 0.05
 
 
-@pytest.mark.slow
 def test_the_commands_on_a_server_with_no_outcomes_yet(connect, make_bundle, encoder):
     client, http = connect(folder := make_bundle(topic_rows(40)))
     client.add([{"id": "odd", "input": "dog cat\x1b[2J", "output": "city"}])

@@ -25,7 +25,6 @@ def tiny_bert(tmp_path):
     return tmp_path / "bert"
 
 
-@pytest.mark.slow
 def test_a_tuned_encoder_is_exported_resumed_and_compared(tiny_bert, tmp_path):
     def run(out, **changes):
         settings = quick_settings(tiny_bert, tmp_path, tune_steps=(500, 500), **changes)

@@ -100,7 +100,7 @@ def test_the_warm_start_shows_every_part_and_stops_when_none_is_missing(composed
     assert shots < 2.9  # One example for each of the three parts would be 3.
 
 
-@pytest.mark.parametrize("steps", [pytest.param(True, marks=pytest.mark.slow), False])
+@pytest.mark.parametrize("steps", [True, False])
 def test_feedback_repeats_parts_for_an_llm_that_needs_them_twice(encoder, tmp_path, steps):
     settings = quick_settings(encoder, tmp_path, budget=300, warm_steps=150, max_shots=6)
     trained = train(POOL, tmp_path / "b", llm=Assembler(steps), settings=settings)
@@ -109,7 +109,6 @@ def test_feedback_repeats_parts_for_an_llm_that_needs_them_twice(encoder, tmp_pa
     assert found["feedback"].mean_shots > found["warm start"].mean_shots
 
 
-@pytest.mark.slow
 def test_a_mixture_is_inherited_with_no_calls(composed, tmp_path):
     settings = TrainSettings(
         **QUICK | {"warm_steps": 300}, init_from=composed.path, cache_dir=tmp_path, index="ivf"

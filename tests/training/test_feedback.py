@@ -37,7 +37,6 @@ def alpha_then_omega(shown, query):
     return [text.split()[-1] for text, _ in shown[-2:]] == ["alpha", "omega"]
 
 
-@pytest.mark.slow
 def test_feedback_learns_an_order(trained):
     llm, unseen = PlantedLLM(alpha_then_omega), topic_rows(100, seed=9, styles=STYLES)
     selector, _ = trained(llm, STYLES, max_shots=2)

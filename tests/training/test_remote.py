@@ -156,7 +156,6 @@ def extract(prompt):
     return f'```json\n{{\n  "n": 1, "{shown[-1] if shown else "x"}": "{words[0]}"\n}}\n```'
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("metric", [[], ["--metric", "mine:same"]])
 def test_json_extraction_trains_from_generated_text_alone(tmp_path, encoder, metric):
     rows = [

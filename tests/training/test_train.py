@@ -41,7 +41,7 @@ def unbroken(encoder, tmp_path_factory):
     return train(topic_rows(120), folder / "out", llm=PlantedLLM(), settings=settings)
 
 
-@pytest.mark.parametrize("resume", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("resume", [False, True])
 def test_a_killed_run_resumes_without_paying_twice(run, unbroken, resume):
     killed, again = PlantedLLM(fail_after=70), PlantedLLM()
     with pytest.raises(KeyboardInterrupt):
