@@ -11,12 +11,12 @@ from statistics import fmean, median
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from shotpick.privacy.values import values_in
 from tokenizers import Tokenizer
 
 import results
 from quality_tables import markdown
 from shotpick import Selector, Template, build_index
-from shotpick.privacy.values import values_in
 from shotpick.prompts.messages import spoken
 from shotpick.schema.tools import called_names, tool_names
 

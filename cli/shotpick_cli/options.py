@@ -49,7 +49,11 @@ Pinned = Annotated[
     Option(min=0, max=MAX_SHOTS, help="Open every prompt with the same examples, to be cached."),
 ]
 KeepValues = Annotated[
-    bool, Option("--keep-values", help="Do not mask the ids, names and addresses in a log.")
+    bool, Option("--keep-values", help="Mask nothing: neither a log, nor recorded traffic.")
+]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="PATTERN", help="Do not mask what this regular expression matches. Repeatable."),
 ]
 PlacementOption = Annotated[
     Placement | None,
@@ -191,6 +195,7 @@ def make_columns(
     first_choice: int | None = None,
     *,
     keep_values: bool = False,
+    keep: list[str] | None = None,
     context: str | None = None,
 ) -> Columns:
     outputs = tuple(output) if isinstance(output, list) else output
@@ -202,6 +207,7 @@ def make_columns(
         encoding=encoding,
         first_choice=first_choice,
         keep_values=keep_values,
+        keep=tuple(keep or ()),
         context=context,
     )
     return columns_for(template, given)

@@ -12,6 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self, Unpack
 
+import numpy as np
+
 from shotpick.bundle import Bundle, Manifest, write_bundle
 from shotpick.bundle.build import build_index
 from shotpick.bundle.fitting import as_template, columns_for
@@ -23,7 +25,10 @@ from shotpick.picking import Picker
 from shotpick.pool import Pool, Segment
 from shotpick.pool.approximate import ROWS_PER_LIST
 from shotpick.pool.replacing import describe_other_answers, other_answers, rivals_of
+from shotpick.pool.segment import OUTPUT
 from shotpick.predicting.predictor import Predictor
+from shotpick.privacy.harmless import Harmless
+from shotpick.privacy.masking import said_by
 from shotpick.prompts.contexts import grouped
 from shotpick.prompts.formats import formatted
 from shotpick.prompts.template import Template
@@ -40,7 +45,7 @@ from shotpick.steps.guide import Guidance
 
 logger = logging.getLogger("shotpick")
 
-_BATCH = 256
+_BATCH, _DECLARED_ANSWERS = 256, 2000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -324,6 +329,16 @@ class Selector:
         model = replace(self.model, policy=KnnPolicy(self.model.encoder.dimension), actions=None)
         manifest = self.manifest.model_copy(update={"version": "knn", "calibration": None})
         return replace(self, manifest=manifest, model=model, pool=self.pool.by_input(), bundle=None)
+
+    @cached_property
+    def harmless(self) -> Harmless:
+        """The words that this pool's recorded traffic may keep: those of its tools and answers."""
+        template, rows = self.model.template, np.flatnonzero(self.pool.alive)
+        firsts = rows[np.unique(self.pool.facts[OUTPUT, rows], return_index=True)[1]]
+        examples = map(self.pool.example, firsts[:_DECLARED_ANSWERS].tolist())
+        answers = (said for example in examples for said in said_by(example.output))
+        declared = Harmless(template.keep).declare_schema(template.tools)
+        return declared.declare([*template.labels, *answers])
 
     @cached_property
     def _picker(self) -> Picker:

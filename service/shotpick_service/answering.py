@@ -134,7 +134,7 @@ class Answering:
             return body
         selection_id = live.recorder.issue(origin)
         record = live.recorder.record(job.request, selection.demonstrations, template)
-        live.recorder.keep(selection_id, origin.namespace, record, template)
+        live.recorder.keep(selection_id, origin.namespace, record)
         return b'%b,"selection_id":"%b"}' % (body[:-1], selection_id.encode())
 
     async def _choose(self, job: _Job, call: _Call) -> Chosen:

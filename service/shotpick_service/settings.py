@@ -73,6 +73,7 @@ class ServerSettings:
         None, "A larger selection or batch gets 422. Default: 20 MiB, or 48 with images.", ge=1
     )
     record: bool = _option(False, "Store selections, with their queries, and take feedback.")
+    keep_values: bool = _option(False, "Record traffic as it is, with nothing masked.")
     record_days: float | None = _option(
         None,
         "How long outcomes stay. Default: 30, or without --record as last set.",

@@ -1,7 +1,6 @@
 """Examples for every step of an agent: private, short, and behind the prompt cache."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from anthropic.types import MessageParam, ToolUnionParam
@@ -11,7 +10,6 @@ from openai.types.responses import ResponseInputItemParam, ToolParam
 from shotpick import Client, Columns, DataError, RequestError, Selector, Template, read_examples
 from shotpick.schema.conversation import reports_error, unanswered
 from shotpick.schema.tools import called_names, infer_tools, tool_names
-from shotpick_service.outcomes.private import masked_feedback
 from shotpick_training import train
 from support import conversations
 from support.planted import quick_settings
@@ -47,7 +45,7 @@ def actions(selection):
 def test_no_private_value_is_stored_and_what_teaches_stays(bundle, shop):
     assert leaked((bundle / "examples.jsonl").read_text()) == []
     refund = shop.pool.get("talk1#2")
-    assert refund.input == "I want my 21 euros back for <ref_1>. Call me on <phone_1>."
+    assert refund.input == "I want my 21 euros back for <ref_1>. Call me on <line_1>."
     assert refund.steps[0]["tool_calls"][0]["function"]["arguments"] == '{"ref": "<ref_1>"}'
     assert refund.output["arguments"] == {"to": "<wallet_1>", "amount": 42.5, "reason": "unwanted"}
     assert '"status": "delivered"' in refund.steps[1]["content"]
@@ -66,17 +64,6 @@ def test_a_logs_other_columns_are_masked_but_for_those_that_filters_need(tmp_pat
     assert first.metadata["tenant_id"] == "north"
     assert not leaked(first.metadata["note"])
     assert "jo_77" not in first.model_dump_json()
-
-
-def test_a_bundle_that_was_stored_unmasked_is_masked_as_it_is_shown(encoder):
-    kept = Selector.from_examples(shop_log(), encoder=encoder, columns=Columns(keep_values=True))
-    old = replace(
-        kept, model=replace(kept.model, template=replace(kept.model.template, values=None))
-    )
-    for end in (1, 3, 5):
-        assert leaked(kept.select(FOUND[:end]).messages[-1]["content"])
-        found = old.select(FOUND[:end])
-        assert not leaked(found.messages[-1]["content"] + str(found.demonstrations))
 
 
 def test_the_picks_follow_the_last_result(shop):
@@ -226,14 +213,6 @@ def test_a_server_masks_what_it_records_and_a_namespace_has_its_own_tools(bundle
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*sqlite*"))
     assert b"<wallet_1>" in stored
     assert not [value for value in customer(1).values() if value.encode() in stored]
-
-
-def test_a_correction_and_its_question_are_masked_alike():
-    call = {"name": "play", "arguments": {"user_id": "mia_li", "song": "Blue Train"}}
-    fields = {"selection_id": "s", "answer": None, "correction": call}
-    found = masked_feedback(fields | {"question": {"input": "Blue Train for mia_li"}}, Template())
-    assert found["question"] == {"input": "Blue Train for <user_id_1>"}
-    assert found["correction"]["arguments"] == {"user_id": "<user_id_1>", "song": "Blue Train"}
 
 
 def test_a_pool_without_tools_ranks_the_caller_s_by_description(make_selector):

@@ -28,6 +28,7 @@ def index(
     pinned: options.Pinned = 0,
     encoder_prompt: options.EncoderPrompt = None,
     keep_values: options.KeepValues = False,
+    keep: options.Keep = None,
 ) -> None:
     """Build a nearest-neighbour bundle. Needs no LLM and no torch."""
     layout = options.make_template(template, instruction, embed_fields, tools, labels)
@@ -39,6 +40,7 @@ def index(
         encoding,
         first_choice,
         keep_values=keep_values,
+        keep=keep,
         context=context_column,
     )
     manifest = build_index(

@@ -2,8 +2,9 @@
 
 from itertools import islice
 
-from shotpick import ExampleFile, Request
+from shotpick import Example, ExampleFile, Request
 from shotpick.bundle.fitting import SAMPLE, fit_template
+from shotpick.privacy.review import rarest_kept
 from shotpick.prompts.formats import formatted
 from shotpick.prompts.template import InputCheck
 from shotpick.schema.kinds import infer_kind
@@ -12,7 +13,7 @@ from shotpick.schema.values import as_text
 from shotpick_cli import options
 from shotpick_cli.console import printable, quiet_logs
 
-_SHOWN = 2
+_SHOWN, _RAREST, _SAMPLE_CHARS = 2, 60, 240
 
 
 def inspect(
@@ -29,6 +30,7 @@ def inspect(
     embed_fields: options.EmbedFields = "",
     tools: options.Tools = None,
     keep_values: options.KeepValues = False,
+    keep: options.Keep = None,
 ) -> None:
     """Show what is understood of a file, without building anything."""
     check = InputCheck(options.make_template(template, instruction, embed_fields, tools, labels))
@@ -40,6 +42,7 @@ def inspect(
         encoding,
         first_choice,
         keep_values=keep_values,
+        keep=keep,
         context=context_column,
     )
     file = ExampleFile(examples, check=check, columns=columns)
@@ -63,6 +66,8 @@ def inspect(
     }
     *shown, last = sample[: _SHOWN + 1]
     lines = [f"{name}: {value}" for name, value in facts.items() if value]
+    if file.hints.harmless and file.findings:
+        lines += _for_review(file.findings.samples, sample)
     lines += [
         "",
         "Findings:",
@@ -77,3 +82,17 @@ def inspect(
     else:
         lines.append(formatted(layout, Request.about(last), [], shown, [])["prompt"])
     print(printable("\n".join(lines)))
+
+
+def _for_review(samples: list[tuple[str, str]], examples: list[Example]) -> list[str]:
+    """Write what a security review needs: masking at work, and the rarest words that it kept."""
+    lines = ["", "Masking, before and after:"] if samples else []
+    for pair in samples:
+        before, after = (" ".join(text.split())[:_SAMPLE_CHARS] for text in pair)
+        lines += [f"- {before}", f"  {after}"]
+    return [
+        *lines,
+        "",
+        "The rarest words that were kept:",
+        ", ".join(rarest_kept(examples, _RAREST)),
+    ]

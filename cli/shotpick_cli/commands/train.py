@@ -50,6 +50,7 @@ def train(
     dry_run: options.DryRun = False,
     cache_dir: options.CacheDir = None,
     keep_values: options.KeepValues = False,
+    keep: options.Keep = None,
     **chosen: Any,
 ) -> None:
     """Train a selector from an LLM's feedback, and export it as a bundle."""
@@ -64,6 +65,7 @@ def train(
         encoding,
         first_choice,
         keep_values=keep_values,
+        keep=keep,
         context=context_column,
     )
     unchecked = InputCheck(replace(check.template, labels=()))  # A row may be out of scope.

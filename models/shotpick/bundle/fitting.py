@@ -54,6 +54,7 @@ def columns_for(template: Template, columns: Columns | None = None) -> Columns:
         fields=columns.fields or template.columns,
         text_only=columns.text_only or template.fields == (),
         keep_values=columns.keep_values or template.values == "kept",
+        keep=columns.keep or template.keep,
         has_contexts=columns.has_contexts or template.contexts,
     )
 
@@ -75,7 +76,8 @@ def fit_template(template: Template | None, examples: Iterable[Example], hints: 
         tools=given.tools or hints.tools or exported.tools,
         values=given.values
         or exported.values
-        or (None if not hints.chat else "masked" if hints.values else "kept"),
+        or ("kept" if hints.columns.keep_values else "masked" if hints.chat else None),
+        keep=given.keep or (*hints.columns.keep,) or exported.keep,
         labels=given.labels or exported.labels,
         contexts=given.contexts or exported.contexts,
         shared_opening="",

@@ -15,8 +15,8 @@ from shotpick.schema.origin import Origin
 from shotpick.schema.values import digest
 from shotpick.selecting.policy import PolicySpec
 
-FORMAT = 3
-"""Bundles of formats 1 and 2 open as they are. Their `version` is also their checksum."""
+FORMAT = 4
+"""Earlier bundles open as they are. In formats 1 and 2, the `version` is also the checksum."""
 
 MANIFEST = "manifest.json"
 LLM_TOKENIZER = "llm_tokenizer.json"
@@ -52,6 +52,11 @@ class Manifest(BaseModel):
     calibration: Calibration | None = None
     """None if its answers have no `prediction`."""
     files: dict[str, str]
+
+    @property
+    def needs_masking(self) -> bool:
+        """Whether it holds a log that was stored before words were masked."""
+        return self.format < 4 and self.template.chat and self.template.values != "kept"
 
     @property
     def encoder_files(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import io
 import mmap
 import os
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,9 @@ from shotpick.errors import BundleError
 from shotpick.pool import Pool, Segment
 from shotpick.pool.index import Index
 from shotpick.pool.stored import StoredExamples
+from shotpick.privacy.stored import MaskedExamples
 from shotpick.runtime.device import Device
+from shotpick.schema.examples import Example
 from shotpick.selecting import graphs
 
 _REMEDY = "copy or build the bundle again"
@@ -83,7 +86,10 @@ class Bundle:
         sparse = None
         if names.FEATURES in self.manifest.files:
             sparse = self._array(names.FEATURES, self._view(names.FEATURES))
-        segment = Segment(examples, keys, facts, tags, vectors, sparse)
+        shown: Sequence[Example] = examples
+        if self.manifest.needs_masking:
+            shown = MaskedExamples(examples, self.manifest.template.tools)
+        segment = Segment(shown, keys, facts, tags, vectors, sparse)
         if rekeying and size:
             return Pool(rekeying.rekeyed(segment), policy.metric, device)
         return Pool(segment, policy.metric, device, index=index.result())

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from shotpick.errors import DataError, first_problem
 from shotpick.labelling.choosing import MOST_QUERIES, covering
 from shotpick.pool.segment import QUERY
-from shotpick.privacy.masking import Mask
+from shotpick.privacy.harmless import Harmless
+from shotpick.privacy.masking import Mask, said_in
 from shotpick.reading import Columns, RowFile, cells
 from shotpick.reading.columns import named
 from shotpick.reading.logs import find_log
@@ -31,7 +32,10 @@ def read_queries(path: str | os.PathLike[str], columns: Columns) -> Iterator[Exa
             row, context = dict(record.content), None
             if not columns.inputs and (log := find_log(row)):
                 turns = normalised(log.messages)
-                query = Mask(turns).text(text_of(turns[last_user_turn(turns) or 0]))
+                asked = last_user_turn(turns)
+                query = "" if asked is None else text_of(turns[asked])
+                if not columns.keep_values:
+                    query = Mask(said_in(turns), Harmless(columns.keep)).text(query)
             else:
                 column = named(row, "context") if columns.has_contexts else None
                 context = row.pop(column) or None if column else None

@@ -1,1 +1,1 @@
-"""Replaces the values that identify a person with placeholders, such as `<user_id_1>`."""
+"""Masks what comes from logs and traffic: every word that is not known to be harmless."""

@@ -3,67 +3,82 @@
 import calendar
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
+from shotpick.privacy.harmless import Harmless
+from shotpick.privacy.judging import is_plain, unknown_in
+from shotpick.privacy.languages import ENGLISH, languages_of
 from shotpick.privacy.patterns import found_in
-from shotpick.privacy.values import DATE, PLACEHOLDER, ValueCounts, leaves, values_in
-from shotpick.schema.conversation import Message, calling, text_of
-from shotpick.schema.examples import Example
-from shotpick.schema.tools import as_output, calls_of, parsed
-from shotpick.schema.values import as_text, digest
+from shotpick.privacy.tokens import PIECE, texts_in, unescaped
+from shotpick.schema.conversation import Message, calling, result, text_of
+from shotpick.schema.tools import ToolCall, as_output, calls_of
+from shotpick.schema.values import PLACEHOLDER, digest
 
-_WORD = re.compile(rf"{PLACEHOLDER.pattern}|[A-Za-z0-9_]+|\S")
-_MOST_LENGTHS = 24  # Of values with one first word, so that masking takes linear time.
-_JOINED = re.compile(r"[A-Za-z0-9_]{2}")
-_SERIAL = re.compile(r"\d{4,}")
-_PERSON = re.compile(
-    r"(?:^|_)(?:(?:user|patient|person|member|visitor)(?:_?id|_?name)|(?:first|last|full)_name"
-    r"|customer_name|e?mail|phone|ip(?:_address)?|address|api_key|password)$|^(?:end_?)?user$"
-)
+_INSIDE_A_WORD = re.compile(r"(?<![\w\\])[^\W\d_]{2,30}(?!\w)")
+_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)")
 
 
 class Mask:
-    """The placeholders of one conversation.
+    """The placeholders of one conversation. Give it all the text first, and then mask each part.
 
     Args:
-        turns: The conversation, in OpenAI's chat form.
-        counts: How common values are in its log. Without them, all count as rare.
+        values: What the conversation holds: texts, or JSON values of any depth.
+        harmless: The words to keep besides ordinary ones.
     """
 
-    def __init__(self, turns: Sequence[Message], counts: ValueCounts | None = None) -> None:
-        counts = counts or ValueCounts()
+    def __init__(self, values: Iterable[Any] = (), harmless: Harmless | None = None) -> None:
+        self._harmless = harmless or Harmless()
         self.kinds: Counter[str] = Counter()
         """How many values of each kind it masks."""
+        self.sensitive: set[str] = set()
+        """The placeholders of values that a key or a pattern marks as private."""
         self._placeholders: dict[str, str] = {}
-        self._lengths: dict[str, set[int]] = defaultdict(set)  # Of the values, by first word.
+        self._lengths: dict[str, set[int]] = defaultdict(set)  # Of the values, by first piece.
+        self._taken: set[str] = set()
         self._key: Callable[[str], str] = str
-        pairs = list(values_in(turns))
-        texts = [*(text_of(turn) for turn in turns), *(value for _, value in pairs)]
-        self._taken = {found for text in texts for found in PLACEHOLDER.findall(text)}
-        for key, value in pairs:
-            if counts.identifies(key, value):
-                self._add(key, value)
-        has_calls = any(turn.get("tool_calls") for turn in turns)
-        for text in dict.fromkeys(texts):
-            for kind, value in found_in(text):
-                self._add(kind, value)
-            for word in dict.fromkeys(re.findall(r"[A-Za-z0-9_-]{5,}", text)):
-                if named := counts.key_of_code(word, has_calls=has_calls):
-                    self._add(named, word)
+        self.read(values)
 
-    def _add(self, kind: str, value: str) -> None:
-        if value in self._placeholders:
-            return
-        self.kinds[kind] += 1
-        while (placeholder := f"<{kind}_{self.kinds[kind]}>") in self._taken:
+    def read(self, values: Iterable[Any]) -> None:
+        """Find what has to be masked in more of the conversation."""
+        harmless = self._harmless
+        texts = [*dict.fromkeys(text for value in values for text in texts_in(value))]
+        for pattern in harmless.spared:
+            texts = [pattern.sub("\n", text) for text in texts]
+        whole = "\n".join(texts)
+        self._taken.update(PLACEHOLDER.findall(whole))
+        languages = languages_of(whole)
+        for kind, value in found_in(whole):
+            if value.lower() not in harmless.declared and not PLACEHOLDER.search(value):
+                self.sensitive.add(self._add(kind, value))
+        for kind, value in unknown_in(whole, harmless, languages):
+            self._add(kind, value)
+
+    def _add(self, kind: str, value: str) -> str:
+        known = self._placeholders
+        placeholder = known.get(self._key(value)) or known.get(self._key(_folded(value)))
+        if not placeholder:
+            if not (kind.isascii() and (is_plain(kind, ENGLISH) or kind in self._harmless)):
+                kind = (
+                    kind[:-1] if kind[:-1].isalpha() and is_plain(kind[:-1], ENGLISH) else "value"
+                )
             self.kinds[kind] += 1
+            while (placeholder := f"<{kind}_{self.kinds[kind]}>") in self._taken:
+                self.kinds[kind] += 1
+            self._taken.add(placeholder)
+            known[self._key(_folded(value))] = placeholder
         for spelling in _spellings(value):
-            if first := _WORD.match(spelling):
-                self._placeholders.setdefault(spelling, placeholder)
-                if len(sizes := self._lengths[first[0]]) < _MOST_LENGTHS:
-                    sizes.add(len(spelling))
+            if first := PIECE.match(spelling):
+                known.setdefault(self._key(spelling), placeholder)
+                self._lengths[self._key(first[0])].add(len(spelling))
+        return placeholder
+
+    def values(self) -> dict[str, str]:
+        """Return one spelling of each masked value, by its placeholder."""
+        spelled = reversed(self._placeholders.items())
+        return {placeholder: value for value, placeholder in spelled if value[0] != "\0"}
 
     def sealed(self, salt: str) -> dict[str, Any]:
         """Write down the placeholders under salted hashes of their values, for `unsealed`."""
@@ -73,30 +88,36 @@ class Mask:
         }
 
     @classmethod
-    def unsealed(cls, sealed: dict[str, Any], salt: str) -> "Mask":
+    def unsealed(cls, sealed: dict[str, Any], salt: str, harmless: Harmless) -> "Mask":
         """Restore a mask, to give a later answer the placeholders that its question got."""
-        mask = cls([])
-        mask._placeholders, mask._lengths = sealed["placeholders"], sealed["lengths"]
+        mask = cls((), harmless)
+        mask._placeholders.update(sealed["placeholders"])
+        mask._lengths.update({word: {*sizes} for word, sizes in sealed["lengths"].items()})
+        mask._taken.update(sealed["placeholders"].values())
         mask._key = partial(_hashed, salt)
         return mask
 
     def text(self, text: str) -> str:
         """Mask a text. The longest value wins, and none is replaced inside a word."""
-        if whole := self._placeholders.get(self._key(text)):
-            return whole
+        plain, lengths, key = unescaped(text), self._lengths, self._key
+        if not (lengths and (firsts := {p for p in {*PIECE.findall(plain)} if key(p) in lengths})):
+            return text
+        spared = [m.span() for pattern in self._harmless.spared for m in pattern.finditer(plain)]
         pieces, done = [], 0
-        for word in _WORD.finditer(text) if self._placeholders else ():
-            if (start := word.start()) < done or not (
-                sizes := self._lengths.get(self._key(word[0]))
-            ):
+        for piece in PIECE.finditer(plain):
+            if piece[0] not in firsts:
                 continue
-            for end in sorted((start + size for size in sizes), reverse=True):
-                placeholder = self._placeholders.get(self._key(text[start:end]))
-                if placeholder and end <= len(text) and not _JOINED.match(text, end - 1):
-                    pieces += [text[done:start], placeholder]
-                    done = end
+            start = piece.start()
+            for end in sorted((start + size for size in lengths[key(piece[0])]), reverse=True):
+                placeholder = done < end <= len(plain) and self._placeholders.get(
+                    key(plain[start:end])
+                )
+                if placeholder and not _INSIDE_A_WORD.match(plain, end - 1):
+                    if not any(first <= start and end <= last for first, last in spared):
+                        pieces += [plain[done:start], placeholder]
+                        done = end
                     break
-        return "".join(pieces) + text[done:]
+        return "".join(pieces) + plain[done:]
 
     def value(self, value: Any) -> Any:
         """Mask every text, key and number in a JSON value."""
@@ -104,60 +125,51 @@ class Mask:
             return {self.text(name): self.value(item) for name, item in value.items()}
         if isinstance(value, list):
             return [self.value(item) for item in value]
-        if type(value) is int and value >= 10_000:  # A smaller one may equal an id by chance.
-            return self._placeholders.get(self._key(str(value)), value)
+        if type(value) in (int, float):
+            return value if (masked := self.text(str(value))) == str(value) else masked
         return self.text(value) if isinstance(value, str) else value
-
-    def columns(self, row: dict[str, Any]) -> dict[str, Any]:
-        """Mask a log's other columns. Ids stay, so that filters work, unless they name a person."""
-        own = {name: value for name, value in row.items() if name != "id"}
-        for key, value in leaves(own):
-            if _PERSON.search(key) and len(value) > 1 and not PLACEHOLDER.search(value):
-                self._add(key, value)
-            for kind, found in found_in(value):
-                self._add(kind, found)
-        return {**row, **self.value(own)}
 
     def output(self, output: Any) -> Any:
         """Mask an answer, without touching the names of the tools that it calls."""
         if not (calls := calls_of(output)):
             return self.value(output)
-        masked = [call | {"arguments": self.value(call["arguments"])} for call in calls]
+        masked = self._calls(calls)
         return output if masked == calls else as_output(masked)
 
-    def turn(self, turn: Message) -> Message:
-        """Mask a message. One that holds nothing private is returned as it is."""
-        said = text_of(turn)
-        found = parsed(said) if turn["role"] == "tool" else said
-        if isinstance(found, dict | list):
-            text = said if (hidden := self.value(found)) == found else as_text(hidden)
-        else:
-            text = self.text(said)
-        if calls := turn.get("tool_calls"):
-            masked = calls_of(self.output(calls_of(calls)))
-            if masked != calls_of(calls):
-                turn = turn | calling(masked, [call["id"] for call in calls], said)
-        return turn if text == said else turn | {"content": text}
+    def turns(self, turns: Iterable[Message]) -> list[Message]:
+        """Mask chat messages. Each keeps its role, its text and its calls, and nothing else."""
+        masked, ids = [], dict[str, str]()
+        for turn in turns:
+            text, made = self.text(text_of(turn)), turn.get("tool_calls") or []
+            if turn["role"] == "tool":
+                masked.append(result(ids.get(turn["tool_call_id"], "call"), text))
+            elif calls := calls_of(made):
+                fresh = [ids.setdefault(call["id"], f"call_{len(ids) + 1}") for call in made]
+                masked.append(calling(self._calls(calls), fresh, text))
+            else:
+                masked.append({"role": turn["role"], "content": text})
+        return masked
+
+    def _calls(self, calls: Sequence[ToolCall]) -> list[ToolCall]:
+        return [call | {"arguments": self.value(call["arguments"])} for call in calls]
 
 
-def answering(output: Any) -> Message:
-    """Write an answer as the assistant's turn, for a `Mask` to read."""
-    calls = calls_of(output)
-    return calling(calls, ["last"] * len(calls), None if calls else as_text(output))
+def said_in(turns: Iterable[Message]) -> Iterator[Any]:
+    """Yield what chat messages hold, for a `Mask` to read. Calls lead, since they name values."""
+    turns = [*turns]
+    for turn in turns:
+        yield from (call["arguments"] for call in calls_of(turn.get("tool_calls") or []))
+    yield from (text_of(turn) for turn in sorted(turns, key=lambda turn: turn["role"] != "tool"))
 
 
-def masked_example(example: Example, counts: ValueCounts | None = None) -> Example:
-    """Mask an example by what it shows itself."""
-    mask = Mask([*example.turns, answering(example.output)], counts)
-    around = {"history": example.history, "steps": example.steps}
-    said = {k: mask.value(v) for k, v in example.metadata.items() if k in ("said", "system")}
-    changed: dict[str, Any] = {
-        "input": mask.value(example.input),
-        "output": mask.output(example.output),
-        "metadata": example.metadata | said,
-        **{name: [*map(mask.turn, turns)] for name, turns in around.items() if turns},
-    }
-    return example.model_copy(update=changed)
+def said_by(output: Any) -> list[Any]:
+    """List what an answer holds, for a `Mask` to read."""
+    return [call["arguments"] for call in calls_of(output)] or [output]
+
+
+def _folded(value: str) -> str:
+    """Make the key under which all spellings of a value meet. No text holds such a key."""
+    return "\0" + unquote(value).casefold()
 
 
 def _hashed(salt: str, value: str) -> str:
@@ -165,14 +177,10 @@ def _hashed(salt: str, value: str) -> str:
 
 
 def _spellings(value: str) -> Iterator[str]:
-    """Yield a value as prose may also write it: a date in words, an id by its number alone."""
+    """Yield a value as prose may also write it: a date in words."""
     yield value
-    if (date := DATE.fullmatch(value)) and 1 <= int(date[2]) <= 12:
+    if (date := _DATE.fullmatch(value)) and 1 <= int(date[2]) <= 12:
         year, month, day = date[1], calendar.month_name[int(date[2])], int(date[3])
         yield f"{date[2]}/{date[3]}/{year}"
         for ending in ("", "st", "nd", "rd", "th"):
             yield from (f"{month} {day}{ending}, {year}", f"{day}{ending} {month} {year}")
-    elif " " not in value and "@" not in value:
-        yield from (number for number in _SERIAL.findall(value) if len(number) > 5)
-        if len(value) > 4 and not value.isalpha():
-            yield from (value.upper(), value.lower())

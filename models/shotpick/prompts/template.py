@@ -10,8 +10,6 @@ from typing import Literal
 
 from shotpick.errors import DataError, expect
 from shotpick.limits import MAX_LABELS
-from shotpick.privacy.masking import masked_example
-from shotpick.privacy.values import ValueCounts
 from shotpick.prompts.brief import brief
 from shotpick.prompts.messages import (
     answered,
@@ -58,11 +56,13 @@ class Template:
     """What every input begins with. It tells none apart, so it is not embedded."""
 
     values: Literal["masked", "kept"] | None = None
-    """What became of a log's private values. If nothing yet, they are masked as they are shown."""
+    """Whether a log was masked. With `kept`, recorded traffic is not masked either."""
     contexts: bool = False
     """Whether the examples have contexts. A context's words are then masked in what is embedded."""
     labels: tuple[str, ...] = ()
     """Every output that an example may have, if they were declared."""
+    keep: tuple[str, ...] = ()
+    """Regular expressions for text that masking spares, in the log and in recorded traffic."""
 
     def __post_init__(self) -> None:
         expect("a template's text and instruction", self.text, str, self.instruction)
@@ -137,15 +137,8 @@ class Template:
         return self.chat and bool(self.tools)
 
     def shown(self, example: Example) -> Example:
-        """Make an example what a prompt shows of it: private, and for an agent, short."""
-        if self.chat and self.values is None:
-            example = masked_example(example, self._declared)
+        """Make an example what a prompt shows of it: for an agent, only what led to its action."""
         return brief(example) if self.is_agent else example
-
-    @cached_property
-    def _declared(self) -> ValueCounts:
-        (counts := ValueCounts()).declare(self.tools)
-        return counts
 
     def output_group(self, output: object) -> object:
         """Return what `max_per_output` counts: the tools that are called, or else the whole

@@ -52,13 +52,15 @@ class Columns:
     """The inputs must be text, so a passage beside a question does not become a field."""
 
     keep_values: bool = False
-    """Leave the values that identify people in a log, which are otherwise masked."""
+    """Leave a log as it is. Otherwise all that is not known to be harmless is masked."""
     own_tools: bool = False
     """Each example of a log keeps its row's tools, as a test row must."""
     context: str | None = None
     """The column of each example's context, or "" for none. Default: `context`, beside SQL."""
     has_contexts: bool = False
     """The pool has contexts, so a column `context` holds one whatever the answer is."""
+    keep: Sequence[str] = ()
+    """Regular expressions for text in a log that is never masked."""
 
     def context_column(self, row: dict[str, Any]) -> str | None:
         """Find the context's column. A passage that other questions need stays in the input."""

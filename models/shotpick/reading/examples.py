@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from shotpick.errors import DataError, first_problem
 from shotpick.pool import Pool
-from shotpick.privacy.masking import Mask
+from shotpick.privacy.examples import masked_columns, masked_example, said_in_columns
+from shotpick.privacy.masking import Mask, said_in
 from shotpick.reading import cells, label_studio
 from shotpick.reading.chat import taught_by
 from shotpick.reading.choices import Options, chosen, first_index, index_of
@@ -178,6 +179,8 @@ class ExampleFile:
             rows = [label_studio.flattened(unguarded(row) if self._is_csv else row)]
         for row in rows:
             if example := self._example(row, columns, record.number, findings):
+                if self.origin and self.hints.harmless:
+                    example = masked_example(example, self.hints.harmless)
                 findings.add(record.number, example)
                 yield example
 
@@ -187,11 +190,12 @@ class ExampleFile:
             findings.note(f"left out, since {log.bad}", number)
             return []
         hints, columns, turns = self.hints, self._rows.columns, normalised(log.messages)
-        if hints.values:
-            mask = Mask(turns, hints.values)
-            turns = [mask.turn(turn) for turn in turns]
-            log = replace(log, rest=mask.columns(log.rest))
-            findings.masked.update(mask.kinds)
+        if hints.harmless:
+            mask = Mask([*said_in(turns), said_in_columns(log.rest)], hints.harmless)
+            # What the converted turns say of themselves, such as that one failed, stays.
+            masked = [turn | new for turn, new in zip(turns, mask.turns(turns), strict=True)]
+            findings.note_masking(mask.kinds, turns, masked)
+            turns, log = masked, replace(log, rest=masked_columns(log.rest, mask))
 
         def left_out(what: str) -> None:
             findings.note(f"left out {what}", number)

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from shotpick.prompts.messages import spoken
 from shotpick.runtime.arrays import Ints
+from shotpick.schema.conversation import Message
 from shotpick.schema.examples import Example
 
-_LISTED = 10
+_LISTED, _SAMPLES = 10, 5
 
 
 class FileNotes:
@@ -25,6 +27,18 @@ class FileNotes:
 
         self.masked: Counter[str] = Counter()
         """How many values of each kind were masked."""
+        self.samples: list[tuple[str, str]] = []
+        """A few turns, before and after masking."""
+
+    def note_masking(
+        self, kinds: Counter[str], before: Sequence[Message], after: Sequence[Message]
+    ) -> None:
+        """Count what was masked in one conversation, and keep one of its turns as a sample."""
+        self.masked.update(kinds)
+        if len(self.samples) < _SAMPLES:
+            pairs = zip(map(spoken, before), map(spoken, after), strict=True)
+            if changed := [pair for pair in pairs if pair[0] != pair[1]]:
+                self.samples.append(changed[len(self.samples) % len(changed)])
 
     def describe_masked(self) -> str:
         kinds = ", ".join(f"{kind} ({count:,})" for kind, count in self.masked.most_common(20))

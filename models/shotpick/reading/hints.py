@@ -6,12 +6,16 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from shotpick.privacy.values import ValueCounts
+from shotpick.privacy.examples import said_in_columns, speaker_of
+from shotpick.privacy.harmless import Harmless
+from shotpick.privacy.masking import said_in
+from shotpick.privacy.stored import harmless_in
+from shotpick.reading.columns import Columns
 from shotpick.reading.frames import MemoryRows
 from shotpick.reading.logs import find_log
 from shotpick.reading.record import Record
 from shotpick.reading.rows import RowFile
-from shotpick.schema.origin import exported_template, parse_origin
+from shotpick.schema.origin import exported_template, is_masked_by_words, parse_origin
 from shotpick.schema.sources import normalised
 from shotpick.schema.tools import Tool, ToolCall, as_tools, calls_of, infer_tools
 from shotpick.schema.values import as_text
@@ -29,8 +33,10 @@ class Hints:
     """The tools that a log declares, by name. Of several with one name, the commonest."""
     disputed: tuple[str, ...] = ()
     """The names that have several schemas."""
-    values: ValueCounts | None = None
-    """How common each value of a log is. None if its values are kept as they are."""
+    harmless: Harmless | None = None
+    """The words that masking keeps besides ordinary ones. None if nothing is to be masked."""
+    columns: Columns = field(default_factory=Columns)
+    """How the file was read."""
 
 
 def find_hints(
@@ -40,12 +46,13 @@ def find_hints(
     declared: dict[str, dict[str, Tool]] = defaultdict(dict)
     uses: Counter[str] = Counter()
     calls: dict[str, ToolCall] = {}
-    chat, values = False, None if rows.columns.keep_values else ValueCounts()
+    columns, chat = rows.columns, False
+    harmless = None if columns.keep_values else Harmless(columns.keep)
     for number, record in enumerate(rows):
         row = {} if record.problem else record.content
         with naming(record):
             if not chat and parse_origin(row):
-                return Hints(template=exported_template(row))
+                return _of_export(row, rows)
             if rows.columns.inputs or (not chat and number == _PLAIN_ROWS):
                 break
             if (log := find_log(row)) is None:
@@ -53,10 +60,13 @@ def find_hints(
             chat, tools, turns = True, as_tools(log.tools), normalised(log.messages)
         for tool in tools:
             shape = tool["function"]["name"] + as_text(tool["function"]["parameters"])
+            if harmless and not uses[shape]:
+                harmless.declare_schema(tool)
             declared[tool["function"]["name"]].setdefault(shape, tool)
             uses[shape] += 1
-        if values:
-            values.add(turns, tools)
+        if harmless:
+            said = [*said_in(turns), said_in_columns(log.rest)]
+            harmless.count(speaker_of(log.rest, turns), said)
         for call in (call for turn in turns for call in calls_of(turn.get("tool_calls") or [])):
             types = [(k, type(v).__name__) for k, v in call["arguments"].items()]
             calls.setdefault(f"{call['name']}{types}", call)
@@ -65,4 +75,15 @@ def find_hints(
         inferred = infer_tools(call for call in calls.values() if call["name"] not in schemas)
     served = sorted([*schemas.values(), *inferred], key=lambda tool: tool["function"]["name"])
     disputed = tuple(name for name, own in declared.items() if len(own) > 1)
-    return Hints(chat, tuple(served) if calls else (), None, schemas, disputed, values)
+    return Hints(chat, tuple(served) if calls else (), None, schemas, disputed, harmless, columns)
+
+
+def _of_export(header: dict[str, Any], rows: RowFile | MemoryRows) -> Hints:
+    """Read an export's first line. A log's rows are masked if an earlier rule masked them."""
+    template, harmless = exported_template(header), None
+    if template and template.get("chat") and template.get("values") != "kept":
+        template |= {"values": "masked"}
+        if not is_masked_by_words(header):
+            stored = (record.content for record in rows if not record.problem)
+            harmless = harmless_in(stored, template.get("tools", ()))
+    return Hints(template=template, harmless=harmless, columns=rows.columns)

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shotpick.errors import ShotpickError
@@ -70,7 +70,12 @@ class SqliteFile:
                 self._db = None
 
     def _open(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if not self.path.exists():  # SQLite gives its journal the file's permissions.
+            self.path.touch(0o600)
+        for file in (self.path, Path(f"{self.path}-wal"), Path(f"{self.path}-shm")):
+            with suppress(OSError):  # It may be missing, or on a read-only disk.
+                file.chmod(0o600 & file.stat().st_mode)
         db = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
         (found,) = db.execute("PRAGMA user_version").fetchone()
         if found > self._format:

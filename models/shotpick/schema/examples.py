@@ -100,7 +100,7 @@ class Example(BaseModel):
     def _complete(self) -> Self:
         size = len(as_text(self.input)) + len(as_text(self.output))
         size += sum(map(len, self.choices or ())) + len(self.context or "")
-        size += sum(len(as_text(turn)) for turn in self.turns_around)
+        size += len(as_text(self.turns_around)) if self.history or self.steps else 0
         if size > MAX_EXAMPLE_CHARS:
             raise ValueError(f"has {size:,} characters; the limit is {MAX_EXAMPLE_CHARS:,}")
         for turns in (self.history, self.steps):
@@ -148,6 +148,12 @@ class Example(BaseModel):
             self.choices,
             *filter(None, [self.image, self.turns_around, self.context]),
         ]
+
+
+def conversation_of(example_id: str) -> str:
+    """Name the conversation that a log's example is from. Its ids are `NAME#1` and so on."""
+    name, _, number = example_id.rpartition("#")
+    return name if name and number.isdecimal() else example_id
 
 
 def query_fingerprint(

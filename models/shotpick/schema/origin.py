@@ -6,8 +6,8 @@ from typing import Any
 
 from shotpick.errors import DataError
 
-FORMAT = 3
-"""2 added the stamp and the template. An export of 1 opens as it is."""
+FORMAT = 4
+"""Earlier exports open as they are. Before 4, the rows of a log were masked by patterns alone."""
 _KEY = "shotpick_export"
 
 
@@ -43,3 +43,8 @@ def exported_template(row: dict[str, Any]) -> dict[str, Any] | None:
         case {"template": dict(template)}:
             return template
     return None
+
+
+def is_masked_by_words(header: dict[str, Any]) -> bool:
+    """Tell from an export's first line whether today's rule has masked the rows of a log."""
+    return header[_KEY].get("format") == FORMAT  # type: ignore[no-any-return]

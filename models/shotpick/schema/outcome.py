@@ -9,7 +9,8 @@ from shotpick.limits import MAX_ANSWER_BYTES
 from shotpick.schema.examples import Example, is_none
 from shotpick.schema.values import Checked, Text, at_most_bytes, few_fields
 
-FORMAT = 1
+FORMAT = 2
+"""Outcomes of format 1 were masked by patterns alone, and are masked again as they are read."""
 GOOD = 0.8
 """From this score on, an answer counts as right."""
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from shotpick.errors import DataError
-from shotpick.schema.values import check_json, without_nulls
+from shotpick.schema.values import PLACEHOLDER, check_json, without_nulls
 
 Tool = dict[str, Any]
 """An OpenAI function schema: `{"type": "function", "function": {"name", "parameters"}}`."""
@@ -91,6 +91,8 @@ def fits(call: ToolCall, tool: Tool) -> bool:
 
 
 def _allowed(value: Any, schema: Any) -> bool:
+    if isinstance(value, str) and PLACEHOLDER.fullmatch(value):  # It may stand for a number.
+        return True
     match schema:
         case {"enum": list(values)} if not isinstance(value, list):
             return value in values

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -11,6 +12,8 @@ from pydantic_core import to_json
 
 from shotpick.limits import MAX_NESTING
 
+PLACEHOLDER = re.compile(r"<[a-z0-9_]+_\d+>")
+"""What stands in place of a masked value."""
 _MOST_FIELDS = 50
 
 
@@ -30,7 +33,8 @@ def check_json(value: Any, depth: int = 0) -> Any:
         if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
             raise ValueError("has an object key that is not text")
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            check_json(item, depth + 1)
+            if not (type(item) is str and item.isascii()):
+                check_json(item, depth + 1)
     elif value is not None and not isinstance(value, int):
         raise ValueError(f"holds a {type(value).__name__}, which is not a JSON value")
     return value

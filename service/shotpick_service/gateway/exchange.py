@@ -154,7 +154,7 @@ class Gateway:
 
         def keep(answer: Any, usage: Usage | None) -> None:
             reply = {"answer": answer, "usage": usage and usage.model_dump()}
-            recorder.keep(selection_id, origin.namespace, record | reply, template)
+            recorder.keep(selection_id, origin.namespace, record | reply)
             if usage:
                 recorder.spent(origin, usage)
 

@@ -25,8 +25,9 @@ def leave_note(state: Path, folder: Path, base: Selector) -> None:
     questions = np.unique(base.pool.facts[QUERY])[:_SAMPLE].tolist()
     note = {"format": FORMAT, "folder": os.path.abspath(folder), "questions": questions}
     with suppress(OSError):  # With Redis, the state folder may be read-only.
-        state.mkdir(parents=True, exist_ok=True)
-        (state / f"{base.name}{_SUFFIX}").write_text(json.dumps(note))
+        state.mkdir(0o700, parents=True, exist_ok=True)
+        (path := state / f"{base.name}{_SUFFIX}").touch(0o600)
+        path.write_text(json.dumps(note))
 
 
 def refuse_if_renamed(state: Path, folder: Path, base: Selector, served: Container[str]) -> None:

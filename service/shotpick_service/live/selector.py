@@ -46,7 +46,7 @@ class LiveSelector:
         self.editor = Editor(self.edits, settings.namespace_megabytes, self._leave_note)
         self.loader = VersionLoader(folders, self.edits, metrics)
         self.rollout = Rollout(self.edits, self.loader, self.store, writes=self._writes)
-        self.recorder = Recorder(name, self.store, settings, metrics)
+        self.recorder = Recorder(name, self.store, settings, metrics, lambda n: self.now.view(n))
         self._noted = ""
 
     @property

@@ -117,8 +117,9 @@ async def _step(live: LiveSelector, id: str, origin: Provenance, step: Decision)
         if not (old := await live.store.get("feedback", id)):
             raise no_such_proposal()
         row = await live.store.get("proposals", id)
-        before = Proposal.model_validate_json(row) if row else None
-        outcome, proposal = step(Outcome.model_validate_json(old), before)
+        shown, *rest = await live.recorder.current(filter(None, [old, row]), origin.namespace)
+        before = Proposal.model_validate_json(rest[0]) if rest else None
+        outcome, proposal = step(Outcome.model_validate_json(shown), before)
         stored = outcome.model_dump_json(), proposal.model_dump_json() if proposal else None
         rows = FeedbackRows(id, origin, outcome.score, *stored)
         if await live.store.put_feedback(rows, old, charged=False) == "stored":

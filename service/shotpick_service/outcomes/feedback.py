@@ -40,13 +40,13 @@ async def receive(
     record = await live.recorder.record_of(id)
     template, fields = live.now.selector.manifest.template, vars(body) | record
     fields |= {} if body.answer is None else {"answer": body.answer}
-    if template.values != "kept":
-        fields = await asyncio.to_thread(masked_feedback, fields, template)
+    view = live.now.view(origin.namespace)
+    if live.recorder.masks(view):
+        fields = await asyncio.to_thread(masked_feedback, fields, view)
     outcome = Outcome(**fields, version=origin.version, time=time_of(id))
     example, problem = _taught(outcome, template)
     if problem and body.correction is not None:
         raise invalid(["correction"], f"cannot become an example: {problem}")
-    view = live.now.view(origin.namespace)
     made = await asyncio.to_thread(propose, outcome, example, view, least) if example else None
     for _ in range(_TRIES):
         new, proposal = outcome, made.model_dump_json() if made else None

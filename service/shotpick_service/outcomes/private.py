@@ -5,55 +5,47 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from shotpick.privacy.masking import Mask, answering
-from shotpick.privacy.values import ValueCounts
-from shotpick.prompts.template import Template
-from shotpick.schema.conversation import Message
-from shotpick.schema.values import as_text
+from shotpick import Selector
+from shotpick.privacy.examples import masked_question, said_in_question
+from shotpick.privacy.masking import Mask, said_by
+from shotpick.schema.outcome import FORMAT
+
+_ANSWERS = ("answer", "correction")
 
 
-def masked_record(row: bytes, selection_id: str, template: Template) -> bytes:
-    """Mask a record's question. Its `mask` holds only salted hashes of the values."""
-    record = json.loads(row)
-    answer = record.get("answer")
-    turns = [*_turns(record["question"]), *([answering(answer)] if answer else ())]
-    mask = Mask(turns, _counts(template))
-    if not mask.kinds:
+def masked_record(row: bytes, selection_id: str, selector: Selector) -> bytes:
+    """Mask a record. Its `mask` holds salted hashes of the values, for masking feedback alike."""
+    record, mask = json.loads(row), Mask((), selector.harmless)
+    record = _masked(record, mask) | {"format": FORMAT}
+    return to_json(record | ({"mask": mask.sealed(selection_id)} if mask.kinds else {}))
+
+
+def masked_feedback(fields: dict[str, Any], selector: Selector) -> dict[str, Any]:
+    """Mask an outcome's answers with the placeholders that its question got."""
+    sealed = fields.get("mask") or {"placeholders": {}, "lengths": {}}
+    mask = Mask.unsealed(sealed, fields["selection_id"], selector.harmless)
+    return _masked(fields, mask) | {"format": FORMAT}
+
+
+def up_to_date(row: str, selector: Selector) -> str:
+    """Mask a record, an outcome or a proposal that was stored before words were masked."""
+    if f'"format":{FORMAT},' in row[:20]:
         return row
-    question = _masked(record["question"], mask)
-    record |= {"answer": mask.output(answer)} if answer else {}
-    return to_json(record | {"question": question, "mask": mask.sealed(selection_id)})
+    fields, mask = json.loads(row), Mask((), selector.harmless)
+    if fields.get("format") == FORMAT:
+        return row
+    if example := fields.get("example"):
+        found = _masked({"question": example, "answer": example["output"]}, mask)
+        fields["example"] = found["question"] | {"output": found["answer"]}
+    return to_json(_masked(fields, mask) | {"format": FORMAT}).decode()
 
 
-def masked_feedback(fields: dict[str, Any], template: Template) -> dict[str, Any]:
-    """Give an outcome's answers the placeholders that its question got.
-
-    Values that only the answers show to be private are then masked in both.
-    """
-    answers = {name: fields[name] for name in ("answer", "correction") if fields[name] is not None}
-    if "mask" in fields:
-        before = Mask.unsealed(fields["mask"], fields["selection_id"])
-        answers = {name: before.output(answer) for name, answer in answers.items()}
-    question = fields.get("question")
-    turns = [*(_turns(question) if question else ()), *map(answering, answers.values())]
-    mask = Mask(turns, _counts(template))
-    answers = {name: mask.output(answer) for name, answer in answers.items()}
-    return fields | answers | {"question": question and _masked(question, mask)}
-
-
-def _turns(question: dict[str, Any]) -> list[Message]:
-    asked = {"role": "user", "content": as_text(question["input"])}
-    return [*question.get("history", ()), asked, *question.get("steps", ())]
-
-
-def _masked(question: dict[str, Any], mask: Mask) -> dict[str, Any]:
-    around = question.keys() & {"history", "steps"}
-    turns = {name: [mask.turn(turn) for turn in question[name]] for name in around}
-    said = {name: mask.value(question[name]) for name in question.keys() & {"input", "context"}}
-    return question | turns | said
-
-
-def _counts(template: Template) -> ValueCounts:
-    """A pool from a table shows its song titles and towns, so its traffic may keep such too."""
-    (counts := ValueCounts(keeps_words=not template.chat)).declare(template.tools)
-    return counts
+def _masked(fields: dict[str, Any], mask: Mask) -> dict[str, Any]:
+    """Mask a question and its answers together, since either may show a value to be private."""
+    question = fields.get("question") or {}
+    answers = {name: fields[name] for name in _ANSWERS if fields.get(name) is not None}
+    mask.read(
+        [*(said for one in answers.values() for said in said_by(one)), *said_in_question(question)]
+    )
+    masked = {name: mask.output(answer) for name, answer in answers.items()}
+    return fields | masked | ({"question": masked_question(question, mask)} if question else {})

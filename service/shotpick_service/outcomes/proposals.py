@@ -10,13 +10,14 @@ from shotpick import Example, Request, Selector
 from shotpick.pool import Pool
 from shotpick.pool.replacing import rivals_of
 from shotpick.pool.segment import CONTENT
-from shotpick.schema.outcome import Outcome
+from shotpick.schema.outcome import FORMAT, Outcome
 from shotpick.schema.values import fingerprint
 
 _LISTED = 5
 
 
 class Proposal(BaseModel):
+    format: int = FORMAT
     id: str
     kind: Literal["correction", "novel"]
     example: Example

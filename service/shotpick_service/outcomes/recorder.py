@@ -5,18 +5,18 @@ import json
 import secrets
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_json
 
-from shotpick import Demonstration, Request, Template
+from shotpick import Demonstration, Request, Selector, Template
 from shotpick.limits import MAX_EXAMPLE_CHARS
 from shotpick.schema.outcome import Outcome, Usage
 from shotpick_service.fairness import Share
 from shotpick_service.monitoring.metrics import Metrics
-from shotpick_service.outcomes.private import masked_record
+from shotpick_service.outcomes.private import masked_record, up_to_date
 from shotpick_service.outcomes.selection_id import Provenance, id_at, is_signed, time_of
 from shotpick_service.outcomes.spending import spending_name
 from shotpick_service.outcomes.store import OutcomeStore, SelectionRow, Table, update_setting
@@ -35,8 +35,15 @@ class Recorder:
     """Issues one selector's selection ids, and keeps the records that feedback is joined to."""
 
     def __init__(
-        self, name: str, store: OutcomeStore, settings: ServerSettings, metrics: Metrics
+        self,
+        name: str,
+        store: OutcomeStore,
+        settings: ServerSettings,
+        metrics: Metrics,
+        view: Callable[[str], Selector],
     ) -> None:
+        """Set up the recorder. `view` gives what a namespace selects from."""
+        self._view = view
         self.store, self._settings = store, settings
         self.seconds = settings.kept_seconds
         """How long rows are kept."""
@@ -46,7 +53,6 @@ class Recorder:
         self._tokens = metrics.llm_tokens
         self._secrets = [secrets.token_hex(32)]  # The last one signs.
         self._waiting: dict[str, SelectionRow] = {}
-        self._template = Template()
         self._room = Share(_MOST_WAITING_BYTES)
         self._counts: Counter[Provenance] = Counter()
         self._unconfirmed: tuple[str, Counter[Provenance]] | None = None
@@ -65,16 +71,23 @@ class Recorder:
         ids = [example.id for example in shown if not example.pinned]
         return {"question": _question(request, template), "shown": ids}
 
-    def keep(
-        self, selection_id: str, namespace: str, record: dict[str, Any], template: Template
-    ) -> None:
+    def masks(self, selector: Selector) -> bool:
+        """Tell whether this selector's traffic is masked."""
+        return not self._settings.keep_values and selector.model.template.values != "kept"
+
+    async def current(self, rows: Iterable[str], namespace: str) -> list[str]:
+        """Prepare stored rows to be shown. Those of an earlier release are masked again."""
+        if not self.masks(view := self._view(namespace)):
+            return [*rows]
+        return await asyncio.to_thread(lambda: [up_to_date(row, view) for row in rows])
+
+    def keep(self, selection_id: str, namespace: str, record: dict[str, Any]) -> None:
         """Store a record behind the response. It never waits, and may drop the record."""
         row = to_json(record)
         small = len(row) - len(record["question"].get("image", "")) <= MAX_EXAMPLE_CHARS
         if small and self._room.fits(namespace, len(row)):
             self._waiting[selection_id] = SelectionRow(selection_id, namespace, row)
             self._room.take(namespace, len(row))
-            self._template = template
         else:
             self._dropped.inc()
 
@@ -94,7 +107,8 @@ class Recorder:
         rows: deque[str] = deque(maxlen=_MOST_QUESTIONS // 2)
         async for page in self.rows("feedback", namespace):
             rows += (row for row in page if len(row) <= _LONGEST_QUESTION)
-        found = [*rows, *await self.store.latest_records(namespace, _MOST_QUESTIONS - len(rows))]
+        records = await self.store.latest_records(namespace, _MOST_QUESTIONS - len(rows))
+        found = [*rows, *await self.current(records, namespace)]
         return await asyncio.to_thread(
             lambda: [*filter(None, (json.loads(r)["question"] for r in found))]
         )
@@ -128,7 +142,7 @@ class Recorder:
         """Yield all of a namespace's rows, oldest first, a page at a time."""
         after = id_at(time.time() - self.seconds)
         while page := await self.store.page(table, namespace, after, _PAGE):
-            yield list(page.values())
+            yield await self.current(page.values(), namespace)
             after = max(page)
 
     async def outcomes(self, namespace: str) -> list[Outcome]:
@@ -151,7 +165,9 @@ class Recorder:
             records = list(self._waiting.values())
             try:
                 if records:
-                    await self.store.put_records(await asyncio.to_thread(self._masked, records))
+                    views = {name: self._view(name) for name in {r.namespace for r in records}}
+                    masked = await asyncio.to_thread(self._masked, records, views)
+                    await self.store.put_records(masked)
                 self._stored.inc(len(records))
             except StoreError:
                 self._dropped.inc(len(records))
@@ -162,10 +178,15 @@ class Recorder:
                 self._unconfirmed, self._counts = (secrets.token_hex(8), self._counts), Counter()
                 await self._count()
 
-    def _masked(self, records: list[SelectionRow]) -> list[SelectionRow]:
-        if (template := self._template).values == "kept":
-            return records
-        return [r._replace(row=masked_record(r.row, r.id, template)) for r in records]
+    def _masked(
+        self, records: list[SelectionRow], views: dict[str, Selector]
+    ) -> list[SelectionRow]:
+        return [
+            one._replace(row=masked_record(one.row, one.id, views[one.namespace]))
+            if self.masks(views[one.namespace])
+            else one
+            for one in records
+        ]
 
     async def _count(self) -> None:
         if self._unconfirmed and self._unconfirmed[1]:

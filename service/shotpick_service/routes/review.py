@@ -57,7 +57,9 @@ def router(service: Service) -> APIRouter:
         """List the examples that feedback suggests, oldest first."""
         live = service.recording(name)
         rows, now = await live.store.page("proposals", namespace, after, limit), live.now
-        found = compared(rows.values(), now.view(namespace).pool)
+        found = compared(
+            await live.recorder.current(rows.values(), namespace), now.view(namespace).pool
+        )
         page = await asyncio.to_thread(first_page, found, lambda proposal: proposal.size, limit)
         more = page and await live.store.page("proposals", namespace, page[-1].id, 1)
         return ProposalPage(
