@@ -1,34 +1,34 @@
 """Replays agents' test conversations step by step: the tables of docs/agents.md.
 
-No LLM is called. `--rows validation` prints the figures for those rows, and saves nothing.
+`--rows validation` prints the figures for those rows, and saves nothing. Only `--llm` calls one.
 """
 
 import argparse
 import json
+import random
 import re
 from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from shotpick.privacy.values import values_in
 from tokenizers import Tokenizer
 
 import results
+from masking import PRIVATE_KEY, rows_of
 from quality_tables import markdown
 from shotpick import Selector, Template, build_index
-from shotpick.prompts.messages import spoken
-from shotpick.schema.tools import called_names, tool_names
+from shotpick.agents.toolbox import described
+from shotpick.conversations.episode import tools_called
+from shotpick.conversations.reading import BLOCK
+from shotpick.conversations.turns import text_of
+from shotpick.conversations.writing import spoken
+from shotpick.values.tools import called_names, tool_names
 
+LOGS = ("sgd_agent", "tau_airline", "state_support")
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
-PRIVATE_KEYS = {"user_id", "email", "address1", "dob", "payment_id", "id", "reservation_id"}
-PRIVATE_KEYS |= {"reservations"}
 CACHED, WRITTEN, LEAST_CACHED = 0.1, 1.25, 1024
 """What a token costs to read from the cache and to write to it; and the shortest cached prefix."""
-
-
-def rows_of(path: Path) -> list[dict]:
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def steps_of(row: dict) -> list[tuple[list[dict], tuple[str, ...]]]:
@@ -41,49 +41,102 @@ def steps_of(row: dict) -> list[tuple[list[dict], tuple[str, ...]]]:
     ]
 
 
-def bundles(folder: Path, work: Path) -> dict[str, Selector]:
-    from shotpick_training import train
-
-    listed = folder / "tools.json"
+def bundle(folder: Path, work: Path) -> Selector:
+    listed, out = folder / "tools.json", work / folder.name
     template = Template(tools=json.loads(listed.read_text()) if listed.exists() else ())
-    policy, knn = (work / f"{folder.name}-{kind}" for kind in ("policy", "knn"))
-    if not knn.exists():
-        build_index(folder / "pool.jsonl", knn, template=template)
-    if not policy.exists() and folder.name != "metatool":
-        train(folder / "pool.jsonl", policy, llm=None, template=template)
-    found = {"`train --llm none`": policy, "`index` (kNN)": knn}
-    return {name: Selector.load(path) for name, path in found.items() if path.exists()}
+    if not out.exists() and folder.name == "metatool":
+        build_index(folder / "pool.jsonl", out, template=template)
+    elif not out.exists():
+        from shotpick_training import train
+
+        train(folder / "pool.jsonl", out, llm=None, template=template)
+    return Selector.load(out)
 
 
-def actions(selector: Selector, rows: list[dict]) -> dict[str, float]:
-    """Measure how often the action that the agent took is among the picks."""
-    hits, shots = {"calls": [], "replies": []}, []
+def added_to(messages: list[dict]) -> str:
+    return "\n".join(found[0] for turn in messages if (found := BLOCK.match(text_of(turn))))
+
+
+def episodes(selector: Selector, rows: list[dict], count) -> dict[str, float]:
+    """Measure what a whole conversation is shown, against the tools that it calls."""
+    scores, sizes = [], []
     for row in rows:
         steps = steps_of(row)
-        selections = selector.select_many([messages for messages, _ in steps], max_shots=4)
-        for (_, taken), found in zip(steps, selections, strict=True):
-            shown = [called_names(example.output) for example in found.demonstrations]
-            hits["calls" if taken else "replies"].append(taken in shown)
-            shots.append(len(shown))
-    return {kind: fmean(own) for kind, own in hits.items()} | {"shots": fmean(shots)}
-
-
-def privacy(selector: Selector, pool: list[dict], rows: list[dict], count) -> dict[str, float]:
-    """Look in every prompt for the pool's private values that the conversation itself lacks."""
-    private = {v for row in pool for k, v in values_in(row["messages"]) if k in PRIVATE_KEYS}
-    known = re.compile("|".join(map(re.escape, sorted(private))))
-    leaks, sizes, untouched = [], [], []
-    for messages, _ in (step for row in rows for step in steps_of(row)):
-        served = selector.select(messages=messages).messages
-        added = "\n".join(map(spoken, served[len(messages) :]))
-        leaks.append(bool({*known.findall(added)} - {*known.findall(json.dumps(messages))}))
-        sizes.append(count(added))
-        untouched.append(served[: len(messages)] == messages)
+        found, called = selector.select(steps[-1][0]), {name for _, own in steps for name in own}
+        shown = {name for one in found.demonstrations for name in tools_called(one.output)}
+        scores.append(
+            2 * len(shown & called) / (len(shown) + len(called)) if shown or called else 1
+        )
+        sizes.append(count(added_to(found.messages)))
     return {
-        "steps": len(leaks),
-        "leaks": sum(leaks),
-        "median tokens": median(sizes),
-        "untouched": fmean(untouched),
+        "with an episode": fmean(map(bool, sizes)),
+        "F1": fmean(scores),
+        "tokens": median(sizes),
+    }
+
+
+def notes(selector: Selector, rows: list[dict]) -> dict[str, float]:
+    """Measure how often a note shows the call that comes next, and how much it shows in vain."""
+    steps = [step for row in rows for step in steps_of(row)]
+    found = selector.select_many([messages for messages, _ in steps], placement="note")
+    shown = [[called_names(one.output) for one in note.demonstrations] for note in found]
+    pairs = [(taken, own) for (_, taken), own in zip(steps, shown, strict=True)]
+    return {
+        "call shown": fmean(taken in own for taken, own in pairs if taken),
+        "in vain": fmean(sum(action != taken for action in own) for taken, own in pairs),
+    }
+
+
+def leaks(selector: Selector, pool: list[dict], rows: list[dict]) -> dict[str, int]:
+    """Look in all that is added, in any placement, for the private values of the pool."""
+    said = (text_of(turn) for row in pool for turn in row["messages"] if turn["role"] == "tool")
+    known = re.compile("|".join(map(re.escape, {v for t in said for v in PRIVATE_KEY.findall(t)})))
+    asked = [messages for row in rows for messages, _ in steps_of(row)]
+    found = [s for way in ("inline", "note") for s in selector.select_many(asked, placement=way)]
+    return {
+        "steps": len(asked),
+        "leaks": sum(bool(known.search(added_to(s.messages))) for s in found),
+    }
+
+
+def with_an_llm(selector: Selector, rows: list[dict], name: str, steps: int = 100) -> dict:
+    """Ask a local LLM for the next step. Half of the steps are calls, and each offers 8 tools."""
+    from shotpick_training import Call, open_llm
+    from shotpick_training.llm.cache import ReplyCache
+    from shotpick_training.llm.meter import Meter
+    from shotpick_training.settings import default_cache_dir
+
+    rng, every = random.Random(0), selector.manifest.template.tools
+    early = [(row, *step) for row in rows for step in steps_of(row)[:6]]
+    calls, replies = ([one for one in early if bool(one[2]) == wanted] for wanted in (True, False))
+    chosen = rng.sample(calls, steps // 2) + rng.sample(replies, steps // 2)
+    meter = Meter(open_llm(name, format="messages"), ReplyCache(default_cache_dir()), "tool_call")
+    ways = {"nothing": {"max_shots": 0}, "episodes": {}, "a note": {"placement": "note"}}
+    right = {way: [] for way in ways}
+    for row, messages, taken in chosen:
+        needed = [*dict.fromkeys([*taken, *(n for _, own in steps_of(row) for n in own)])]
+        likely = tool_names(selector.select(messages, max_tools=8, max_shots=0).tools)
+        names = [*dict.fromkeys([*needed, *likely])][:8]
+        tools = [_brief(tool) for tool in every if tool["function"]["name"] in names]
+        served = (selector.select(messages, tools=tools, **options) for options in ways.values())
+        asked = [Call(one.messages, max_tokens=20, tools=(*tools,)) for one in served]
+        for own, reply in zip(right.values(), meter.ask(asked), strict=True):
+            own.append(
+                tuple(n for n in sorted(names) if re.search(rf"{n}\b", reply.text or "")) == taken
+            )
+        print(len(own), {way: sum(own) for way, own in right.items()}, flush=True)
+    half = steps // 2
+    shares = {way: [fmean(own), fmean(own[:half]), fmean(own[half:])] for way, own in right.items()}
+    return {"llm": name, "steps": steps, "right": shares}
+
+
+def _brief(tool: dict) -> dict:
+    """Keep a tool's name and those of its arguments, so that eight fit a small model's prompt."""
+    fields = tool["function"]["parameters"].get("required", ())
+    schema = {"properties": {name: {} for name in fields}}
+    return {
+        "type": "function",
+        "function": {"name": tool["function"]["name"], "parameters": schema},
     }
 
 
@@ -103,22 +156,15 @@ def price(prompts: list[list[dict]], count) -> float:
 
 
 def prices(selector: Selector, rows: list[dict], count) -> dict[str, float]:
-    def kept(row: dict) -> list[list[dict]]:
-        prompts, done = [[]], 0
-        for messages, _ in steps_of(row):
-            prompts.append(selector.select(messages=prompts[-1] + messages[done:]).messages)
-            done = len(messages)
-        return prompts[1:]
-
     def placed(row: dict, placement: str) -> list[list[dict]]:
         asked = [messages for messages, _ in steps_of(row)]
         return [found.messages for found in selector.select_many(asked, placement=placement)]
 
     ways = {
         "no examples": lambda row: [messages for messages, _ in steps_of(row)],
+        "`inline`": lambda row: placed(row, "inline"),
         "`turns`": lambda row: placed(row, "turns"),
         "`note`": lambda row: placed(row, "note"),
-        "`note`, each one kept": kept,
     }
     return {name: fmean(price(way(row), count) for row in rows) for name, way in ways.items()}
 
@@ -128,9 +174,9 @@ def tools(selector: Selector, rows: list[dict]) -> dict[str, float]:
     queries, wanted = [row["input"] for row in rows], [row["output"]["name"] for row in rows]
     served = [tool_names(found.tools) for found in selector.select_many(queries, max_tools=10)]
     every, model = selector.manifest.template.tools, selector.model
-    near = model.encoder.encode(queries) @ model.descriptions.vectors(every).T
-    described = np.array(tool_names(every))[np.argsort(-near)[:, :10]]
-    ways = {"`max_tools`": served, "search by description": described}
+    near = model.encoder.encode(queries) @ model.descriptions.vectors([*map(described, every)]).T
+    nearest = np.array(tool_names(every))[np.argsort(-near)[:, :10]]
+    ways = {"`max_tools`": served, "search by description": nearest}
     return {
         name: fmean(right in listed for right, listed in zip(wanted, way, strict=True))
         for name, way in ways.items()
@@ -147,35 +193,41 @@ def measure(data: Path, work: Path, split: str, only: list[str]) -> dict:
         return sizes[text]
 
     for name in only:
-        rows, selectors = rows_of(data / name / f"{split}.jsonl"), bundles(data / name, work)
-        first = next(iter(selectors.values()))
+        rows, selector = rows_of(data / name / f"{split}.jsonl"), bundle(data / name, work)
         if name == "metatool":
-            found[name] = tools(first, rows)
+            found[name] = tools(selector, rows)
             continue
-        good = [row for row in rows if row.get("reward", 1)]
-        found[name] = {"actions": {kind: actions(one, good) for kind, one in selectors.items()}}
+        found[name] = {
+            "the policy": episodes(selector, rows, count),
+            "the two nearest": episodes(selector.as_knn, rows, count),
+            "note": notes(selector, [row for row in rows if row.get("reward", 1)]),
+        }
         if name == "tau_airline":
-            found[name]["privacy"] = privacy(
-                first, rows_of(data / name / "pool.jsonl"), rows, count
-            )
-            found[name]["price"] = prices(first, rows, count)
+            found[name]["privacy"] = leaks(selector, rows_of(data / name / "pool.jsonl"), rows)
+            found[name]["price"] = prices(selector, rows, count)
     return found
 
 
 def tables(found: dict) -> str:
-    picks = [
-        [name, kind, f"{own['calls']:.1%}", f"{own['replies']:.1%}", f"{own['shots']:.1f}"]
-        for name in ("sgd_agent", "tau_airline")
-        for kind, own in found[name]["actions"].items()
+    shown = [
+        [name, way, f"{own['with an episode']:.0%}", f"{own['F1']:.2f}", f"{own['tokens']:.0f}"]
+        for name in LOGS
+        for way in ("the policy", "the two nearest")
+        for own in [found[name][way]]
     ]
+    noted = [[name, *(f"{n:.2f}" for n in found[name]["note"].values())] for name in LOGS]
     cost = found["tau_airline"]["price"]
-    priced = [[way, f"{n:,.0f}", f"{n / cost['`turns`']:.2f}"] for way, n in cost.items()]
+    priced = [[way, f"{n:,.0f}", f"{n / cost['no examples']:.2f}"] for way, n in cost.items()]
     ranked = [[way, f"{share:.1%}"] for way, share in found["metatool"].items()]
+    right = found.get("llm", {}).get("right", {})
+    answered = [[way, *(f"{share:.2f}" for share in own)] for way, own in right.items()]
     return "\n\n".join(
         [
-            markdown("Actions", [["log", "bundle", "calls", "replies", "examples"], *picks]),
-            markdown("Price", [["placement", "a conversation", "against `turns`"], *priced]),
+            markdown("Episodes", [["log", "picks", "get one", "F1", "median tokens"], *shown]),
+            markdown("Notes", [["log", "the next call is shown", "examples in vain"], *noted]),
+            markdown("Price", [["placement", "a conversation", "against none"], *priced]),
             markdown("Tools", [["metatool", "the right tool is among 10"], *ranked]),
+            markdown("An LLM", [["it is shown", "all steps", "calls", "replies"], *answered]),
             f"Privacy: {found['tau_airline']['privacy']}",
         ]
     )
@@ -184,13 +236,18 @@ def tables(found: dict) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="Without it, the saved tables are printed.")
-    parser.add_argument("--work", type=Path, default=Path("bundles/benchmarks"))
+    parser.add_argument("--work", type=Path, default=Path("bundles/benchmarks/agents"))
     parser.add_argument("--rows", choices=["test", "validation"], default="test")
-    parser.add_argument("--only", nargs="+", default=["tau_airline", "sgd_agent", "metatool"])
+    parser.add_argument("--only", nargs="*", default=[*LOGS, "metatool"])
+    parser.add_argument("--llm", help="Also ask this local model, as hf:NAME.")
     options = parser.parse_args()
     found = measure(options.data, options.work, options.rows, options.only) if options.data else {}
+    if options.llm:
+        folder = options.data / "sgd_agent"
+        rows = rows_of(folder / f"{options.rows}.jsonl")
+        found["llm"] = with_an_llm(bundle(folder, options.work), rows, options.llm)
     if options.rows == "validation":
-        print(json.dumps(found, indent=1))
+        print(json.dumps(found))
         return
     for name, figures in found.items():
         results.save("agents", name, figures)

@@ -12,7 +12,7 @@ from statistics import fmean
 import results
 from quality_tables import markdown
 from shotpick import Example, Selector, Template, build_index, read_examples
-from shotpick.schema.tools import infer_tools
+from shotpick.values.tools import infer_tools
 from shotpick_training import train
 
 FOLLOW_UPS = {

@@ -11,10 +11,10 @@ import results
 from quality_tables import markdown
 from secrets_corpus import cases
 from shotpick import read_examples
+from shotpick.conversations.turns import calling
 from shotpick.privacy.masking import Mask
 from shotpick.privacy.tokens import texts_in
-from shotpick.schema.conversation import calling
-from shotpick.schema.values import PLACEHOLDER
+from shotpick.values import PLACEHOLDER
 
 PRIVATE_KEY = re.compile(
     r'"(?:user_id|email|address1|dob|payment_id|id|reservation_id)": "([^"]{5,})"'

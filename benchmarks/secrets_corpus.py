@@ -8,7 +8,7 @@ import html
 import json
 from urllib.parse import quote
 
-from shotpick.schema.conversation import calling, result
+from shotpick.conversations.turns import calling, result
 
 # In each line, the value stands between [[ and ]].
 SAID = {

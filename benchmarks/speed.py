@@ -21,7 +21,7 @@ from measure import CONNECTIONS, SERVE, SHOTS, alternate, hardware, serving
 from quality import Benchmark
 from quality_tables import markdown
 from shotpick import Request, Selector, read_examples
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from static_rival import StaticKnn
 
 TASKS = {"banking77": ("default", "fast"), "snips": ("default",)}

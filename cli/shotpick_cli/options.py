@@ -16,8 +16,8 @@ from shotpick.reading.text import find_encoding, open_text
 from shotpick.runtime.device import DeviceChoice
 from shotpick.runtime.extras import installed
 from shotpick.schema.request import Placement
-from shotpick.schema.tools import Tool, as_tools, parsed
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import Tool, as_tools, parsed
 
 FILE_KINDS = "JSONL, JSON, YAML, CSV, TSV, xlsx or Parquet"
 Examples = Annotated[Path, Argument(metavar="EXAMPLES", help=f"A {FILE_KINDS} file.")]
@@ -57,7 +57,10 @@ Keep = Annotated[
 ]
 PlacementOption = Annotated[
     Placement | None,
-    Option("--placement", help="Show examples as turns, or in a note after the conversation."),
+    Option("--placement", help="Put examples inside the user's turn, in turns, or in a note."),
+]
+ShowProse = Annotated[
+    bool, Option("--show-prose", help="Let an agent's episodes show what was said, masked.")
 ]
 MaxTools = Annotated[int | None, Option(help="Return only the likeliest tools. Default: 128.")]
 EncoderPrompt = Annotated[
@@ -144,13 +147,20 @@ def make_template(
     embed_fields: str,
     tools: Path | None = None,
     labels: str | None = None,
+    *,
+    prose: bool = False,
 ) -> Template:
     r"""Shells pass `\n` as two characters, so the template's escapes are read here."""
     unescaped = re.sub(r"\\([nt\\])", lambda match: _ESCAPES[match[1]], text or Template.text)
     fields = tuple(name.strip() for name in embed_fields.split(",") if name.strip())
     schemas = _read_tools(tools) if tools else ()
     return Template(
-        unescaped, instruction, embed_fields=fields, tools=schemas, labels=read_labels(labels)
+        unescaped,
+        instruction,
+        embed_fields=fields,
+        tools=schemas,
+        labels=read_labels(labels),
+        prose=prose,
     )
 
 

@@ -86,6 +86,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The guard took the traffic from version {{ $labels.version }} of {{ $labels.selector }}. Set a new split."
+      - alert: ShotpickSkippingStopped
+        expr: max by (selector) (shotpick_skipping_stopped) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.selector }} agreed with the LLM too seldom, and skips no more calls. Run shotpick learn again."
       - alert: ShotpickVersionMissing
         expr: max by (selector, version) (shotpick_version_missing) == 1
         for: 5m

@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -18,10 +18,13 @@ from shotpick.bundle import Bundle, Manifest, write_bundle
 from shotpick.bundle.build import build_index
 from shotpick.bundle.fitting import as_template, columns_for
 from shotpick.bundle.manifest import INT8
-from shotpick.bundle.model import LoadedModel
+from shotpick.choosing.chooser import Chooser, Toolset
+from shotpick.choosing.queries import EmbeddedQuery, image_in, understood
+from shotpick.choosing.sources import Choice
+from shotpick.choosing.warnings import request_warnings
 from shotpick.encoders import DEFAULT_ENCODER, Encoder, open_encoder
 from shotpick.errors import BundleError, RequestError, expect
-from shotpick.picking import Picker
+from shotpick.model import LoadedModel
 from shotpick.pool import Pool, Segment
 from shotpick.pool.approximate import ROWS_PER_LIST
 from shotpick.pool.replacing import describe_other_answers, other_answers, rivals_of
@@ -29,19 +32,15 @@ from shotpick.pool.segment import OUTPUT
 from shotpick.predicting.predictor import Predictor
 from shotpick.privacy.harmless import Harmless
 from shotpick.privacy.masking import said_by
-from shotpick.prompts.contexts import grouped
-from shotpick.prompts.formats import formatted
+from shotpick.prompts.checks import misfit
+from shotpick.prompts.formats import formatted, tools_for
 from shotpick.prompts.template import Template
 from shotpick.reading import Columns, ExampleSource, as_examples
 from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device, DeviceChoice, resolve_device
 from shotpick.schema.examples import Example
 from shotpick.schema.request import Options, Query, Request, make_request, make_requests
-from shotpick.schema.selection import Demonstration, Explanation, Selection
-from shotpick.selecting.policy import KnnPolicy
-from shotpick.selecting.query_state import QueryState
-from shotpick.selecting.warnings import request_warnings
-from shotpick.steps.guide import Guidance
+from shotpick.schema.selection import Explanation, Prediction, Selection
 
 logger = logging.getLogger("shotpick")
 
@@ -159,13 +158,20 @@ class Selector:
         weakref.finalize(selector.bundle, folder.cleanup)
         return selector
 
-    def save(self, path: str | os.PathLike[str], *, redacting: bool = False) -> Manifest:
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        redacting: bool = False,
+        files: Mapping[str, bytes] | None = None,
+    ) -> Manifest:
         """Write a bundle with the pool as it now is, for `load` or `shotpick serve`.
 
         Args:
             path: The folder to write.
             redacting: Overwrite the version that was loaded from `path`. It keeps its name, and
                 no copy of its old examples is kept.
+            files: More files for the bundle to hold, by their names.
         """
         expect("path", path, str | os.PathLike)
         if self.bundle is None:
@@ -173,6 +179,7 @@ class Selector:
         manifest = self.manifest
         known = self._embedded if self.device == "cpu" else None
         model = replace(self.bundle.model(), template=self.model.template, known=known)
+        model = replace(model, policy_files={**model.policy_files, **(files or {})})
         return write_bundle(
             Path(path),
             model,
@@ -184,6 +191,7 @@ class Selector:
             device=self.device,
             pinned=manifest.pinned,
             may_be_empty=True,
+            learned=manifest.learned,
             redacts=manifest.version if redacting else None,
         )
 
@@ -276,13 +284,15 @@ class Selector:
 
     def check(self, request: Request) -> None:
         """Raise `RequestError` unless the query has the shape of this pool's inputs."""
-        if problem := self.model.template.misfit(request.query, self._picker.image(request)):
+        if problem := misfit(
+            self.model.template, request.query, image_in(self.model.template, request)
+        ):
             field = (
                 "messages" if request.messages else "query" if problem[0] == "input" else "image"
             )
             raise RequestError(field, problem[1])
-        if request.placement == "note" and self.model.template.images:
-            raise RequestError("placement", "cannot be note, since a note shows no images")
+        if request.placement in ("note", "inline") and self.model.template.images:
+            raise RequestError("placement", f"cannot be {request.placement}, which shows no images")
 
     def run(
         self,
@@ -290,7 +300,7 @@ class Selector:
         seconds: dict[str, float] | None = None,
         claims: Sequence[Callable[[int], None]] = (),
     ) -> list[Selection]:
-        """Answer one batch of requests, each with its own options.
+        """Answer one batch of requests: understand each, pick, predict, and place the examples.
 
         Args:
             requests: Validated requests.
@@ -301,34 +311,40 @@ class Selector:
         began = time.perf_counter()
         for request in requests:
             self.check(request)
-        queries, calibration = self._picker.embed(requests), self.manifest.calibration
+        queries = understood(self.model, requests)
         encoded = time.perf_counter()
-        states, guided = self._picker.pick(requests, queries, believing=bool(calibration))
-        looped = time.perf_counter()
-        selections = []
-        for i, (request, state) in enumerate(zip(requests, states, strict=True)):
-            both = [state]
+        tools = [*map(self.chooser.tools, requests, queries)]
+        choices = self.chooser.choose(requests, queries, tools)
+        predictions = self._predict(requests, queries, tools, choices)
+        looped, selections = time.perf_counter(), []
+        for i, (request, choice) in enumerate(zip(requests, choices, strict=True)):
+            both = [choice]
             if request.explain:
-                query, by_input = queries.vectors[i], self.as_knn.pool
-                both.append(self._picker.nearest(request, query, guided[i], by_input))
+                both += self.as_knn.chooser.choose([request], [queries[i]], [tools[i]])
             if claims:  # An example stands in `demonstrations`, and again in the prompt.
-                rows = [row for s in both for row in [*s.pinned, *(row for row, _ in s.picks)]]
-                claims[i](2 * sum(map(self.pool.size_of, rows)))
-            selection, *knn = (self._render(request, s, queries.cut[i], guided[i]) for s in both)
+                claims[i](2 * sum(one.source.pool.size_of(row) for one in both for row in one.rows))
+            selection, *knn = (self._placed(request, one, tools[i]) for one in both)
+            for one in (selection, *knn):
+                one.truncated = queries[i].cut
+            selection.prediction = predictions[i]
             if knn:
-                selection.explanation = Explanation(steps=state.steps(), knn=knn[0])
+                selection.explanation = Explanation(steps=choice.steps(), knn=knn[0])
             selections.append(selection)
         if seconds is not None:
             rendered = time.perf_counter()
             seconds.update(encode=encoded - began, loop=looped - encoded, render=rendered - looped)
         return selections
 
+    def recall(self, request: Request) -> Selection:
+        """Answer with only what a conversation's turns got before, if selection has failed."""
+        return self._placed(request, self.chooser.recall(request), Toolset([]))
+
     @cached_property
     def as_knn(self) -> "Selector":
         """Nearest neighbours on the same pool and encoder. It cannot be edited or saved."""
-        model = replace(self.model, policy=KnnPolicy(self.model.encoder.dimension), actions=None)
         manifest = self.manifest.model_copy(update={"version": "knn", "calibration": None})
-        return replace(self, manifest=manifest, model=model, pool=self.pool.by_input(), bundle=None)
+        model, pool = self.model.as_knn(), self.pool.by_input()
+        return replace(self, manifest=manifest, model=model, pool=pool, bundle=None)
 
     @cached_property
     def harmless(self) -> Harmless:
@@ -341,41 +357,48 @@ class Selector:
         return declared.declare([*template.labels, *answers])
 
     @cached_property
-    def _picker(self) -> Picker:
-        return Picker(self.model, self.pool, self.manifest.max_shots, self.manifest.pinned)
+    def chooser(self) -> Chooser:
+        return Chooser(self.model, self.pool, self.manifest.max_shots, self.manifest.pinned)
 
     @cached_property
     def _predictor(self) -> Predictor | None:
-        calibration = self.manifest.calibration
-        return Predictor(calibration, self.pool, self._picker.guide) if calibration else None
+        """None without a calibration. A log's next step cannot be told from neighbours alone."""
+        calibration, model = self.manifest.calibration, self.model
+        if not calibration or (model.template.is_agent and not model.actions):
+            return None
+        return Predictor(calibration, self.chooser)
 
-    def _render(
-        self, request: Request, state: QueryState, truncated: bool, guidance: Guidance
-    ) -> Selection:
-        template = self.model.template
-        pinned = [template.shown(self.pool.example(row)) for row in state.pinned]
-        scored = [(template.shown(self.pool.example(row)), score) for row, score in state.shown]
-        if any(example.context for example, _ in scored):
-            scored = [scored[i] for i in grouped([one for one, _ in scored], request.context)]
-        picked, predictor = [example for example, _ in scored], self._predictor
-        shown = [Demonstration(**vars(example), score=0, pinned=True) for example in pinned]
-        shown += [Demonstration(**vars(one), score=round(score, 4)) for one, score in scored]
+    def _predict(
+        self,
+        requests: Sequence[Request],
+        queries: Sequence[EmbeddedQuery],
+        tools: Sequence[Toolset],
+        choices: Sequence[Choice],
+    ) -> Sequence[Prediction | None]:
+        if not self._predictor:
+            return [None] * len(requests)
+        return self._predictor.predict(requests, queries, tools, [one.belief for one in choices])
+
+    def _placed(self, request: Request, choice: Choice, tools: Toolset) -> Selection:
+        """Write a choice as a selection, with its examples placed in the request's prompt."""
+        shown, manifest = choice.demonstrations(request.context), self.manifest
+        picked = any(not one.pinned for one in shown)
+        warnings = request_warnings(request, self.pool, picked=picked, pinned=bool(manifest.pinned))
         return Selection(
             selector=self.name,
-            version=self.manifest.version,
+            version=manifest.version,
             pool_revision=self.pool_revision,
-            stop_reason=str(state.stop_reason),
+            stop_reason=choice.stop_reason,
             demonstrations=shown,
-            demo_tokens=state.tokens,
-            truncated=truncated,
-            pool_distance=None if state.distance is None else round(state.distance, 4),
-            prediction=predictor.predict(request, state.belief, guidance) if predictor else None,
-            warnings=request_warnings(
-                request, self.pool, picked=bool(picked), pinned=bool(self.manifest.pinned)
-            )
-            or None,
-            tools_left_out=guidance.tools_left_out or None,
-            **formatted(template, request, pinned, picked, guidance.tools),
+            demo_tokens=choice.tokens,
+            truncated=False,
+            pool_distance=None if choice.distance is None else round(choice.distance, 4),
+            warnings=warnings or None,
+            tools=tools_for(request, tools.tools)
+            if request.needs_prompt() or tools.left_out
+            else None,
+            tools_left_out=tools.left_out or None,
+            **(formatted(self.model.template, request, shown) if request.needs_prompt() else {}),
         )
 
 

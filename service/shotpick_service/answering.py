@@ -8,22 +8,27 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from fastapi import HTTPException
 from pydantic_core import to_json
 
 from shotpick import RequestError, Selection, Template
+from shotpick.agents.toolbox import described
+from shotpick.prompts.formats import formatted
 from shotpick_service.cache import cache_key
+from shotpick_service.errors import invalid, try_later
 from shotpick_service.fairness import Share, Turns
-from shotpick_service.live.selector import LiveSelector
 from shotpick_service.live.served import Served
+from shotpick_service.live_selector import LiveSelector
 from shotpick_service.monitoring.tracing import Trace
 from shotpick_service.outcomes.selection_id import Provenance, source_of
 from shotpick_service.service import Location, Service, versions_explained
 from shotpick_service.web.access import Caller
-from shotpick_service.web.errors import invalid, try_later
 from shotpick_service.web.schemas import SelectRequest
 
 _SLICE = 8  # A larger batch goes to the worker in slices, between other requests.
 _MOST_LARGE_BATCHES = 16
+_PROMPT = {"prompt", "system", "instructions", "input", "messages"}
+"""The fields that repeat what the caller sent, and so are never cached."""
 
 
 class _Job(NamedTuple):
@@ -65,7 +70,7 @@ class Answering:
         self._service, self._settings = service, service.settings
         self._queue = Share(self._settings.max_queue, "the queue is full")
         self._batches = Share(_MOST_LARGE_BATCHES, "too many batches are under way")
-        self._turns = Turns()
+        self._turns, self._embedding = Turns(), Turns()
         service.metrics.queue_depth.set_function(lambda: self._queue.total)
         service.metrics.queue_capacity.set(self._settings.max_queue)
 
@@ -106,6 +111,8 @@ class Answering:
     def _checked(self, request: SelectRequest, location: Location, caller: Caller) -> _Job:
         request.namespace = caller.within(request.namespace) or None
         live = self._service.find(request.selector, location)
+        if not live.is_open_to(caller):
+            raise HTTPException(403, "this selector belongs to another namespace")
         try:
             live.now.selector.check(request)
         except RequestError as error:
@@ -167,21 +174,28 @@ class Answering:
     ) -> tuple[Selection, bytes]:
         service, request, revision = self._service, job.request, now.position.revision
         cache = service.cache
-        key = cache_key(now, request, version) if cache else None
-        if cache and key and (body := await cache.get(key)):
+        view = now.view(request.namespace, version)
+        key = cache_key(now, request, version) if cache and not request.explain else None
+        if cache and key and (picks := await cache.get(key)):
             service.metrics.cache.labels("hit").inc()
-            selection = Selection.model_validate_json(body)
-            # Another namespace's edit changes nothing in an answer but the revision.
-            stale = selection.pool_revision != revision
-            return selection, _stamped(selection, revision) if stale else body
-        view, claim = now.view(request.namespace, version), partial(call.claim, job.location)
+            selection = Selection.model_validate_json(picks)
+            if request.needs_prompt():
+                place = partial(formatted, view.model.template, request, selection.demonstrations)
+                heavy = request.messages or request.image
+                vars(selection).update(await asyncio.to_thread(place) if heavy else place())
+            return selection, _stamped(selection, revision)
+        if len(request.functions or ()) > request.max_tools and not view.model.template.images:
+            # New tools take seconds to embed. The one worker must not spend them.
+            async with self._embedding.within(call.namespace):
+                described_tools = [*map(described, request.functions or ())]
+                await asyncio.to_thread(view.model.descriptions.vectors, described_tools)
         selection, call.trace.seconds = await service.batcher.submit(
-            view, request, call.namespace, claim
+            view, request, call.namespace, partial(call.claim, job.location)
         )
         body, call.trace.selected_at = _stamped(selection, revision), time.time_ns()
         if cache and key:
             service.metrics.cache.labels("miss").inc()
-            cache.put(key, body)
+            cache.put(key, to_json(selection, exclude=_PROMPT))
         return selection, body
 
 

@@ -5,7 +5,9 @@ from fastapi_offline import FastAPIOffline
 
 from shotpick import __version__
 from shotpick_service.answering import Answering
+from shotpick_service.errors import handle_errors
 from shotpick_service.routes import (
+    calls,
     examples,
     operations,
     outcomes,
@@ -17,7 +19,6 @@ from shotpick_service.routes import (
 )
 from shotpick_service.service import Service
 from shotpick_service.settings import ServerSettings
-from shotpick_service.web.errors import handle_errors
 from shotpick_service.web.limits import Limited
 from shotpick_service.web.middleware import Observed
 from shotpick_service.web.routing import GuardedRoute
@@ -48,7 +49,7 @@ def create_app(settings: ServerSettings) -> FastAPI:
     app.add_middleware(Observed, service.metrics, service.tracing)
     app.router.route_class = GuardedRoute
     app.include_router(select.router(service, answering))
-    for module in (selectors, examples, outcomes, review, rollouts, operations):
+    for module in (selectors, examples, outcomes, calls, review, rollouts, operations):
         app.include_router(module.router(service))
     app.include_router(playground.router())
     return app

@@ -1,10 +1,9 @@
-"""Cached responses: in this process, or shared through Redis."""
+"""Cached picks: in this process, or shared through Redis. No entry holds a caller's text."""
 
 import asyncio
 import hashlib
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from shotpick import __version__
@@ -23,13 +22,6 @@ _LATE_WRITE_SECONDS = 1.0
 _NAMESPACE_PART = 4  # In Redis, a namespace may write this part of --cache-megabytes.
 
 
-_RENEW = """
-local found = {}
-for i, key in ipairs(KEYS) do found[i] = redis.call('GETEX', key, 'EX', ARGV[1]) end
-return found
-"""
-
-
 class CacheKey(NamedTuple):
     namespace: str
     name: str
@@ -38,16 +30,18 @@ class CacheKey(NamedTuple):
 def cache_key(now: Served, request: SelectRequest, version: str | None = None) -> CacheKey:
     """Hash all that a response depends on, so that nothing ever needs invalidating."""
     manifest, namespace = now.base.manifest, request.namespace or ""
-    state = (__version__, now.base.key_maker, manifest.checksum, version or manifest.version)
+    state = (
+        __version__,
+        "picks",
+        now.base.key_maker,
+        manifest.checksum,
+        version or manifest.version,
+    )
     options = request.model_dump_json(
         exclude={"selector", "min_revision", "unit", "version", "record"}
     )
-    return key_in(now.base.name, namespace, f"{state}{now.last_edits(namespace)}{options}")
-
-
-def key_in(selector: str, namespace: str, text: str) -> CacheKey:
-    """Make the key of a text, which `forget` can find by its selector and namespace."""
-    return CacheKey(namespace, _prefix(selector, namespace) + _hashed(text, 20))
+    text = f"{state}{now.last_edits(namespace)}{options}"
+    return CacheKey(namespace, _prefix(now.base.name, namespace) + _hashed(text, 20))
 
 
 def _prefix(selector: str, namespace: str | None) -> str:
@@ -61,9 +55,6 @@ def _hashed(text: str, size: int) -> str:
 
 class Cache(Protocol):
     async def get(self, key: CacheKey) -> bytes | None: ...
-
-    async def get_many(self, keys: Sequence[CacheKey]) -> list[bytes | None]:
-        """Get several at once, and let each last as if it had just been put."""
 
     def put(self, key: CacheKey, body: bytes) -> None: ...
 
@@ -87,9 +78,6 @@ class MemoryCache:
             return None
         own.move_to_end(key.name)
         return own[key.name]
-
-    async def get_many(self, keys: Sequence[CacheKey]) -> list[bytes | None]:
-        return [await self.get(key) for key in keys]
 
     def put(self, key: CacheKey, body: bytes) -> None:
         if key.name in self._entries.get(key.namespace, ()):
@@ -126,7 +114,7 @@ class RedisCache:
 
     def __init__(self, url: str, ttl: int, megabytes: int, metrics: Metrics) -> None:
         self._redis, self._patient = RedisLink(url, _REDIS_TIMEOUT), RedisLink(url)
-        # No request waits for a write, and a busy replica must not lose a conversation's note.
+        # No request waits for a write.
         self._writing = RedisLink(url, _LATE_WRITE_SECONDS * 0.8)
         self._ttl, self._metrics = ttl, metrics
         self._quota = (megabytes << 20) // _NAMESPACE_PART
@@ -143,12 +131,6 @@ class RedisCache:
         except StoreError:
             self._pause()
             return None
-
-    async def get_many(self, keys: Sequence[CacheKey]) -> list[bytes | None]:
-        """Wait as long as it takes, and raise `StoreError` if Redis is down."""
-        names, waiting = [key.name for key in keys], dict(self._unwritten)
-        found = await self._patient.script(_RENEW, names, self._ttl) if names else []
-        return [waiting.get(name) or body for name, body in zip(names, found, strict=True)]
 
     def put(self, key: CacheKey, body: bytes) -> None:
         fits = len(body) <= _LARGEST_ENTRY and len(self._unwritten) < _MOST_UNWRITTEN

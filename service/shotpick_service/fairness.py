@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from weakref import WeakValueDictionary
 
-from shotpick_service.web.errors import try_later
+from shotpick_service.errors import try_later
 
 
 class Share:

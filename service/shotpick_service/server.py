@@ -25,7 +25,7 @@ def run(settings: ServerSettings, try_query: str | None = None, *, print_key: bo
     listener = _listen(settings.host, settings.port)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     url = f"http://{host}:{listener.getsockname()[1]}"
-    print(f"Serving {', '.join(settings.bundles)} on {url}", flush=True)
+    print(f"Serving {', '.join(settings.bundles) or 'the gateway'} on {url}", flush=True)
     if print_key and settings.admin_key:  # A browser sends no fragment to any server.
         print(f"Open the console:\n  {url}/#key={quote(settings.admin_key, safe='')}", flush=True)
     if try_query:

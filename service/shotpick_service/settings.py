@@ -41,7 +41,8 @@ class ServerSettings:
         None, "Share edits, reloads and the cache between replicas.", repr=False
     )
     state_dir: Path | None = _option(
-        None, "For edits and outcomes. Default: .shotpick-state beside the bundle."
+        None,
+        "For edits and outcomes. Default: .shotpick-state beside the bundle, or for calls here.",
     )
     revision_wait: float = _option(2.0, "Seconds that min_revision waits.", ge=0)
     cache: bool = _option(True, "Cache no response.")
@@ -73,6 +74,7 @@ class ServerSettings:
         None, "A larger selection or batch gets 422. Default: 20 MiB, or 48 with images.", ge=1
     )
     record: bool = _option(False, "Store selections, with their queries, and take feedback.")
+    keep: str | None = _option(None, "A regular expression for text that recorded calls keep.")
     keep_values: bool = _option(False, "Record traffic as it is, with nothing masked.")
     record_days: float | None = _option(
         None,
@@ -101,12 +103,19 @@ class ServerSettings:
         1.0, "Seconds after which the gateway sends a request on without examples.", gt=0
     )
     skip_llm_above: float | None = _option(
-        None, "The gateway itself answers with a label that has this confidence.", gt=0, le=1
+        None, "Answer a call that names its selector with a label of this confidence.", gt=0, le=1
     )
+    skip_llm: bool = _option(
+        False, "Answer calls of a learned kind from its certified threshold on. Implies --record."
+    )
+    check_share: float = _option(
+        0.02, "The share of such calls that go to the LLM anyway, as a check.", gt=0, le=1
+    )
+    every_call: bool = _option(False, "Add examples also to calls that do not name the selector.")
     price: str | None = _option(
         None,
-        "The upstream's dollars for a million tokens, as IN,OUT or IN,OUT,CACHED.",
-        pattern=r"^\d+(\.\d+)?(,\d+(\.\d+)?){1,2}$",
+        "The upstream's dollars for a million tokens, as IN,OUT[,CACHED[,CACHE_WRITE]].",
+        pattern=r"^\d+(\.\d+)?(,\d+(\.\d+)?){1,3}$",
     )
 
     @field_validator("upstream")
@@ -115,6 +124,13 @@ class ServerSettings:
         if url and not _URL.fullmatch(url):
             raise ValueError("must look like https://api.openai.com/v1, with no key and no query")
         return url or None
+
+    def __post_init__(self) -> None:
+        if not (self.bundles or self.upstream):
+            raise ShotpickError("name a bundle to serve, or give --upstream to forward calls")
+        if self.skip_llm and not self.upstream:
+            raise ShotpickError("--skip-llm is for the gateway, so it needs --upstream")
+        object.__setattr__(self, "record", self.record or self.skip_llm)
 
     @property
     def kept_seconds(self) -> float:

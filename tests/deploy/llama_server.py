@@ -16,7 +16,7 @@ import safetensors.torch
 from huggingface_hub import hf_hub_download
 
 from shotpick import Selector
-from shotpick.schema.conversation import calling, result
+from shotpick.conversations.turns import calling, result
 from shotpick_cli.commands.demo import TICKETS
 from support.node import calls_from_node
 from support.servers import Server

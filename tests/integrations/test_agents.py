@@ -23,8 +23,8 @@ from shotpick import (
     Template,
     read_examples,
 )
-from shotpick.schema.conversation import unanswered
-from shotpick.schema.images import decode
+from shotpick.conversations.turns import unanswered
+from shotpick.values.images import decode
 from shotpick_cli.commands.demo import TICKETS
 from support.pictures import saved
 from support.providers import Provider
@@ -337,7 +337,7 @@ def test_batch_files_carry_conversations_calls_and_tools(home, tmp_path):
 def test_large_photos_are_shrunk_for_anthropic():
     noise = np.random.default_rng(0).integers(0, 255, (2000, 3000, 3), np.uint8)
     photo = Example(input="What?", output="noise", image=saved(Image.fromarray(noise), "JPEG"))
-    from shotpick.prompts.anthropic import for_anthropic
+    from shotpick.conversations.anthropic import for_anthropic
 
     _, turns = for_anthropic(Template(images=True).turns([photo], [], bare=False)[0])
     sent = turns[0]["content"][0]["source"]["data"]

@@ -8,8 +8,8 @@ from openai.types.chat import ChatCompletionMessageParam
 from openai.types.responses import ResponseInputItemParam, ToolParam
 
 from shotpick import Client, Columns, DataError, RequestError, Selector, Template, read_examples
-from shotpick.schema.conversation import reports_error, unanswered
-from shotpick.schema.tools import called_names, infer_tools, tool_names
+from shotpick.conversations.turns import reports_error, unanswered
+from shotpick.values.tools import called_names, infer_tools, tool_names
 from shotpick_training import train
 from support import conversations
 from support.planted import quick_settings

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from shotpick import Columns, DataError, Selector, read_examples
 from shotpick.schema.contexts import masked_question
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from support.rows import ids, topic_rows, write_rows
 
 SCHEMAS = {

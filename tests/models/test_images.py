@@ -16,7 +16,7 @@ from PIL import Image
 
 from shotpick import DataError, Example, RequestError, Selector, read_examples
 from shotpick.encoders import open_encoder
-from shotpick.schema.images import decode, for_llm
+from shotpick.values.images import decode, for_llm
 from shotpick_training.encoders.in_torch import fetch_or_export_encoder
 from support.pictures import QUESTION, cut_off, encoded, picture, picture_rows, saved
 from support.rows import ids, write_rows

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shotpick import Columns, DataError, ExampleFile, Selector, read_examples
-from shotpick.schema.tools import calls_of, fits
+from shotpick.values.tools import calls_of, fits
 from support.conversations import ROWS, openai
 from support.rows import CASES, write_rows
 from support.servers import shotpick

@@ -13,10 +13,10 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from shotpick import Selector, build_index
+from shotpick.conversations.anthropic import tools_for_anthropic
+from shotpick.conversations.reading import NOTE_OPENS
+from shotpick.conversations.responses import tool_for_responses
 from shotpick.errors import NotFoundError
-from shotpick.prompts.anthropic import tools_for_anthropic
-from shotpick.prompts.responses import tool_for_responses
-from shotpick.schema.talk import NOTE_OPENS
 from support.node import calls_from_node
 from support.redis_server import RedisServer
 from support.rows import topic_rows

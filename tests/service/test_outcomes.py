@@ -61,8 +61,9 @@ def test_feedback_is_counted_once_and_exported_with_its_selection(start):
 
 def test_proposals_are_marked_and_only_a_write_key_accepts_them(start):
     client, http = start(api_key="read")
-    reader, known = Client(str(http.base_url), api_key="read"), next(
-        e for e in client.examples() if e.output == "tool"
+    reader, known = (
+        Client(str(http.base_url), api_key="read"),
+        next(e for e in client.examples() if e.output == "tool"),
     )
 
     def proposed(query, score, **said):

@@ -6,7 +6,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from shotpick.schema.conversation import text_of
+from shotpick.conversations.turns import text_of
 
 
 def tokens(text):

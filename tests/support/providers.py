@@ -2,7 +2,7 @@
 
 import json
 
-from shotpick.prompts.messages import spoken
+from shotpick.conversations.writing import spoken
 from support.mock_llm import MockLLM, tokens
 from support.planted import topic
 from support.rows import TOPICS

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from shotpick import Example, Selector, Template
-from shotpick.schema.tools import infer_tools
+from shotpick.values.tools import infer_tools
 from shotpick_training import (
     BudgetError,
     Call,

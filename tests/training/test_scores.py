@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shotpick import Columns, Example, Selector, Template, read_examples
-from shotpick.schema.tools import infer_tools
+from shotpick.values.tools import infer_tools
 from shotpick_training import Call, Connection, EvalSettings, evaluate, open_llm
 from shotpick_training.llm import logprobs
 from shotpick_training.llm.spending import listed_price

@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from shotpick import Example, Request, Template
-from shotpick.prompts.formats import formatted
-from shotpick.schema.images import decode
+from shotpick.prompts.formats import formatted_for
+from shotpick.values.images import decode
 from shotpick_training import Call, LLMError, open_llm, train
 from shotpick_training.llm.hf_vision import VisionLLM
 from support.mock_llm import MockLLM
@@ -28,7 +28,7 @@ def ask(llm, call):
 
 def as_messages(question):
     request = Request(query=question, image=ASKED.image, format="messages")
-    return formatted(TEMPLATE, request, [], [SHOWN], [])["messages"]
+    return formatted_for(TEMPLATE, request, [], [SHOWN], [])["messages"]
 
 
 @pytest.mark.slow

@@ -8,23 +8,22 @@ import torch
 from torch.nn import functional
 
 from shotpick import Example
+from shotpick.agents.actions import ActionModel
+from shotpick.agents.situation import BUCKETS, signs_of
 from shotpick.runtime.arrays import Floats
-from shotpick.schema.tools import called_names
-from shotpick.steps.actions import ActionModel
-from shotpick.steps.situation import BUCKETS, signs_of
+from shotpick.values.tools import called_names
 
 _MOST_ACTIONS = 512
 _STEPS, _RATE = 80, 0.1
 _PENALTY, _VECTOR_SCALE = 1.5, 3.0
 
 
-def learn_actions(examples: Sequence[Example], vectors: Floats, *, taught: bool) -> ActionModel:
+def learn_actions(examples: Sequence[Example], vectors: Floats) -> ActionModel:
     """Fit the logistic regression.
 
     Args:
         examples: The steps of the log.
         vectors: Their inputs, as the bundle's encoder sees them.
-        taught: Whether an LLM's feedback has taught the policy when to stop.
     """
     made = [called_names(example.output) for example in examples]
     actions = [action for action, _ in Counter(made).most_common(_MOST_ACTIONS)]
@@ -45,4 +44,4 @@ def learn_actions(examples: Sequence[Example], vectors: Floats, *, taught: bool)
         optimizer.step()
     learned = weights.detach().numpy()
     learned[BUCKETS:] *= _VECTOR_SCALE
-    return ActionModel(actions, learned, taught)
+    return ActionModel(actions, learned)

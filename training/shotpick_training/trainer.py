@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from shotpick import Columns, Selector, Template
+from shotpick.agents import actions
 from shotpick.bundle import Manifest, Model, check_destination, write_bundle
 from shotpick.bundle.fitting import as_template, columns_for, fit_template
 from shotpick.bundle.pinning import choose_pinned
 from shotpick.errors import expect
 from shotpick.progress import SILENT, Progress
-from shotpick.prompts.template import InputCheck
+from shotpick.prompts.checks import InputCheck
 from shotpick.prompts.tokens import TokenCounter
 from shotpick.reading import ExampleSource, as_examples, hints_of, origin_of
 from shotpick.runtime.device import resolve_device
-from shotpick.steps import actions
 from shotpick_training.actions import learn_actions
 from shotpick_training.data.experience import Experience
 from shotpick_training.data.rows import TrainingRows
@@ -178,7 +178,7 @@ def train(
         progress.note("Learning which action follows each step")
         steps = [rows.examples[row] for row in rows.pool.tolist()]
         vectors = np.array([known[example.question_hash] for example in steps])
-        predictor = learn_actions(steps, vectors, taught=summary.winner == "feedback")
+        predictor = learn_actions(steps, vectors)
         model = replace(
             model, policy_files={**model.policy_files, actions.FILE: predictor.stored()}
         )

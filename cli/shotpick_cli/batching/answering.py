@@ -15,7 +15,7 @@ from shotpick.reading.logs import find_log
 from shotpick.reading.pictures import load_image
 from shotpick.runtime.device import DeviceChoice
 from shotpick.schema.request import make_request
-from shotpick.schema.values import check_json
+from shotpick.values import check_json
 
 _ROW_OPTIONS = Request.model_fields.keys() - {"query", "format", "image", "messages"}
 _TEXT_OPTIONS = {"context", "placement"}

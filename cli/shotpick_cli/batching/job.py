@@ -12,7 +12,7 @@ from shotpick.progress import Progress
 from shotpick.reading import Record, RowFile
 from shotpick.schema.origin import parse_origin
 from shotpick.schema.request import make_request
-from shotpick.schema.values import digest
+from shotpick.values import digest
 from shotpick_cli.batching.answering import Chunk, Job
 from shotpick_cli.batching.runners import Runner
 from shotpick_cli.batching.spool import Spool

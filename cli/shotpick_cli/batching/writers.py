@@ -11,7 +11,7 @@ from typing import Any
 
 from shotpick import ShotpickError
 from shotpick.runtime.extras import require
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 
 logger = logging.getLogger("shotpick")
 

@@ -12,7 +12,7 @@ from shotpick.audit import Finding
 from shotpick.audit import audit as find_suspects
 from shotpick.encoders import DEFAULT_ENCODER
 from shotpick.schema.outcome import Outcome
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_cli import options
 from shotpick_cli.console import printable
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from shotpick import ExampleFile, Selector, ShotpickError, read_examples
 from shotpick.pool.segment import QUERY
-from shotpick.prompts.template import InputCheck
+from shotpick.prompts.checks import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import printable, progress
 from shotpick_cli.llms import Llms

@@ -2,7 +2,7 @@
 
 from shotpick import ExampleFile, build_index
 from shotpick.encoders import DEFAULT_ENCODER, EncoderFiles, NoOnnxGraphError, fetch_encoder
-from shotpick.prompts.template import InputCheck
+from shotpick.prompts.checks import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import progress
 
@@ -29,9 +29,12 @@ def index(
     encoder_prompt: options.EncoderPrompt = None,
     keep_values: options.KeepValues = False,
     keep: options.Keep = None,
+    show_prose: options.ShowProse = False,
 ) -> None:
     """Build a nearest-neighbour bundle. Needs no LLM and no torch."""
-    layout = options.make_template(template, instruction, embed_fields, tools, labels)
+    layout = options.make_template(
+        template, instruction, embed_fields, tools, labels, prose=show_prose
+    )
     columns = options.make_columns(
         input_column,
         output_column,

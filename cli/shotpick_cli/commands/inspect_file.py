@@ -5,11 +5,11 @@ from itertools import islice
 from shotpick import Example, ExampleFile, Request
 from shotpick.bundle.fitting import SAMPLE, fit_template
 from shotpick.privacy.review import rarest_kept
-from shotpick.prompts.formats import formatted
-from shotpick.prompts.template import InputCheck
+from shotpick.prompts.checks import InputCheck
+from shotpick.prompts.formats import formatted_for
 from shotpick.schema.kinds import infer_kind
-from shotpick.schema.tools import tool_names
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import tool_names
 from shotpick_cli import options
 from shotpick_cli.console import printable, quiet_logs
 
@@ -31,9 +31,12 @@ def inspect(
     tools: options.Tools = None,
     keep_values: options.KeepValues = False,
     keep: options.Keep = None,
+    show_prose: options.ShowProse = False,
 ) -> None:
     """Show what is understood of a file, without building anything."""
-    check = InputCheck(options.make_template(template, instruction, embed_fields, tools, labels))
+    check = InputCheck(
+        options.make_template(template, instruction, embed_fields, tools, labels, prose=show_prose)
+    )
     columns = options.make_columns(
         input_column,
         output_column,
@@ -78,9 +81,9 @@ def inspect(
     if layout.llm_format and not layout.images:
         request = Request.about(last, format="messages")
         request = request.model_copy(update={"messages": last.turns}) if layout.chat else request
-        lines += map(as_text, formatted(layout, request, [], shown, [])["messages"])
+        lines += map(as_text, formatted_for(layout, request, shown)["messages"])
     else:
-        lines.append(formatted(layout, Request.about(last), [], shown, [])["prompt"])
+        lines.append(formatted_for(layout, Request.about(last), shown)["prompt"])
     print(printable("\n".join(lines)))
 
 

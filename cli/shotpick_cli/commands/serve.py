@@ -15,13 +15,13 @@ from shotpick_service import ServerSettings, parse_bundles
 @takes_settings(ServerSettings, variables=True)
 def serve(
     bundles: Annotated[
-        list[str],
+        list[str] | None,
         Argument(
             metavar="[NAME=]BUNDLE...",
             envvar="SHOTPICK_BUNDLES",
             help="A selector is named after its folder unless NAME= is given.",
         ),
-    ],
+    ] = None,
     try_query: Annotated[
         str | None, Option(envvar="SHOTPICK_TRY_QUERY", help="Print a curl line with this query.")
     ] = None,
@@ -30,9 +30,9 @@ def serve(
     ] = False,
     **options: Any,
 ) -> None:
-    """Serve POST /select for one or more bundles."""
+    """Serve POST /select for one or more bundles, and with --upstream the gateway."""
     try:
-        settings = ServerSettings(parse_bundles(bundles), **options)
+        settings = ServerSettings(parse_bundles(bundles or ()), **options)
     except ValidationError as error:
         name, problem = first_problem(error)
         raise BadParameter(problem, param_hint=flag(name)) from None

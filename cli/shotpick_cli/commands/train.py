@@ -12,7 +12,7 @@ import shotpick_training as training
 from shotpick import ExampleFile
 from shotpick.bundle import check_destination
 from shotpick.bundle.fitting import fit_template
-from shotpick.prompts.template import InputCheck
+from shotpick.prompts.checks import InputCheck
 from shotpick_cli import options
 from shotpick_cli.console import progress
 from shotpick_cli.llms import Llms
@@ -51,12 +51,15 @@ def train(
     cache_dir: options.CacheDir = None,
     keep_values: options.KeepValues = False,
     keep: options.Keep = None,
+    show_prose: options.ShowProse = False,
     **chosen: Any,
 ) -> None:
     """Train a selector from an LLM's feedback, and export it as a bundle."""
     options.require_training("train")
     settings = training.TrainSettings(**chosen)
-    check = InputCheck(options.make_template(template, instruction, embed_fields, tools, labels))
+    check = InputCheck(
+        options.make_template(template, instruction, embed_fields, tools, labels, prose=show_prose)
+    )
     columns = options.make_columns(
         input_column,
         output_column,

@@ -10,7 +10,7 @@ from langchain_core.runnables import run_in_executor
 
 from shotpick.adapters.source import Location, Source, as_variables
 from shotpick.schema.request import Options
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 
 _FRAMES = 6
 _BRACES = {

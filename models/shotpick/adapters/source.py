@@ -11,15 +11,15 @@ from pydantic_core import to_jsonable_python
 
 from shotpick.adapters.tracking import CURRENT
 from shotpick.client import Client
+from shotpick.conversations.turns import Message, text_of
 from shotpick.errors import DataError, RequestError, first_problem
 from shotpick.prompts.template import Template
 from shotpick.reading import cells
-from shotpick.schema.conversation import Message, text_of
 from shotpick.schema.examples import Example, Input
 from shotpick.schema.request import Options, Query, make_request
 from shotpick.schema.selection import Demonstration
-from shotpick.schema.values import as_text
 from shotpick.selector import Selector
+from shotpick.values import as_text
 
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
 Location = str | os.PathLike[str] | Selector | Client

@@ -13,8 +13,8 @@ import numpy as np
 
 from shotpick.encoders.base import unit_length
 from shotpick.runtime.arrays import Floats, Ints
-from shotpick.schema.values import as_number, as_text
 from shotpick.selecting.parts import pieces
+from shotpick.values import as_number, as_text
 
 _INPUT_BUCKETS, _OUTPUT_BUCKETS = 2048, 256
 _RIDGE = 1.0

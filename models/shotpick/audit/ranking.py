@@ -16,9 +16,9 @@ from shotpick.errors import DataError, expect
 from shotpick.runtime.arrays import Floats, Ints
 from shotpick.schema.examples import Example, is_none
 from shotpick.schema.outcome import Outcome
-from shotpick.schema.values import as_text, fingerprint
 from shotpick.selecting.parts import pieces
 from shotpick.selector import Selector
+from shotpick.values import as_text, fingerprint
 
 MOST_EXAMPLES = 100_000
 _FEWEST_TO_COMPARE = 10

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shotpick.bundle.model import LoadedModel
-from shotpick.picking import Picker, Queries
+from shotpick.choosing.chooser import Chooser
+from shotpick.choosing.queries import EmbeddedQuery
+from shotpick.model import LoadedModel
 from shotpick.pool import Pool
 from shotpick.pool.segment import OUTPUT
 from shotpick.predicting.calibration import Calibration, Kind, Signs
 from shotpick.predicting.predictor import Predictor, called
+from shotpick.prompts.embedding import embedded_example
 from shotpick.prompts.template import Template
 from shotpick.schema.examples import Example
 from shotpick.schema.kinds import infer_kind
 from shotpick.schema.request import Request
-from shotpick.schema.tools import called_names
-from shotpick.schema.values import as_text, fingerprint
+from shotpick.values import as_text, fingerprint
+from shotpick.values.tools import called_names
 
 _ROWS = 1000
 _FEWEST = 5
@@ -35,13 +37,15 @@ def calibrated(
         return None
     examples = unseen[:_ROWS] if unseen else sample
     vectors = model.inputs(examples) if unseen else pool.vectors(rows)
-    picker, texts = Picker(model, pool, 1), [*map(model.template.embedded_example, examples)]
-    requests = [Request.about(example, max_shots=0, min_shots=0) for example in examples]
-    states, guided = picker.pick(requests, Queries(texts, vectors, []), believing=True)
-    predictor, signs, right, known = Predictor(Calibration(kind), pool, picker.guide), [], [], []
+    texts = [embedded_example(model.template, example) for example in examples]
+    requests, chooser = [*map(Request.about, examples)], Chooser(model, pool, 1)
+    queries = [*map(EmbeddedQuery, texts, vectors)]
+    tools, none = [*map(chooser.tools, requests, queries)], [None] * len(requests)
+    rankings = Predictor(Calibration(kind), chooser).rankings(requests, queries, tools, none)
+    signs, right, known = [], [], []
     outputs = {*np.unique(pool.facts[OUTPUT]).tolist()} if kind == "label" else None
-    for example, request, state, guidance in zip(examples, requests, states, guided, strict=True):
-        if ranking := predictor.ranking(request, state.belief, guidance):
+    for example, ranking in zip(examples, rankings, strict=True):
+        if ranking:
             signs.append(Signs(ranking.chances[0], ranking.nearness))
             right.append(as_text(ranking.outputs[0]) == as_text(predictable(example, kind)))
             known.append(outputs is None or fingerprint(example.output) in outputs)

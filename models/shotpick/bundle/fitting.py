@@ -9,13 +9,16 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from shotpick.encoders import EncoderFiles
+from shotpick.encoders.text import unread_letters
 from shotpick.errors import DataError, expect
+from shotpick.prompts.checks import misfit
+from shotpick.prompts.embedding import embedded, embedded_example
 from shotpick.prompts.template import Template
 from shotpick.prompts.tokens import load_tokenizer
 from shotpick.reading import Columns
 from shotpick.reading.hints import Hints
 from shotpick.schema.examples import Example
-from shotpick.schema.tools import as_tools
+from shotpick.values.tools import as_tools
 
 logger = logging.getLogger("shotpick")
 
@@ -78,15 +81,16 @@ def fit_template(template: Template | None, examples: Iterable[Example], hints: 
         or exported.values
         or ("kept" if hints.columns.keep_values else "masked" if hints.chat else None),
         keep=given.keep or (*hints.columns.keep,) or exported.keep,
+        prose=given.prose or exported.prose,
         labels=given.labels or exported.labels,
         contexts=given.contexts or exported.contexts,
         shared_opening="",
     )
     opening, count = None, 0
     for count, example in enumerate(examples, 1):  # noqa: B007
-        if example.image or fitted.fitted(example).misfit(example.input, None):
+        if example.image or misfit(fitted.fitted(example), example.input, None):
             return fitted
-        text = fitted.fitted(example).embedded(example.input)
+        text = embedded(fitted.fitted(example), example.input)
         opening = text if opening is None else os.path.commonprefix([opening, text])  # noqa: RUF071
         if len(opening) < _SHORTEST_OPENING:
             return fitted
@@ -103,17 +107,10 @@ def fit_encoder(files: EncoderFiles, template: Template, sample: Sequence[Exampl
     if files.spec.kind not in ("transformer", "table") or not sample:
         return files
     template = template.fitted(sample[0])
-    sample = [e for e in sample[:SAMPLE] if not template.misfit(e.input, None)]
-    texts, spec = [template.embedded_example(example) for example in sample], files.spec
+    sample = [e for e in sample[:SAMPLE] if not misfit(template, e.input, None)]
+    texts, spec = [embedded_example(template, example) for example in sample], files.spec
     encodings = load_tokenizer(files.preprocessor).encode_batch(texts)
-    unread = [
-        sum(
-            end - start
-            for token, (start, end) in zip(e.tokens, e.offsets, strict=True)
-            if token in ("[UNK]", "<unk>")
-        )
-        for e in encodings
-    ]
+    unread = [*map(unread_letters, encodings)]
     letters = [len("".join(text.split())) for text in texts]
     if poor := [
         e.id for e, u, n in zip(sample, unread, letters, strict=True) if u > _UNREAD_SHARE * n

@@ -12,8 +12,9 @@ from shotpick.pool.index import IndexSpec
 from shotpick.predicting.calibration import Calibration
 from shotpick.prompts.template import Template
 from shotpick.schema.origin import Origin
-from shotpick.schema.values import digest
 from shotpick.selecting.policy import PolicySpec
+from shotpick.traffic.kinds import Learned
+from shotpick.values import digest
 
 FORMAT = 4
 """Earlier bundles open as they are. In formats 1 and 2, the `version` is also the checksum."""
@@ -51,6 +52,8 @@ class Manifest(BaseModel):
     """The ids of the examples that open every prompt."""
     calibration: Calibration | None = None
     """None if its answers have no `prediction`."""
+    learned: Learned | None = None
+    """Its kind of call, if `shotpick learn` built it."""
     files: dict[str, str]
 
     @property

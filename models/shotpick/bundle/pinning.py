@@ -8,7 +8,7 @@ from shotpick.errors import DataError
 from shotpick.limits import MAX_SHOTS
 from shotpick.prompts.template import Template
 from shotpick.schema.examples import Example
-from shotpick.schema.values import fingerprint
+from shotpick.values import fingerprint
 
 _ROWS = 20_000
 

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from shotpick.bundle import manifest as names
 from shotpick.bundle.arrays import view_array
 from shotpick.bundle.manifest import read_manifest
-from shotpick.bundle.model import LoadedModel, Model
+from shotpick.bundle.model import Model
 from shotpick.encoders import EncoderFiles
 from shotpick.errors import BundleError
+from shotpick.model import LoadedModel
 from shotpick.pool import Pool, Segment
 from shotpick.pool.index import Index
 from shotpick.pool.stored import StoredExamples

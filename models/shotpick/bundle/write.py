@@ -16,10 +16,11 @@ from shotpick.bundle.arrays import growing_array, view_array
 from shotpick.bundle.calibrating import calibrated
 from shotpick.bundle.effort import least_effort
 from shotpick.bundle.manifest import Manifest, write_manifest
-from shotpick.bundle.model import LoadedModel, Model
+from shotpick.bundle.model import Model
 from shotpick.bundle.publish import staged
 from shotpick.errors import DataError
 from shotpick.limits import MAX_SHOTS
+from shotpick.model import LoadedModel
 from shotpick.pool import Pool, Segment
 from shotpick.pool.approximate import IndexChoice, build_approximate, choose_kind
 from shotpick.pool.index import Index, IndexSpec
@@ -31,6 +32,7 @@ from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example, distinct
 from shotpick.schema.origin import Origin
 from shotpick.selecting.policy import KnnPolicy
+from shotpick.traffic.kinds import Learned
 
 
 def write_bundle(
@@ -48,6 +50,7 @@ def write_bundle(
     may_be_empty: bool = False,
     redacts: str | None = None,
     unseen: Sequence[Example] | None = None,
+    learned: Learned | None = None,
 ) -> Manifest:
     """Key the examples, a chunk at a time, and replace `out` once everything is on disk.
 
@@ -97,6 +100,7 @@ def write_bundle(
             origin=origin or origin_of(examples),
             pinned=list(pinned),
             calibration=calibration,
+            learned=learned,
             files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
         )
         return write_manifest(folder, manifest, redacts)

@@ -1,7 +1,7 @@
 """`Client` and `AsyncClient`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, Unpack
 
@@ -17,6 +17,7 @@ from shotpick.schema.examples import Example
 from shotpick.schema.outcome import Outcome
 from shotpick.schema.request import Query
 from shotpick.schema.selection import Selection
+from shotpick.traffic.records import CallRecord
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
@@ -187,6 +188,13 @@ class Client(_Connection[httpx.Client]):
     def recorded_queries(self) -> list[dict[str, Any]]:
         """Return the latest recorded queries, each as an example's fields without an output."""
         return self._send(self._routes.recorded_queries(self._name()))
+
+    def recorded_calls(self) -> Iterator[CallRecord]:
+        """Yield the calls that the gateway has recorded for this namespace, a page at a time."""
+        page: dict[str, Any] = {"next": ""}
+        while page["next"] is not None:
+            page = self._send(self._routes.calls(page["next"]))
+            yield from map(CallRecord.model_validate, page["calls"])
 
     def purge_outcomes(self) -> None:
         """Erase this namespace's outcomes, or without one, everyone's."""

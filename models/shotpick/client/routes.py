@@ -226,6 +226,9 @@ class Routes:
     def probe(self, path: str) -> Call[bool]:
         return Call("GET", path, lambda answer: answer.is_success, any_status=True)
 
+    def calls(self, before: str) -> Call[dict[str, Any]]:
+        return Call("GET", "calls/export", _json, params=self._within | {"before": before})
+
     def metrics(self) -> Call[str]:
         return Call("GET", "metrics", lambda answer: answer.text)
 

@@ -83,6 +83,10 @@ class Encoder(ABC):
         unique = {item: row for row, item in enumerate(dict.fromkeys(items))}
         return self.embed(list(unique))[0][[unique[item] for item in items]]
 
+    def unread_share(self, item: str) -> float:
+        """Give the share of an item that the encoder has no tokens for."""
+        return 0.0
+
     def encode_outputs(self, texts: Sequence[str]) -> Floats:
         return self.encode(texts)
 

@@ -11,7 +11,7 @@ from shotpick.encoders.base import Encoder, EncoderFiles, unit_length
 from shotpick.errors import EncoderError
 from shotpick.runtime.arrays import Floats
 from shotpick.runtime.device import Device, cpu_count, open_graph
-from shotpick.schema.images import decode
+from shotpick.values.images import decode
 
 
 class ImageEncoder(Encoder):

@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from shotpick.encoders.base import Encoder
 from shotpick.runtime.arrays import Floats
-from shotpick.schema.values import digest
+from shotpick.values import digest
 
 _REMEMBERED = 8192
 

@@ -4,12 +4,19 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
+from tokenizers import Encoding
 
 from shotpick.encoders.base import Encoder, EncoderFiles, unit_length
 from shotpick.prompts.tokens import load_tokenizer
 from shotpick.runtime.arrays import Floats
 
 _CHARS_PER_TOKEN = 24  # More than any text needs. A tokenizer takes 500 bytes for each character.
+
+
+def unread_letters(encoding: Encoding) -> int:
+    """Count the characters of a text that became the unknown token."""
+    spans = zip(encoding.tokens, encoding.offsets, strict=True)
+    return sum(end - start for token, (start, end) in spans if token in ("[UNK]", "<unk>"))
 
 
 class TextEncoder(Encoder):
@@ -21,6 +28,12 @@ class TextEncoder(Encoder):
         """Token ids within the encoder's window, and whether any were cut off."""
         windows, cut = self._windows(text, 1)
         return windows[0], cut
+
+    def unread_share(self, item: str) -> float:
+        if item.isascii():
+            return 0.0
+        text = item[: _CHARS_PER_TOKEN * self.spec.max_tokens]
+        return unread_letters(self.tokenizer.encode(text)) / max(1, len("".join(text.split())))
 
     def embed(self, items: Sequence[str]) -> tuple[Floats, list[bool]]:
         tokenized = [self._windows(text, self.spec.windows) for text in items]

@@ -8,17 +8,19 @@ from dataclasses import replace
 import numpy as np
 from pydantic import ValidationError
 
+from shotpick.conversations.sources import normalised
+from shotpick.conversations.turns import last_user_turn, text_of
 from shotpick.errors import DataError, first_problem
 from shotpick.labelling.choosing import MOST_QUERIES, covering
 from shotpick.pool.segment import QUERY
 from shotpick.privacy.harmless import Harmless
 from shotpick.privacy.masking import Mask, said_in
+from shotpick.prompts.checks import misfit
+from shotpick.prompts.embedding import embedded_example
 from shotpick.reading import Columns, RowFile, cells
 from shotpick.reading.columns import named
 from shotpick.reading.logs import find_log
-from shotpick.schema.conversation import last_user_turn, text_of
 from shotpick.schema.examples import Example
-from shotpick.schema.sources import normalised
 from shotpick.selector import Selector
 
 
@@ -58,8 +60,8 @@ def worth_labelling(selector: Selector, queries: Iterable[Example], count: int) 
         raise DataError("there is no query to label: none was found that the examples lack")
     template = template.fitted(fresh[0]) if template.fields is None else template
     for query in fresh:
-        if problem := template.misfit(query.input, query.image):
+        if problem := misfit(template, query.input, query.image):
             raise DataError(f"the {problem[0]} of a query {problem[1]}")
-    vectors = selector.model.encoder.encode([*map(template.embedded_example, fresh)])
+    vectors = selector.model.encoder.encode([embedded_example(template, one) for one in fresh])
     labelled = pool.vectors(np.flatnonzero(pool.alive))
     return [fresh[row] for row in covering(vectors, labelled, count)]

@@ -14,7 +14,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 
 from shotpick.errors import DataError
 from shotpick.reading.sheets import guarded
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 
 _KINDS = (".xlsx", ".csv", ".jsonl")
 _CELL_CHARS = 32_767

@@ -35,8 +35,8 @@ class _Growing:
         return self._array[:, start:end] if self._axis else self._array[start:end]
 
 
-class Additions:
-    """Shared by a line of pools, each of which sees as many rows as it had when it was made."""
+class AddedRows:
+    """An append-only buffer of added rows. Each version of the pool reads its own prefix."""
 
     def __init__(self, added: Segment, facts: Ints) -> None:
         """Start a buffer. `facts` are those of the whole pool, its base included."""

@@ -9,9 +9,8 @@ import numpy as np
 from shotpick.errors import DataError
 from shotpick.pool.index import METRICS, IndexKind, Threads
 from shotpick.progress import Progress
-from shotpick.runtime.arrays import Floats
+from shotpick.runtime.arrays import Floats, Metric
 from shotpick.runtime.device import cpu_count
-from shotpick.selecting.policy import Metric
 
 IndexChoice = Literal["auto", "flat", "hnsw", "ivf", "ivfpq"]
 

@@ -10,9 +10,8 @@ from typing import Any, Literal, Self
 import faiss
 import numpy as np
 
-from shotpick.runtime.arrays import Floats, Ints
+from shotpick.runtime.arrays import Floats, Ints, Metric
 from shotpick.runtime.device import Device, cpu_count
-from shotpick.selecting.policy import Metric
 
 IndexKind = Literal["flat", "hnsw", "ivf", "ivfpq"]
 

@@ -7,15 +7,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from shotpick.pool.additions import Additions
+from shotpick.pool.additions import AddedRows
 from shotpick.pool.index import Index
 from shotpick.pool.segment import ID, Segment, matching_tags
 from shotpick.pool.stored import StoredExamples
-from shotpick.runtime.arrays import Floats, Ints, Mask
+from shotpick.runtime.arrays import Floats, Ints, Mask, Metric
 from shotpick.runtime.device import Device
 from shotpick.schema.examples import Example
-from shotpick.schema.values import fingerprint
-from shotpick.selecting.policy import Metric
+from shotpick.values import fingerprint
 
 _DEAD_ROWS = 64  # Removed additions are dropped once they outnumber the live ones by this many.
 _ROWS_AT_ONCE = 1024
@@ -37,7 +36,7 @@ class Pool:
         self._base_size = len(base.keys)
         self._by_id = np.argsort(base.facts[ID])
         self._added = base.subset(np.empty(0, np.int64))
-        self._additions: Additions | None = None
+        self._additions: AddedRows | None = None
         self.facts = base.facts
         self.alive: Mask = np.ones(self._base_size, np.bool_)
 
@@ -64,7 +63,7 @@ class Pool:
     def _append(self, more: Segment) -> None:
         seen = len(self._added.keys)
         while not (grown := self._additions and self._additions.extended(seen, more)):
-            self._additions = Additions(self._added, self.facts)
+            self._additions = AddedRows(self._added, self.facts)
         self._added, self.facts = grown
 
     def emptied(self) -> "Pool":

@@ -14,7 +14,7 @@ import numpy as np
 from shotpick.pool.pool import Pool
 from shotpick.pool.segment import CONTENT, QUERY, matching_tags, tag
 from shotpick.schema.examples import Example
-from shotpick.schema.values import fingerprint
+from shotpick.values import fingerprint
 
 
 @dataclass

@@ -10,8 +10,8 @@ import numpy as np
 from shotpick.runtime.arrays import Floats, Ints, Mask
 from shotpick.schema.contexts import CONTEXT_TAG
 from shotpick.schema.examples import Example
-from shotpick.schema.tools import parsed
-from shotpick.schema.values import fingerprint
+from shotpick.values import fingerprint
+from shotpick.values.tools import parsed
 
 _LISTED_KEYS, _LISTED_VALUES, _LISTED_CHARS = 200, 20, 200
 _SPARE_VALUES = 1000  # For each key, to list in place of values whose examples are removed.

@@ -2,16 +2,14 @@
 
 import mmap
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 from pydantic_core import from_json
 
-from shotpick.schema.examples import Example
+from shotpick.schema.examples import Example, trusted_example
 
 _BLOCK = 1 << 24
-_ABSENT = dict.fromkeys(Example.model_fields)
-_NO_EXTRAS = dict.fromkeys(["__pydantic_extra__", "__pydantic_private__"])
 
 
 class StoredExamples(Sequence[Example]):
@@ -45,13 +43,3 @@ class StoredExamples(Sequence[Example]):
             return [self[one] for one in rows]
         line = self._content[self._ends.item(rows) + 1 : self._ends.item(rows + 1)]
         return trusted_example(from_json(line))
-
-
-def trusted_example(fields: dict[str, Any]) -> Example:
-    """Build an example that was validated before it was stored."""
-    # As unpickling does it, in a fifth of the time of `model_construct`.
-    example = Example.__new__(Example)
-    example.__setstate__(
-        {"__dict__": _ABSENT | fields, "__pydantic_fields_set__": {*fields}} | _NO_EXTRAS
-    )
-    return example

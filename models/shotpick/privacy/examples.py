@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from shotpick.conversations.turns import Message, text_of
 from shotpick.privacy.harmless import Harmless
 from shotpick.privacy.masking import Mask, said_by, said_in
 from shotpick.privacy.patterns import found_in, snake_case
-from shotpick.schema.conversation import Message, text_of
 from shotpick.schema.examples import Example
-from shotpick.schema.tools import calls_of
-from shotpick.schema.values import digest, fingerprint
+from shotpick.values import digest, fingerprint
+from shotpick.values.tools import calls_of
 
 _SCOPE = re.compile(
     r"(?:tenant|org|organi[sz]ation|workspace|project|team|channel|lang|language|locale|region"
@@ -57,7 +57,7 @@ def said_in_columns(columns: Mapping[str, Any]) -> dict[str, Any]:
 
 def masked_columns(columns: Mapping[str, Any], mask: Mask) -> dict[str, Any]:
     """Mask a log's other columns. Those that name a scope, such as `tenant`, stay for filters."""
-    masked = {}
+    masked: dict[str, Any] = {}
     for name, value in columns.items():
         if name == "metadata" and isinstance(value, dict):
             masked[name] = masked_columns(value, mask)

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+from shotpick.conversations.turns import Message, calling, result, text_of
 from shotpick.privacy.harmless import Harmless
 from shotpick.privacy.judging import is_plain, unknown_in
 from shotpick.privacy.languages import ENGLISH, languages_of
 from shotpick.privacy.patterns import found_in
 from shotpick.privacy.tokens import PIECE, texts_in, unescaped
-from shotpick.schema.conversation import Message, calling, result, text_of
-from shotpick.schema.tools import ToolCall, as_output, calls_of
-from shotpick.schema.values import PLACEHOLDER, digest
+from shotpick.values import PLACEHOLDER, digest
+from shotpick.values.tools import ToolCall, as_output, calls_of
 
 _INSIDE_A_WORD = re.compile(r"(?<![\w\\])[^\W\d_]{2,30}(?!\w)")
 _DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)")
@@ -58,7 +58,7 @@ class Mask:
 
     def _add(self, kind: str, value: str) -> str:
         known = self._placeholders
-        placeholder = known.get(self._key(value)) or known.get(self._key(_folded(value)))
+        placeholder = known.get(self._key(value)) or known.get(self._key(_folded(value)), "")
         if not placeholder:
             if not (kind.isascii() and (is_plain(kind, ENGLISH) or kind in self._harmless)):
                 kind = (

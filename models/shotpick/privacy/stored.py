@@ -9,7 +9,7 @@ from shotpick.privacy.examples import masked_example
 from shotpick.privacy.harmless import Harmless
 from shotpick.privacy.masking import said_by
 from shotpick.schema.examples import Example, conversation_of
-from shotpick.schema.values import fingerprint
+from shotpick.values import fingerprint
 
 _COUNTED_ROWS, _REMEMBERED = 10_000, 1024
 
@@ -39,3 +39,8 @@ class MaskedExamples(Sequence[Example]):
     def __getitem__(self, row: int | slice) -> Example | list[Example]:
         rows = range(len(self))[row]
         return [*map(self._masked, rows)] if isinstance(rows, range) else self._masked(rows)
+
+
+def as_stored(examples: Sequence[Example]) -> Sequence[Example]:
+    """Return a bundle's examples as its file has them. They must not be shown."""
+    return examples.stored if isinstance(examples, MaskedExamples) else examples

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from shotpick.schema.values import PLACEHOLDER
+from shotpick.values import PLACEHOLDER
 
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af"
 """The letters of Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean."""

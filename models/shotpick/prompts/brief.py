@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from shotpick.schema.conversation import Message, calling, last_user_turn, text_of
+from shotpick.conversations.turns import Message, calling, last_user_turn, text_of
 from shotpick.schema.examples import Example
-from shotpick.schema.tools import as_output, calls_of, parsed
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import as_output, calls_of, parsed
 
-_REQUEST, _REPLY, _RESULT, _EARLIER, _ARGUMENT = 160, 160, 100, 100, 80
+_REQUEST, _REPLY, _RESULT, _EARLIER, _ARGUMENT = 160, 160, 100, 100, 300
 """The most characters of each."""
 _SHORT_REQUEST_WORDS = 12
 
@@ -69,7 +69,9 @@ def _clipped(value: Any) -> Any:
         return {name: _clipped(item) for name, item in value.items()}
     if isinstance(value, list):
         return [_clipped(item) for item in value]
-    return _opening(value, _ARGUMENT) if isinstance(value, str) else value
+    if isinstance(value, str) and len(value) > _ARGUMENT:  # A cut one would teach half a command.
+        return f"<{len(value):,} characters>"
+    return value
 
 
 def _opening(text: str, size: int) -> str:

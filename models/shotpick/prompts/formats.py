@@ -1,138 +1,169 @@
 """Builds a request's finished prompt, in the format that it asks for."""
 
 from collections.abc import Sequence
-from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from shotpick.conversations.anthropic import (
+    for_anthropic,
+    is_anthropic,
+    system_of,
+    tools_for_anthropic,
+)
+from shotpick.conversations.asking import task_of
+from shotpick.conversations.episode import items_of
+from shotpick.conversations.placing import Additions, can_be_followed, has_room_for_a_mark, placed
+from shotpick.conversations.responses import for_responses, tool_for_responses
+from shotpick.conversations.turns import Message, last_user_turn, text_of
+from shotpick.conversations.writing import message, one_call_a_turn
 from shotpick.errors import DataError, RequestError
-from shotpick.prompts.anthropic import for_anthropic, is_anthropic, system_of, tools_for_anthropic
+from shotpick.prompts.blocks import block
 from shotpick.prompts.contexts import grouped, without_repeats
-from shotpick.prompts.messages import message, one_call_a_turn, with_text
-from shotpick.prompts.note import note
-from shotpick.prompts.responses import for_responses, tool_for_responses
 from shotpick.prompts.template import Template
-from shotpick.schema.conversation import SYSTEM_ROLES, Message, text_of
 from shotpick.schema.examples import Example
-from shotpick.schema.request import Request
-from shotpick.schema.selection import Selection
-from shotpick.schema.tools import Tool, as_tools, is_built_in, tool_names
-from shotpick.schema.values import as_text
+from shotpick.schema.request import Format, Placement, Request
+from shotpick.schema.selection import Demonstration, as_example
+from shotpick.values import as_text
+from shotpick.values.tools import Tool, as_tools, is_built_in, tool_names
 
 
-class _Layout(NamedTuple):
-    """A prompt's turns in order. `own` are the caller's, in the form that they came in."""
-
-    system: list[Message]
-    pinned: list[Message]
-    picked: list[Message]
-    own: list[Message]
-    note: list[Message]
+def placement_of(template: Template, request: Request) -> Placement:
+    """Tell where a request's examples go. Those of a log go inline by default."""
+    from_a_log = template.is_agent or (template.chat and bool(request.messages))
+    return request.placement or ("inline" if from_a_log and not template.images else "turns")
 
 
-class Additions(NamedTuple):
-    """What a selection adds to a conversation, for a caller that leaves the rest untouched."""
-
-    instruction: str
-    """For the system's text, unless that has it already."""
-    turns: list[Message]
-    note: str | None
-
-
-def uses_note(template: Template, placement: str | None, *, conversation: bool = True) -> bool:
-    """Tell where the examples go. For a log's, a note follows a conversation by default."""
-    if placement is None:
-        return template.chat and conversation and not template.images
-    return placement == "note"
-
-
-def additions(template: Template, request: Request, selection: Selection) -> Additions:
-    """Write only what `formatted` adds to the request's messages, in the request's format."""
-    shown = [Example.model_construct(**vars(one)) for one in selection.demonstrations]
-    count, shown = (
-        sum(bool(d.pinned) for d in selection.demonstrations),
-        without_repeats(shown, None)[0],
+def additions(
+    template: Template,
+    request: Request,
+    shown: Sequence[Demonstration],
+    form: Format | None = None,
+) -> Additions:
+    """Work out what the demonstrations add to a request's conversation, in a provider's form."""
+    given, placement, form = (
+        _own(template, request),
+        placement_of(template, request),
+        form or request.format,
     )
-    layout = _layout(template, request, shown[:count], shown[count:])
-    turns = [*layout.pinned, *layout.picked]
-    if request.format == "anthropic":
-        turns = for_anthropic(turns, len(layout.pinned) if request.cache else 0)[1]
-    elif request.format == "responses":
-        turns = [*for_responses(turns)]
-    instructed = layout.system != (request.messages or [])[: len(layout.system)]
-    note = layout.note[0]["content"] if layout.note else None
-    return Additions(template.instruction * instructed, turns, note)
+    asks = [ask.place for ask in request.asks] or [last_user_turn(given) or 0]
+    examples, context = without_repeats([*map(as_example, shown)], request.context)
+    said = as_text([turn.get("content") for turn in given]) if template.instruction else ""
+    instruction = "" if as_text([template.instruction])[2:-2] in said else template.instruction
+    if placement == "note":
+        note = block(template, examples, [instruction, context or ""])
+        return Additions("", [], {}, note if can_be_followed(given) else "")
+    by_turn: dict[int, list[Example]] = {}
+    for one, example in zip(shown, examples, strict=True):
+        by_turn.setdefault(asks[0] if one.turn is None else one.turn, []).append(example)
+    turns: list[Message] = []
+    if placement == "turns":
+        pinned = sum(bool(one.pinned) for one in shown)
+        turns = as_turns(template, request, by_turn.pop(asks[0], []), pinned, form)
+    inline = {
+        place: block(template, own, [instruction] if placement == "inline" and not number else [])
+        for number, (place, own) in enumerate(by_turn.items())
+    }
+    if context:
+        inline[asks[0]] = "\n\n".join(filter(None, [inline.get(asks[0]), context]))
+    return Additions(instruction if placement == "turns" else "", turns, inline)
 
 
 def formatted(
-    template: Template,
-    request: Request,
-    pinned: Sequence[Example],
-    picked: Sequence[Example],
-    tools: Sequence[Tool],
+    template: Template, request: Request, shown: Sequence[Demonstration]
 ) -> dict[str, Any]:
-    """Fill the fields of a `Selection` that hold the prompt and its tools."""
-    copied = (tools or request.tools) and from_json(to_json(_tools(request, tools)))
-    fields: dict[str, Any] = {"tools": copied or None}
-    if any(example.context for example in [*pinned, *picked]):
-        picked = [picked[place] for place in grouped(picked, request.context)]
-        shown, context = without_repeats([*pinned, *picked], request.context)
-        pinned, picked = shown[: len(pinned)], shown[len(pinned) :]
-        request = request.model_copy(update={"context": context})
+    """Fill the fields of a `Selection` that hold the prompt."""
     if request.format == "text":
-        asked = (request.query, request.choices, request.context, request.turns)
-        return fields | {"prompt": template.prompt([*pinned, *picked], *asked)}
-    layout = _layout(template, request, pinned, picked)
+        return {"prompt": _prompt(template, request, [*map(as_example, shown)])}
+    given = _own(template, request)
     if request.format == "anthropic":
-        return fields | _anthropic(layout, request)
-    rest = [*layout.pinned, *layout.picked, *layout.own, *layout.note]
+        return _anthropic(template, request, shown, given)
+    system, rest = placed(given, additions(template, request, shown))
     if request.format == "messages":
-        return fields | {"messages": [*layout.system, *rest]}
-    if uses_note(template, request.placement, conversation=bool(request.messages)):
-        return fields | {"input": [*for_responses([*layout.system, *rest])]}
-    instructions = "\n\n".join(map(text_of, layout.system)) or None
-    return fields | {"instructions": instructions, "input": [*for_responses(rest)]}
+        return {"messages": [*system, *rest]}
+    if placement_of(template, request) != "turns":
+        return {"input": [*for_responses([*system, *rest])]}
+    return {
+        "instructions": "\n\n".join(map(text_of, system)) or None,
+        "input": [*for_responses(rest)],
+    }
 
 
-def _layout(
-    template: Template, request: Request, pinned: Sequence[Example], picked: Sequence[Example]
-) -> _Layout:
-    given, context = request.messages or [], request.context or ""
-    system = list(takewhile(lambda turn: turn.get("role") in SYSTEM_ROLES, given))
-    own, bare = given[len(system) :], bool(given or template.chat or template.tools)
-    if not given:
-        asked = template.turn(request.query, request.choices, bare=bare)
-        own = [message("user", template.introduced(context) + asked, request.image)]
-    if uses_note(template, request.placement, conversation=bool(given)):
-        said = as_text(template.instruction and [t.get("content") for t in given])
-        new = as_text([template.instruction])[2:-2] not in said
-        before = [template.instruction * new, context * bool(given)]
-        text = note(template, [*pinned, *picked], before)
-        return _Layout(system, [], [], own, [message("user", text)] * bool(text))
-    if given and context:
-        opens = own[0].get("role") == "user"
-        first = with_text(own[0], before=context) if opens else message("user", context)
-        own = [first, *own[opens:]]
-    shown = template.turns([*pinned, *picked], own, bare=bare)
-    shown = shown if request.parallel_calls else [[*one_call_a_turn(turns)] for turns in shown]
-    halves = shown[: len(pinned)], shown[len(pinned) :]
-    opening, rest = ([turn for turns in half for turn in turns] for half in halves)
-    return _Layout(template.instructed(system), opening, rest, own, [])
+def formatted_for(
+    template: Template, request: Request, examples: Sequence[Example]
+) -> dict[str, Any]:
+    """Fill the prompt's fields with examples that no selector placed, as training has them.
+
+    Episodes go into the turn that asks for the task, and an agent's single steps into a note.
+    """
+    if any(example.context for example in examples):
+        examples = [examples[place] for place in grouped(examples, request.context)]
+    episodes, turn = any(items_of(example.output) for example in examples), None
+    if placement_of(template, request) == "inline" and request.asks:
+        turn = ((episodes and task_of(request.asks)) or request.asks[-1]).place
+    if (
+        examples
+        and template.is_agent
+        and not (episodes or request.placement == "turns" or template.images)
+    ):
+        request = request.model_copy(update={"placement": "note"})
+    shown = [Demonstration.model_construct(**vars(one), score=0, turn=turn) for one in examples]
+    return formatted(template, request, shown)
 
 
-def _anthropic(layout: _Layout, request: Request) -> dict[str, Any]:
-    cached = len(layout.pinned) if request.cache else 0
-    shown = [*layout.pinned, *layout.picked]
+def _own(template: Template, request: Request) -> list[Message]:
+    """Return the caller's messages. A plain query becomes one."""
+    if request.messages:
+        return request.messages
+    asked = template.turn(
+        request.query, request.choices, bare=template.chat or bool(template.tools)
+    )
+    return [message("user", asked, request.image)]
+
+
+def as_turns(
+    template: Template, request: Request, examples: Sequence[Example], pinned: int, form: Format
+) -> list[Message]:
+    """Write examples as chat turns in a provider's form. The first `pinned` may be cached."""
+    given = request.messages or []
+    written = template.turns(examples, given, bare=bool(given or template.chat or template.tools))
+    if not request.parallel_calls:
+        written = [[*one_call_a_turn(turns)] for turns in written]
+    turns = [turn for own in written for turn in own]
+    if form == "anthropic":
+        marked = request.cache and has_room_for_a_mark(request.tools, given)
+        return for_anthropic(turns, sum(map(len, written[:pinned])) if marked else 0)[1]
+    return [*for_responses(turns)] if form == "responses" else turns
+
+
+def _prompt(template: Template, request: Request, examples: Sequence[Example]) -> str:
+    examples, context = without_repeats(examples, request.context)
+    if any(items_of(example.output) for example in examples):
+        examples, context = (
+            [],
+            template.separator.join(filter(None, [block(template, examples), context])),
+        )
+    return template.prompt(examples, request.query, request.choices, context, request.turns)
+
+
+def _anthropic(
+    template: Template, request: Request, shown: Sequence[Demonstration], given: list[Message]
+) -> dict[str, Any]:
     try:
-        if request.messages and is_anthropic(layout.own):
-            turns = [*for_anthropic(shown, cached)[1], *layout.own]
-        else:
-            turns = for_anthropic([*shown, *layout.own], cached)[1]
+        added = additions(template, request, shown)
+        system, rest = placed(given, added._replace(turns=[], note=""))
+        own = rest if request.messages and is_anthropic(rest) else for_anthropic(rest)[1]
     except DataError as error:
-        field = "messages" if request.messages else "image"
-        raise RequestError(field, f"an image {error}") from None
-    return {"system": system_of(layout.system), "messages": [*turns, *layout.note]}
+        raise RequestError(
+            "messages" if request.messages else "image", f"an image {error}"
+        ) from None
+    note = [message("user", added.note)] if added.note else []
+    return {"system": system_of(system), "messages": [*added.turns, *own, *note]}
+
+
+def tools_for(request: Request, tools: Sequence[Tool]) -> list[dict[str, Any]] | None:
+    """Copy the tools that a request gets, in its format."""
+    return ((tools or request.tools) and from_json(to_json(_tools(request, tools)))) or None
 
 
 def _tools(request: Request, tools: Sequence[Tool]) -> list[dict[str, Any]]:

@@ -3,33 +3,30 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cached_property
 from itertools import takewhile
 from typing import Literal
 
-from shotpick.errors import DataError, expect
-from shotpick.limits import MAX_LABELS
-from shotpick.prompts.brief import brief
-from shotpick.prompts.messages import (
+from shotpick.conversations.placing import instructed
+from shotpick.conversations.turns import SYSTEM_ROLES, Message, last_user_turn, text_of
+from shotpick.conversations.writing import (
     answered,
     fresh_ids,
     message,
     renumbered,
     transcript,
-    with_text,
 )
-from shotpick.schema.contexts import masked_question
-from shotpick.schema.conversation import SYSTEM_ROLES, Message, last_user_turn, text_of
+from shotpick.errors import DataError, expect
+from shotpick.limits import MAX_LABELS
+from shotpick.prompts.brief import brief
 from shotpick.schema.examples import Example, Input
 from shotpick.schema.selection import Demonstration
-from shotpick.schema.tools import Tool, ToolCall, as_tools, calls_of, has_broken_call, tool_names
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import Tool, ToolCall, as_tools, calls_of
 
 DEFAULT_TEMPLATE = "Input: {input}\nOutput: {output}"
 _SLOT = re.compile(r"\{\{|\}\}|\{(\w[\w .-]*)\}")
 _IMAGE_MARK = "<image>\n"
-_SHORT_TURN_WORDS = 6
 
 
 @dataclass(frozen=True)
@@ -63,6 +60,8 @@ class Template:
     """Every output that an example may have, if they were declared."""
     keep: tuple[str, ...] = ()
     """Regular expressions for text that masking spares, in the log and in recorded traffic."""
+    prose: bool = False
+    """Whether an agent's episodes show what was said between the calls."""
 
     def __post_init__(self) -> None:
         expect("a template's text and instruction", self.text, str, self.instruction)
@@ -84,7 +83,7 @@ class Template:
     @property
     def named_fields(self) -> tuple[str, ...]:
         """The fields of an input, as far as they are known."""
-        return self.fields or self._required
+        return self.fields or self.required_fields
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -98,35 +97,6 @@ class Template:
     def llm_format(self) -> str | None:
         """`messages`, for a pool that is served in no other way."""
         return "messages" if self.images or self.chat or self.tools else None
-
-    def misfit(self, value: Input, image: str | None) -> tuple[str, str] | None:
-        """Say why a question cannot be rendered and embedded: `input` or `image`, and the
-        problem.
-        """
-        if problem := self._input_problem(value):
-            return "input", problem
-        if self.images and image is None:
-            return "image", "is required, since this pool's examples have images"
-        if image is not None and not self.images:
-            return "image", "cannot be used, since this pool's examples have no images"
-        return None
-
-    def example_misfit(self, example: Example) -> tuple[str, str] | None:
-        """Say why an example cannot be shown. Its output may also call an unknown tool."""
-        known = tool_names([*self.tools, *(example.tools or ())])
-        if unknown := [c["name"] for c in self.calls(example.output) if c["name"] not in known]:
-            return (
-                "output",
-                f"calls {unknown[0]!r}, but the tools are {known}; send its schema as tools",
-            )
-        if has_broken_call(example.output, known):
-            return "output", "has a call whose arguments are not a valid JSON object"
-        if self.labels and (label := as_text(example.output)) not in self.labels:
-            alike = "".join(
-                f"; is {near!r} meant?" for near in get_close_matches(label, self.labels, 1)
-            )
-            return "output", f"is {label[:200]!r}, which is not one of the declared labels{alike}"
-        return self.misfit(example.input, example.image)
 
     def calls(self, output: object) -> list[ToolCall]:
         return calls_of(output) if self.tools else []
@@ -145,42 +115,6 @@ class Template:
         output.
         """
         return sorted({call["name"] for call in self.calls(output)}) or output
-
-    def embedded_example(self, example: Example) -> str:
-        """Return the text to embed for an example.
-
-        A short turn says little alone, so it is embedded with the user's turn before it.
-        """
-        text = self.embedded(example.input, example.image, example.context)
-        before = last_user_turn(example.history or [])
-        if before is None or example.image or len(text.split()) > _SHORT_TURN_WORDS:
-            return text
-        return f"{text_of((example.history or [])[before])}\n{text}"
-
-    def _input_problem(self, value: Input) -> str | None:
-        if isinstance(value, str):
-            if names := self.named_fields:
-                return f"is text, but an object with the fields {list(names)} is expected"
-        elif self.fields == ():
-            return "is an object, but this pool's inputs are text"
-        elif missing := [name for name in self._required if name not in value]:
-            return f"lacks the field {missing[0]!r}; it has {list(value)}"
-        elif self.fields and not any(name in value for name in self.fields):
-            return f"has none of the fields {list(self.fields)}"
-        return None
-
-    def embedded(self, value: Input, image: str | None = None, context: str | None = None) -> str:
-        """Return what the encoder sees of an input: its text, or its image."""
-        if image is not None:
-            return image
-        if isinstance(value, str):
-            text = value
-        else:
-            text = "\n".join(
-                as_text(value[name]) for name in self.embed_fields or self._order(value)
-            )
-        text = text.removeprefix(self.shared_opening) or text
-        return masked_question(text, context) if context and self.contexts else text
 
     def question(self, value: Input, choices: Sequence[str] | None = None) -> str:
         """Everything up to where the output goes."""
@@ -206,7 +140,7 @@ class Template:
             if isinstance(value, str):
                 return value
             if name == "input" and not self._input_is_a_field(value):
-                return "\n".join(f"{key}: {as_text(value[key])}" for key in self._order(value))
+                return "\n".join(f"{key}: {as_text(value[key])}" for key in self.field_order(value))
             return as_text(value[name])
 
         head = self._head_with_choices if choices else self._head
@@ -239,7 +173,9 @@ class Template:
         """
         system = list(takewhile(lambda turn: turn["role"] in SYSTEM_ROLES, conversation or []))
         turns = list(conversation or [])[len(system) :]
-        opening = "".join(text_of(turn) + self.separator for turn in self.instructed(system))
+        opening = "".join(
+            text_of(turn) + self.separator for turn in instructed(system, self.instruction)
+        )
         shown = "".join(map(self.demonstration, examples))
         last = last_user_turn(turns) or 0
         asked = self.question(_with_steps(value, turns[last + 1 :]), choices)
@@ -264,14 +200,6 @@ class Template:
             turns += answered(calls, fresh) if calls else [message("assistant", as_text(e.output))]
             written.append(turns)
         return written
-
-    def instructed(self, system: list[Message]) -> list[Message]:
-        """Add the instruction to the last of the system's turns, unless one holds it already."""
-        if not self.instruction or any(self.instruction in text_of(turn) for turn in system):
-            return system
-        if not system:
-            return [message("system", self.instruction)]
-        return [*system[:-1], with_text(system[-1], after=self.instruction)]
 
     def turn(self, value: Input, choices: Sequence[str] | None, *, bare: bool) -> str:
         """Write a question as a user's turn. `bare` leaves out the default template's own words."""
@@ -298,7 +226,7 @@ class Template:
         named = any(slot not in {"input", *_NOT_INPUT} for slot in self._slots)
         return "input" in value and (named or self.fields == ("input",))
 
-    def _order(self, value: dict[str, object]) -> list[str]:
+    def field_order(self, value: dict[str, object]) -> list[str]:
         """Order an input's fields, so that the order of keys in a request changes nothing."""
         known = [name for name in self.fields or () if name in value]
         return known + sorted(value.keys() - known)
@@ -308,7 +236,7 @@ class Template:
         return [match[1] for match in _SLOT.finditer(self.text) if match[1]]
 
     @cached_property
-    def _required(self) -> tuple[str, ...]:
+    def required_fields(self) -> tuple[str, ...]:
         named = [name for name in self._slots if name not in {"input", *_NOT_INPUT}]
         return (*dict.fromkeys([*named, *self.embed_fields]),)
 
@@ -347,16 +275,3 @@ def _as_labels(given: Sequence[object]) -> tuple[str, ...]:
 
 
 _NOT_INPUT = {"output", "choices"}
-
-
-class InputCheck:
-    """Checks examples one after another against a template and against the first of them."""
-
-    def __init__(self, template: Template) -> None:
-        self.template = template
-
-    def __call__(self, example: Example) -> None:
-        if self.template.fields is None:
-            self.template = self.template.fitted(example)
-        if problem := self.template.example_misfit(example):
-            raise DataError(f"the {problem[0]} of example {example.id!r} {problem[1]}")

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from shotpick.conversations.reading import in_chat_form
+from shotpick.conversations.sources import normalised, unmarked
+from shotpick.conversations.turns import Message, last_user_turn
+from shotpick.conversations.writing import spoken, transcript
 from shotpick.errors import DataError
 from shotpick.limits import MAX_EXAMPLE_CHARS
-from shotpick.prompts.messages import spoken, transcript
 from shotpick.reading.logs import Log
-from shotpick.schema.conversation import Message, last_user_turn
-from shotpick.schema.sources import normalised, unmarked
-from shotpick.schema.talk import in_chat_form
-from shotpick.schema.tools import Tool, as_output, as_tools, calls_of, fits
-from shotpick.schema.values import as_text, digest
+from shotpick.values import as_text, digest
+from shotpick.values.tools import Tool, as_output, as_tools, calls_of, fits
 
 _KEPT_TURNS = 40
 """Of the history, and of the steps, so that a long conversation is read in linear time."""

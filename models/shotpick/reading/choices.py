@@ -8,7 +8,7 @@ from typing import Any
 from shotpick.errors import DataError
 from shotpick.reading import cells
 from shotpick.reading.columns import named
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 
 Options = dict[str, str]
 """From each option's letter, or the name that the file gave it, to its text."""

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from pydantic import ValidationError
 
+from shotpick.conversations.sources import normalised
 from shotpick.errors import DataError, first_problem
 from shotpick.pool import Pool
 from shotpick.privacy.examples import masked_columns, masked_example, said_in_columns
@@ -31,8 +32,8 @@ from shotpick.reading.sheets import unguarded
 from shotpick.runtime.arrays import Ints
 from shotpick.schema.examples import ACCEPTED, Example, Identities
 from shotpick.schema.origin import Origin, parse_origin
-from shotpick.schema.sources import normalised
-from shotpick.schema.values import as_text
+from shotpick.schema.outcome import Outcome
+from shotpick.values import as_text
 
 logger = logging.getLogger("shotpick")
 
@@ -169,6 +170,10 @@ class ExampleFile:
         if self.origin:  # An export holds examples as they were served.
             output = columns.output or "output"
             rows, columns = [row], replace(columns, output=output, has_contexts=True)
+        elif {"selection_id", "version", "score"} <= row.keys() and not columns.inputs:
+            rows, columns = _from_outcome(row), Columns(output="output", has_contexts=True)
+            if not rows:
+                findings.note("left out an outcome whose right answer is not known", record.number)
         elif not columns.inputs and (log := find_log(row)):
             rows = self._taught(log, record.number, findings)
             columns = Columns(text_only=True, context="")
@@ -285,6 +290,15 @@ class ExampleFile:
                             yield options, fields["output"]
 
         return first_index(answers())
+
+
+def _from_outcome(row: dict[str, Any]) -> list[dict[str, Any]]:
+    """Read a server's outcome. It teaches a correction, or an answer that scored well."""
+    try:
+        taught = Outcome.model_validate(row).taught()
+    except ValidationError as error:
+        raise DataError("is no valid outcome: {} {}".format(*first_problem(error))) from None
+    return [taught.model_dump(exclude={"id"})] if taught else []
 
 
 def origin_of(examples: Iterable[Example]) -> Origin | None:

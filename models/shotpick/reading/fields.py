@@ -8,8 +8,8 @@ from shotpick.reading import cells
 from shotpick.reading.choices import Options, take_options
 from shotpick.reading.columns import Columns, named
 from shotpick.schema.examples import ACCEPTED
-from shotpick.schema.tools import Tool, as_tools, parsed
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import Tool, as_tools, parsed
 
 UNLABELLED = object()
 """The output of a row that has none."""

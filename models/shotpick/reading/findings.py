@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from shotpick.prompts.messages import spoken
+from shotpick.conversations.turns import Message
+from shotpick.conversations.writing import spoken
 from shotpick.runtime.arrays import Ints
-from shotpick.schema.conversation import Message
 from shotpick.schema.examples import Example
 
 _LISTED, _SAMPLES = 10, 5

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+from shotpick.conversations.sources import normalised
 from shotpick.privacy.examples import said_in_columns, speaker_of
 from shotpick.privacy.harmless import Harmless
 from shotpick.privacy.masking import said_in
@@ -16,9 +17,8 @@ from shotpick.reading.logs import find_log
 from shotpick.reading.record import Record
 from shotpick.reading.rows import RowFile
 from shotpick.schema.origin import exported_template, is_masked_by_words, parse_origin
-from shotpick.schema.sources import normalised
-from shotpick.schema.tools import Tool, ToolCall, as_tools, calls_of, infer_tools
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import Tool, ToolCall, as_tools, calls_of, infer_tools
 
 _PLAIN_ROWS = 100  # A file that opens with this many rows that are no conversations is a table.
 
@@ -53,7 +53,7 @@ def find_hints(
         with naming(record):
             if not chat and parse_origin(row):
                 return _of_export(row, rows)
-            if rows.columns.inputs or (not chat and number == _PLAIN_ROWS):
+            if rows.columns.inputs or "selection_id" in row or (not chat and number == _PLAIN_ROWS):
                 break
             if (log := find_log(row)) is None:
                 continue

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from shotpick.conversations.sources import is_message
 from shotpick.reading.columns import Columns
-from shotpick.schema.sources import is_message
-from shotpick.schema.tools import parsed
-from shotpick.schema.values import as_number, without_nulls
+from shotpick.values import as_number, without_nulls
+from shotpick.values.tools import parsed
 
 LOG_COLUMNS = ("messages", "conversations", "conversation", "contents", "gen_ai.input.messages")
 _ASKED = (*LOG_COLUMNS, "input", "inputs", "prompt", "request", "body", "attributes")

@@ -7,7 +7,7 @@ from shotpick.errors import DataError
 from shotpick.reading.frames import plain, with_label_names
 from shotpick.reading.record import Record
 from shotpick.runtime.extras import require
-from shotpick.schema.tools import parsed
+from shotpick.values.tools import parsed
 
 
 def parquet(path: Path) -> Iterator[Record]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from shotpick.errors import DataError
-from shotpick.schema.images import as_base64, decode
+from shotpick.values.images import as_base64, decode
 
 _LONGEST_PATH = 1024
 

@@ -13,12 +13,10 @@ from pydantic import (
 )
 from pydantic_core import to_json
 
+from shotpick.conversations.turns import Message, Turns, unanswered
 from shotpick.errors import DataError
 from shotpick.limits import MAX_CONTEXT_CHARS, MAX_EXAMPLE_CHARS, MAX_ID_CHARS, MAX_LIST_ITEMS
-from shotpick.schema.conversation import Message, Turns, unanswered
-from shotpick.schema.images import Base64Image
-from shotpick.schema.tools import Tool, as_tools
-from shotpick.schema.values import (
+from shotpick.values import (
     Checked,
     Text,
     as_text,
@@ -27,6 +25,8 @@ from shotpick.schema.values import (
     few_fields,
     fingerprint,
 )
+from shotpick.values.images import Base64Image
+from shotpick.values.tools import Tool, as_tools
 
 ACCEPTED = "accepted_answers"
 """The metadata key for a list of answers of which any one is right."""
@@ -148,6 +148,20 @@ class Example(BaseModel):
             self.choices,
             *filter(None, [self.image, self.turns_around, self.context]),
         ]
+
+
+_ABSENT = dict.fromkeys(Example.model_fields)
+_NO_EXTRAS = dict.fromkeys(["__pydantic_extra__", "__pydantic_private__"])
+
+
+def trusted_example(fields: dict[str, Any]) -> Example:
+    """Build an example that was validated before it was stored."""
+    # As unpickling does it, in a fifth of the time of `model_construct`.
+    example = Example.__new__(Example)
+    example.__setstate__(
+        {"__dict__": _ABSENT | fields, "__pydantic_fields_set__": {*fields}} | _NO_EXTRAS
+    )
+    return example
 
 
 def conversation_of(example_id: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from shotpick.limits import MAX_LABELS
 from shotpick.runtime.arrays import Ints
 from shotpick.schema.examples import Example
-from shotpick.schema.values import as_number, as_text
+from shotpick.values import as_number, as_text
 
 
 def infer_kind(examples: Sequence[Example], everyone: Ints | None = None) -> str:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from shotpick.errors import DataError
 from shotpick.limits import MAX_ANSWER_BYTES
 from shotpick.schema.examples import Example, is_none
-from shotpick.schema.values import Checked, Text, at_most_bytes, few_fields
+from shotpick.values import Checked, Text, at_most_bytes, few_fields
 
 FORMAT = 2
 """Outcomes of format 1 were masked by patterns alone, and are masked again as they are read."""
@@ -29,13 +29,15 @@ class Feedback(BaseModel):
     _small = field_validator("answer", "correction")(at_most_bytes(MAX_ANSWER_BYTES))
 
 
-class Usage(BaseModel):
+class ReplyUsage(BaseModel):
     """The tokens of one reply, as the provider reported them."""
 
     input_tokens: int = Field(default=0, ge=0, le=10**9)
     cached_tokens: int = Field(default=0, ge=0, le=10**9)
     """The part of the input that it had cached."""
     output_tokens: int = Field(default=0, ge=0, le=10**9)
+    cache_write_tokens: int = Field(default=0, ge=0, le=10**9, exclude_if=lambda count: not count)
+    """The part of the input that it wrote to its cache."""
 
 
 class Outcome(BaseModel):
@@ -59,7 +61,7 @@ class Outcome(BaseModel):
     """The ids under which a reviewer put that example into the pool."""
     deciding_until: float | None = Field(default=None, exclude_if=is_none)
     """While an acceptance is under way, no other decision is taken."""
-    usage: Usage | None = Field(default=None, exclude_if=is_none)
+    usage: ReplyUsage | None = Field(default=None, exclude_if=is_none)
     """Known for a selection that the gateway made."""
 
     @model_validator(mode="after")

@@ -1,7 +1,7 @@
 """A query with its options: the body of `POST /select`."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypedDict
 
@@ -17,24 +17,29 @@ from pydantic import (
 )
 
 from shotpick import limits
-from shotpick.errors import DataError, RequestError, first_problem
-from shotpick.schema.conversation import (
+from shotpick.conversations.asking import Ask, asks_in, typed
+from shotpick.conversations.reading import own_turns
+from shotpick.conversations.turns import (
     SYSTEM_ROLES,
     Message,
     check_messages,
     last_user_turn,
     text_of,
 )
+from shotpick.errors import DataError, RequestError, first_problem
 from shotpick.schema.examples import Choices, Example, Input, query_fingerprint
-from shotpick.schema.images import Base64Image
-from shotpick.schema.talk import own_turns
-from shotpick.schema.tools import Tool, as_tools
-from shotpick.schema.values import Checked, Text, as_text, few_fields
+from shotpick.values import Checked, Text, as_text, few_fields
+from shotpick.values.images import Base64Image
+from shotpick.values.tools import Tool, as_tools
 
 Query = Input | list[Any] | None
 """Text or named fields; a list of chat messages; or None, with `messages=`."""
 Format = Literal["text", "messages", "anthropic", "responses"]
-Placement = Literal["turns", "note"]
+Placement = Literal["inline", "turns", "note"]
+
+
+_BRINGING_TOOLS = ("additional_tools", "tool_search_output")
+"""Items of the Responses API."""
 
 
 class _Converted(list[Message]):
@@ -146,8 +151,8 @@ class Request(BaseModel):
 
     placement: Placement | None = Field(
         default=None,
-        description="Examples as turns before the conversation, or in a note after it. Default: a "
-        "note, for messages and a pool from logs.",
+        description="Examples as text inside the user turn that asks, as turns before the "
+        "conversation, or in a note after it. Default: inline for a log, and else turns.",
     )
     tools: Annotated[list[dict[str, Any]], Checked] | None = Field(
         default=None,
@@ -171,6 +176,7 @@ class Request(BaseModel):
             given = given | {"messages": _Converted(given["messages"])}
             turns = given["messages"].turns
             asked = text_of(turns[last_user_turn(turns) or 0]).strip()
+            asked = asked if given.get("format") == "text" else typed(asked)
         except (ValueError, IndexError):  # The field's own check says what is wrong.
             asked = ""
         query = given.get("query")
@@ -208,7 +214,11 @@ class Request(BaseModel):
     @cached_property
     def functions(self) -> tuple[Tool, ...] | None:
         """The caller's tools as OpenAI's schemas, without a provider's built-in ones."""
-        return None if self.tools is None else as_tools(self.tools)
+        if self.tools is None:
+            return None
+        later = (m.get("tools") for m in self.messages or () if m.get("type") in _BRINGING_TOOLS)
+        brought = [tool for own in later if isinstance(own, list) for tool in own]
+        return as_tools([*self.tools, *brought], strict=False)
 
     @cached_property
     def turns(self) -> list[Message]:
@@ -216,6 +226,23 @@ class Request(BaseModel):
         if isinstance(self.messages, _Converted):
             return self.messages.turns
         return own_turns(self.messages) if self.messages else []
+
+    @cached_property
+    def asks(self) -> list[Ask]:
+        """The user turns that examples can be added to. A plain query has none."""
+        return asks_in(self.messages) if self.messages else []
+
+    def settled_turns(self) -> Mapping[int, Sequence[str]]:
+        """Return the ids that were chosen earlier for some turns. Only the gateway knows any."""
+        return {}
+
+    def must_resemble(self) -> bool:
+        """Tell whether only a query like the pool's gets examples, as in the gateway."""
+        return False
+
+    def needs_prompt(self) -> bool:
+        """Tell whether to build the prompt. The gateway adds to its caller's own body instead."""
+        return True
 
     @property
     def earlier(self) -> list[Message]:

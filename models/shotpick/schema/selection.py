@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from shotpick.schema.examples import Example, is_none
+from shotpick.schema.examples import Example, is_none, trusted_example
 
 StopReason = Literal["eos", "max_shots", "max_demo_tokens", "max_distance", "pool_exhausted"]
 
@@ -24,6 +24,14 @@ class Demonstration(BaseModel):
     tools: list[dict[str, Any]] | None = Field(default=None, exclude_if=is_none)
     context: str | None = Field(default=None, exclude_if=is_none)
     pinned: bool | None = Field(default=None, exclude_if=is_none)
+    turn: int | None = Field(
+        default=None, exclude_if=is_none, description="The index of the message that it is for."
+    )
+
+
+def as_example(shown: Demonstration) -> Example:
+    """Return a demonstration without what selection noted on it."""
+    return trusted_example({name: getattr(shown, name) for name in Example.model_fields})
 
 
 class Alternative(BaseModel):
@@ -40,7 +48,7 @@ class Prediction(BaseModel):
     confidence: float = Field(description="The calibrated chance that output is right.")
     alternatives: list[Alternative] = Field(description="The next likeliest answers.")
     out_of_scope: bool = Field(
-        description="The query is further from every example than nearly all known queries are."
+        description="The query is far from every example, or the encoder cannot read it."
     )
 
 
@@ -97,10 +105,7 @@ class Selection(BaseModel):
 
     def picked(self) -> list[Example]:
         """List the examples picked for this query, in prompt order, without the pinned."""
-        shown = (one for one in self.demonstrations if not one.pinned)
-        return [
-            Example.model_construct(**one.model_dump(exclude={"score", "pinned"})) for one in shown
-        ]
+        return [as_example(one) for one in self.demonstrations if not one.pinned]
 
 
 Explanation.model_rebuild()

@@ -1,8 +1,7 @@
 """Which rows a request may still pick."""
 
 import copy
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -55,16 +54,12 @@ class Constraints:
             return False
         return self._budget is None or facts[TOKENS] <= self._budget - self.tokens
 
-    def prefer(self, choices: Iterable[Mask]) -> None:
-        """Keep the next pick to the first of these sets of rows that has an eligible one.
-
-        Within it, the request's own preferences count.
-        """
-        for rows in chain(choices, [self._requested]):
-            for wanted in [*self.preferences, self._requested]:
-                self._allowed = self._requested & rows & wanted
-                if len(self.all_eligible()):
-                    return
+    def prefer(self) -> None:
+        """Keep the next pick to the most wanted set of rows that has an eligible one."""
+        for wanted in [*self.preferences, self._requested]:
+            self._allowed = self._requested & wanted
+            if len(self.all_eligible()):
+                return
 
     def at_most(self) -> int:
         """Return a quick upper bound on the number of eligible rows."""

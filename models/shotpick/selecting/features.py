@@ -9,8 +9,8 @@ import numpy as np
 from shotpick.runtime.arrays import Floats
 from shotpick.schema.contexts import masked_answer
 from shotpick.schema.examples import Example
-from shotpick.schema.values import as_number, as_text
 from shotpick.selecting.parts import QUERY_WIDTH, WIDTH, Vocabulary
+from shotpick.values import as_number, as_text
 
 
 class Features(Protocol):

@@ -5,13 +5,12 @@ from itertools import zip_longest
 from typing import TypeVar, cast
 
 from shotpick.pool import Pool
-from shotpick.runtime.arrays import Floats
+from shotpick.runtime.arrays import Floats, Mask
 from shotpick.schema.request import Request
 from shotpick.selecting.policy import Policy, ShortlistingPolicy, SteppingPolicy
 from shotpick.selecting.query_state import QueryState
 from shotpick.selecting.shortlisting import ShortlistState, run_rounds
 from shotpick.selecting.stepping import FLOATS_PER_BATCH, SteppingState, step_through
-from shotpick.steps.steering import Steering
 
 _SHORTLISTS_PER_BATCH = 32
 _State = TypeVar("_State", bound=QueryState)
@@ -24,20 +23,18 @@ def run_loop(
     requests: Sequence[Request],
     trained_shots: int,
     pinned: Sequence[int] = (),
-    steerings: Sequence[Steering | None] = (),
-    *,
-    believing: bool = False,
+    allowed: Sequence[Mask | None] = (),
 ) -> Sequence[QueryState]:
     """Select for a batch of embedded queries, which share each policy call and each search.
 
-    With `believing`, nearest neighbours form a belief too, as a shortlisting policy always does.
+    `allowed` may name, for each request, the only rows that it can pick.
     """
     spec = policy.spec
 
     def states_of(kind: type[_State]) -> list[_State]:
         return [
-            kind(request, pool, spec, trained_shots, query, pinned, steering)
-            for request, query, steering in zip_longest(requests, queries, steerings)
+            kind(request, pool, spec, trained_shots, query, pinned, within)
+            for request, query, within in zip_longest(requests, queries, allowed)
         ]
 
     if spec.targets:
@@ -46,11 +43,6 @@ def run_loop(
             run_rounds(cast(ShortlistingPolicy, policy), pool, queries[part], listing[part])
         return listing
     stepping = states_of(SteppingState)
-    if believing:
-        for state, *found in zip(
-            stepping, *pool.ranked(queries, spec.candidates, False), strict=True
-        ):
-            state.believe(*found)
     for part in _parts(len(stepping), max(1, FLOATS_PER_BATCH // spec.key_size)):
         step_through(cast(SteppingPolicy, policy), pool, queries[part], stepping[part])
     return stepping

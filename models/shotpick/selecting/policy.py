@@ -11,10 +11,8 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from shotpick.runtime.arrays import Floats, Ints
+from shotpick.runtime.arrays import Floats, Ints, Metric
 from shotpick.selecting.features import Features, PlainFeatures
-
-Metric = Literal["l2", "inner_product"]
 
 CLOSED = -1e9
 """The bias of a candidate that may not be picked."""

@@ -6,19 +6,16 @@ from itertools import zip_longest
 
 from shotpick.pool import Pool
 from shotpick.pool.segment import TOKENS
-from shotpick.runtime.arrays import Floats
+from shotpick.runtime.arrays import Floats, Mask
 from shotpick.schema.request import Request
 from shotpick.schema.selection import Step, StopReason
 from shotpick.selecting.belief import Belief
 from shotpick.selecting.constraints import Constraints
 from shotpick.selecting.policy import PolicySpec
-from shotpick.steps.steering import Steering
-
-_SURE = 20.0  # The logit of a stop that the plan of actions decides.
 
 
 class QueryState:
-    """Keeps the rules that hold for every policy: the constraints, the steering, and the length."""
+    """Keeps the rules that hold for every policy: the constraints and the length."""
 
     def __init__(
         self,
@@ -28,15 +25,12 @@ class QueryState:
         trained_shots: int,
         query: Floats,
         pinned: Sequence[int] = (),
-        steering: Steering | None = None,
+        allowed: Mask | None = None,
     ) -> None:
         self._request, self._pool, self._spec, self._query = request, pool, spec, query
-        allowed = steering.allowed if steering else None
         self._constraints = Constraints(request, pool, query, allowed)
-        self._steering = steering if steering and steering.table else None
         self.pinned = self._constraints.pin(pinned) if pinned else []
-        planned = len(steering.plan) if steering else 0
-        self.min_shots = max(request.min_shots, int(spec.anchor), planned)
+        self.min_shots = max(request.min_shots, int(spec.anchor))
         most = request.max_shots
         self.max_shots = max(trained_shots, request.min_shots) if most is None else most
         self.picks: list[tuple[int, float]] = []
@@ -69,19 +63,11 @@ class QueryState:
             )
         return steps
 
-    def _planned(self, stop: float) -> float:
-        """Overrule the policy's stop logit, where a plan of actions says when to end."""
-        if self._steering and self._steering.ends_with_plan:
-            return _SURE if len(self.picks) >= len(self._steering.plan) else -_SURE
-        return stop
-
-    def _steer(self) -> bool:
-        """Narrow the next pick to the preferred rows. Return False if none are preferred."""
-        if self._steering:
-            self._constraints.prefer(self._steering.preferred([row for row, _ in self.picks]))
-        elif self._constraints.preferences:
-            self._constraints.prefer(())
-        return bool(self._steering or self._constraints.preferences)
+    def _narrow(self) -> bool:
+        """Keep the next pick to the rows that the request prefers. Return False if it has none."""
+        if self._constraints.preferences:
+            self._constraints.prefer()
+        return bool(self._constraints.preferences)
 
     def _weigh_eos(self, logit: float, *, wins: bool) -> None:
         self._stop_logits.append(logit)

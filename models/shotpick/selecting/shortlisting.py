@@ -34,7 +34,7 @@ class ShortlistState(QueryState):
         self._targets, self._found = targets, found
         self._first = self._nearest()
         self._list(self._first)
-        if self._steering or self._constraints.preferences or not self._first:
+        if self._constraints.preferences or not self._first:
             self._next_round()
 
     def follow(self, picks: list[int], scores: list[float], stops: list[float]) -> None:
@@ -43,13 +43,13 @@ class ShortlistState(QueryState):
         if bias is not None and bias[picks[done]]:  # Its scores are no numbers.
             picks[done] = int((bias == 0).argmax())
         for step in range(done, min(len(picks), self.wanted_steps[1])):
-            place, score, logit = picks[step], scores[step], stops[step]
-            row, stop = self.rows.item(place), self._planned(logit)
+            place, score, stop = picks[step], scores[step], stops[step]
+            row = self.rows.item(place)
             if (bias is not None and bias[place]) or not self._constraints.allows(row):
                 break
             if stop > 0 and len(self.picks) >= self.min_shots and self._constraints.preferences:
                 self._constraints.preferences = []  # Another example may still be worth showing.
-                self._constraints.prefer(())
+                self._constraints.prefer()
                 break
             self._weigh_eos(stop, wins=stop > 0)
             if self.stop_reason:
@@ -61,25 +61,18 @@ class ShortlistState(QueryState):
             self._take(row, score)
             if self.stop_reason:
                 return
-            if self._steering:
-                break
         self._next_round()
 
     @property
     def wanted_steps(self) -> tuple[int, int]:
         """In this round: the picks before which the policy may not stop, and its most steps."""
-        done = len(self.picks)
-        most = done + 1 if self._steering else min(self.max_shots, len(self.rows))
-        return max(done, self.min_shots), max(1, most)
+        return max(len(self.picks), self.min_shots), max(1, min(self.max_shots, len(self.rows)))
 
     def _next_round(self) -> None:
         if self.stop_reason:
             return
-        if self._planned(0) > 0 and len(self.picks) >= self.min_shots:
-            self._weigh_eos(self._planned(0), wins=True)
-            return
-        steered, picked = self._steer(), [row for row, _ in self.picks]
-        if steered or not self._constraints.allow(self.rows).any():
+        narrowed, picked = self._narrow(), [row for row, _ in self.picks]
+        if narrowed or not self._constraints.allow(self.rows).any():
             self._list([*self._first, *picked, *self._nearest()])
         if not (allowed := self._constraints.allow(self.rows)).any():
             self.stop_reason = self._constraints.obstacle()

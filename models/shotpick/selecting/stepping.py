@@ -9,12 +9,11 @@ import numpy as np
 from shotpick.pool import Pool
 from shotpick.pool.segment import ID
 from shotpick.runtime.arrays import Floats, Ints
-from shotpick.schema.values import fingerprint
-from shotpick.selecting.belief import of_neighbours
 from shotpick.selecting.policy import PolicySpec, SteppingPolicy
 from shotpick.selecting.query_state import QueryState
 from shotpick.selecting.sampling import gumbel
-from shotpick.selecting.shortlist import ROUNDING, SCAN_ROWS, SPARE, WIDE, shortlist
+from shotpick.selecting.shortlist import ROUNDING, SCAN_ROWS, WIDE
+from shotpick.values import fingerprint
 
 FLOATS_PER_BATCH = 1 << 18  # A policy's state grows with its keys, and some keys are matrices.
 
@@ -36,21 +35,11 @@ class SteppingState(QueryState):
     needs_search = False
     picked_key: Floats
 
-    def believe(self, distances: Floats, rows: Ints) -> None:
-        """Let the query's nearest eligible neighbours vote, given what a search for it found."""
-        found, size = (distances[None], rows[None]), self._spec.candidates - SPARE
-        listed = shortlist(self._pool, self._query[None], found, self._constraints, size)
-        voters = np.array(listed, np.int64)
-        self.belief = of_neighbours(voters, self._pool.vectors(voters) @ self._query)
-        self._aimed = self._query.tobytes()
-        self.offer(rows[rows >= 0])
-
     def aim(self, target: Floats, stop: float) -> None:
         """Take the policy's next step. Candidates last as long as the target does not move."""
-        stop = self._planned(stop)
         if self.stop_reason is None and not self._spec.temperature:
             self._weigh_eos(stop, wins=stop > 0)
-        if self.stop_reason is None and self._steer():
+        if self.stop_reason is None and self._narrow():
             self._aimed = b""
         aimed = target.tobytes()
         self.needs_search = self.stop_reason is None and aimed != self._aimed

@@ -14,9 +14,10 @@ from shotpick.limits import MAX_METADATA_BYTES
 from shotpick.pool import Pool
 from shotpick.pool.replacing import describe_other_answers, in_scope, other_answers, rivals_of
 from shotpick.pool.segment import CONTENT
-from shotpick.schema.images import decode
-from shotpick.schema.values import at_most_bytes
-from shotpick_service.web.errors import invalid
+from shotpick.prompts.checks import example_misfit
+from shotpick.values import at_most_bytes
+from shotpick.values.images import decode
+from shotpick_service.errors import invalid
 from shotpick_service.web.schemas import Amendment, Edited, Upsert
 
 
@@ -94,7 +95,7 @@ def correct(example: Example, target: Target) -> Change:
 
     An example that has another answer there is mended, and keeps its id and its metadata.
     """
-    if problem := target.template.example_misfit(example):
+    if problem := example_misfit(target.template, example):
         raise HTTPException(409, f"it no longer fits the pool: {' '.join(problem)}")
     pool, rivals = target.visible, rivals_of(target.visible, [example])
     mended = [_answering(old, example) for old in rivals.replaced]
@@ -122,7 +123,7 @@ def amended(example: Example, amendment: Amendment, **more: Any) -> Example:
 
 def check_fit(example: Example, template: Template, *location: str | int) -> None:
     """Answer 422 unless every replica can use this example, for good."""
-    if problem := template.example_misfit(example):
+    if problem := example_misfit(template, example):
         raise invalid([*location, problem[0]], problem[1])
     try:
         at_most_bytes(MAX_METADATA_BYTES)(example.metadata)

@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 from pydantic_core import from_json
 
 from shotpick import Example
-from shotpick.pool.stored import trusted_example
+from shotpick.schema.examples import trusted_example
 from shotpick_service.edits.keyed import Keyed
 from shotpick_service.stores.errors import StoreError
 

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from shotpick import DataError, Example, Selector
 from shotpick.pool import Pool, Segment
 from shotpick.pool.overlay import Overlay
-from shotpick.prompts.template import InputCheck
+from shotpick.prompts.checks import InputCheck
 from shotpick_service.edits.keyed import Keyed, pack, unpack
 from shotpick_service.edits.log import Edit
 

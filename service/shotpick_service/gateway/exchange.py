@@ -1,39 +1,39 @@
-"""One request's way through the gateway: admit it, select for it, and relay or answer it."""
+"""One request's way through the gateway: admit it, decide, relay or answer it, and record it."""
 
 import asyncio
 import json
-import logging
-from collections.abc import Callable
+import re
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, suppress
-from types import SimpleNamespace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
+from urllib.parse import quote
 
 from fastapi import HTTPException
-from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shotpick import ShotpickError
-from shotpick.schema.outcome import Usage
+from shotpick.schema.outcome import ReplyUsage
 from shotpick_service.answering import Answering
 from shotpick_service.fairness import Share
 from shotpick_service.gateway import own_replies
-from shotpick_service.gateway.apis import APIS, UNCHANGED
+from shotpick_service.gateway.decision import Decision, GatewayCall
+from shotpick_service.gateway.failures import failed
 from shotpick_service.gateway.incoming import Incoming
 from shotpick_service.gateway.options import PREFIX, options_in
-from shotpick_service.gateway.preparing import Prepared, Preparer
+from shotpick_service.gateway.recording import Recording
 from shotpick_service.gateway.replies import ReplyReader
+from shotpick_service.gateway.routes import Route
+from shotpick_service.gateway.taking import Taking
 from shotpick_service.gateway.upstream import Upstream
 from shotpick_service.service import Service
 from shotpick_service.web.access import Caller, Need, admit
-from shotpick_service.web.limits import too_many_values, unless
+from shotpick_service.web.keys import NAMESPACE
+from shotpick_service.web.limits import SMALL_BODY, too_many_values, unless
 
-logger = logging.getLogger("shotpick.service")
-
+T = TypeVar("T")
 _MOST_OPEN = 2048
 _REASON_CHARS = 300
-_REFUSALS = (HTTPException, RequestValidationError, ShotpickError, ValueError, RecursionError)
 
 
 class Gateway:
@@ -44,16 +44,15 @@ class Gateway:
         self._app, self._service, self._most = app, service, most
         self._settings = settings = service.settings
         self._upstream = Upstream(settings, service.metrics)
-        self._preparer = Preparer(service, answering, service.notes)
+        self._taking = Taking(service, answering)
         self._open = Share(_MOST_OPEN, "too many calls are open")
         self._room = Share(settings.max_inflight_bytes)
         service.at_end.append(self._upstream.close)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        method, path = scope.get("method"), scope.get("path")
-        if not ((method == "POST" and path in APIS) or (method, path) in UNCHANGED):
+        if not (route := Route.of(scope.get("method"), scope.get("path"))):
             return await self._app(scope, receive, send)
-        scope["route"], scope["trace"].relayed = SimpleNamespace(path_format=path), True
+        scope["route"], scope["trace"].relayed = route, True
         key = dict(scope["headers"]).get(PREFIX + b"key", b"")
         incoming = Incoming(receive, self._settings.upload_seconds)
         with ExitStack() as held, suppress(ClientDisconnect):
@@ -74,18 +73,28 @@ class Gateway:
                 return await own_replies.error(408, "the body did not arrive in time")(
                     scope, receive, send
                 )
-            exchange = self._exchange(scope, caller, content, incoming, send)
+            exchange = self._exchange(scope, caller, incoming, room, send, [content])
+            del content
             await unless(incoming.leaving(), exchange)
         return None
 
     async def _exchange(
-        self, scope: Scope, caller: Caller, content: bytes | None, incoming: Incoming, send: Send
+        self,
+        scope: Scope,
+        caller: Caller,
+        incoming: Incoming,
+        room: ExitStack,
+        send: Send,
+        held: list[bytes | None],
     ) -> None:
-        told: dict[str, str] = {}
-        prepared = await self._prepared(scope, caller, content, told)
-        self._service.metrics.gateway.labels(told["status"]).inc()
-        scope["trace"].fields |= {"gateway": told["status"], "reason": told.get("reason")}
-        keep = self._keeper(prepared, told) if prepared else None
+        """Serve one request. Its body is taken out of `held`, so that none outlives its sending."""
+        content = held.pop()
+        call, decision = await self._decided(scope, caller, content)
+        told = _told(decision)
+        self._service.metrics.gateway.labels(decision.status).inc()
+        scope["trace"].fields |= {"gateway": decision.status, "reason": told.get("reason")}
+        recording = Recording(self._service, call, decision) if call else None
+        told |= {"selection-id": recording.id} if recording and recording.id else {}
 
         async def marked(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -93,80 +102,81 @@ class Gateway:
                 message["headers"] = [*message["headers"], *own]
             await send(message)
 
-        if prepared and prepared.answer is not None:
-            if keep:
-                keep(prepared.answer, Usage())
-            reply = own_replies.answer(APIS[scope["path"]], prepared.given, prepared.answer)
+        if call and recording and decision.answer is not None:
+            recording.finish(decision.answer, ReplyUsage(), None)
+            reply = own_replies.answer(call.api, call.body, decision.answer)
             return await reply(scope, None, marked)  # type: ignore[arg-type]
-        body = prepared.content if prepared else incoming.pieces() if content is None else content
-        del prepared, content  # A stream may stay open for minutes.
+        if decision.body:
+            content = await _worked(content, partial(_compact, decision.body))
+        size = None if content is None else len(content)
+        pieces = incoming.pieces() if content is None else _once([content], room)
+        del call, decision, content  # A stream may stay open for minutes.
         heard: list[ReplyReader] = []
+        status = None
         try:
-            with self._service.tracing.calling(scope["trace"], scope["headers"]) as call:
-                listen = heard.append if keep else None
-                call.status = await self._upstream.relay(scope, call.headers, body, marked, listen)
+            with self._service.tracing.calling(
+                scope["trace"], scope["headers"], self._upstream.url_for(scope), scope["method"]
+            ) as span:
+                listen = heard.append if recording and recording.wants_the_reply else None
+                span.status = status = await self._upstream.relay(
+                    scope, span.headers, pieces, size, marked, listen
+                )
         finally:
-            if keep:
-                keep(*(heard[0].result() if heard else (None, None)))
+            if recording:
+                answer, usage = heard[0].result() if heard else (None, None)
+                recording.finish(answer, usage, status)
 
-    async def _prepared(
-        self, scope: Scope, caller: Caller, content: bytes | None, told: dict[str, str]
-    ) -> Prepared | None:
-        """Select, and say in `told` how that went. Whatever goes wrong, the request goes on."""
-        api, seconds = APIS.get(scope["path"]), self._settings.select_timeout
+    async def _decided(
+        self, scope: Scope, caller: Caller, content: bytes | None
+    ) -> tuple[GatewayCall | None, Decision]:
+        """Decide what to do. Whatever goes wrong, the request goes on."""
+        route, call = scope["route"], None
+        if not route.api:
+            return None, Decision()
         try:
-            options = options_in(scope["headers"]) if api else {}
-            if not api or not options.pop("select", True):
-                told["status"] = "passed"
-                return None
+            options = options_in(scope["headers"])
+            wanted = options.pop("select", True)
             if content is None or too_many_values(content):
-                raise ValueError("the body is too large to select for")
-            async with asyncio.timeout(seconds):
-                found = await self._preparer.prepared(api, content, options, caller, scope["trace"])
-        except TimeoutError:
-            told |= {"status": "timed_out", "reason": f"selection took over {seconds:g} seconds"}
-        except Exception as error:
-            if not isinstance(error, _REFUSALS):
-                logger.exception("selection failed", extra={"fields": scope["trace"].fields})
-            told |= {"status": "failed", "reason": json.dumps(_reason(error)[:_REASON_CHARS])[1:-1]}
-        else:
-            selection = found.chosen.selection
-            told["status"] = "selected" if found.answer is None else "answered"
-            told |= {"version": selection.version, "shots": str(len(selection.demonstrations))}
-            told |= (
-                {"confidence": str(selection.prediction.confidence)} if selection.prediction else {}
+                return None, Decision(
+                    "failed", "the body is too large to select for"
+                ) if wanted else Decision()
+            if not isinstance(body := await _worked(content, partial(json.loads, content)), dict):
+                raise ValueError("the body is not a JSON object")
+            namespace = caller.within(options.get("namespace"))
+            if namespace and not re.fullmatch(NAMESPACE, namespace):
+                raise ValueError("namespace: is not a valid name")
+            call = GatewayCall(
+                route.api, body, options, caller, namespace, scope["trace"], route.model
             )
-            return found
-        return None
-
-    def _keeper(
-        self, prepared: Prepared, told: dict[str, str]
-    ) -> Callable[[Any, Usage | None], None] | None:
-        """Issue the selection's id, and make the function that records it with the LLM's reply."""
-        chosen, request = prepared.chosen, prepared.request
-        if not (self._settings.record and request.record):
-            return None
-        recorder, origin, template = chosen.live.recorder, chosen.origin, chosen.template
-        selection_id = told["selection-id"] = recorder.issue(origin)
-        # What no LLM saw must not be credited with the score.
-        shown = chosen.selection.demonstrations if prepared.answer is None else []
-        record = recorder.record(request, shown, template)
-
-        def keep(answer: Any, usage: Usage | None) -> None:
-            reply = {"answer": answer, "usage": usage and usage.model_dump()}
-            recorder.keep(selection_id, origin.namespace, record | reply)
-            if usage:
-                recorder.spent(origin, usage)
-
-        return keep
+            return call, await self._taking.decide(call) if wanted else Decision()
+        except Exception as error:
+            return call, failed(error, scope["trace"], self._settings)
 
 
-def _reason(error: Exception) -> str:
-    """Say why selection failed, in words that hold nothing of the conversation."""
-    if isinstance(error, ValidationError | RequestValidationError):
-        problem = error.errors()[0]
-        place = [part for part in problem["loc"] if part != "body"][:1]
-        return ": ".join([*map(str, place), problem["msg"].removeprefix("Value error, ")])
-    if isinstance(error, HTTPException):
-        return str(error.detail)
-    return str(error) if isinstance(error, _REFUSALS) else "unexpected error; see the server's log"
+async def _worked(content: bytes | None, work: Callable[[], T]) -> T:
+    """Do some work on a body, in another thread if the body is large."""
+    return work() if len(content or b"") <= SMALL_BODY else await asyncio.to_thread(work)
+
+
+def _compact(body: dict[str, Any]) -> bytes:
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+async def _once(held: list[bytes], room: ExitStack) -> AsyncIterator[bytes]:
+    """Yield a body, and free its room as soon as it has been sent."""
+    yield held.pop()
+    room.close()
+
+
+def _told(decision: Decision) -> dict[str, str]:
+    """Write the `X-Shotpick-*` headers of the reply."""
+    told = {"status": decision.status}
+    if decision.reason:
+        told["reason"] = json.dumps(decision.reason[:_REASON_CHARS])[1:-1]
+    if decision.selector:
+        told |= {"selector": quote(decision.selector), "shots": str(len(decision.shown))}
+    if decision.chosen:
+        told["version"] = decision.chosen.selection.version
+        if prediction := decision.chosen.selection.prediction:
+            told["confidence"] = str(prediction.confidence)
+    return told

@@ -1,13 +1,10 @@
-"""Makes a `/select` request from a provider's request and its `X-Shotpick-*` headers."""
+"""Reads the `X-Shotpick-*` headers, and makes the gateway's request for a selection."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shotpick import RequestError
-from shotpick.limits import MAX_TOOLS
-from shotpick.schema.conversation import Message
-from shotpick_service.gateway.apis import Api, Body
 from shotpick_service.web.schemas import SelectRequest
 
 PREFIX = b"x-shotpick-"
@@ -33,23 +30,23 @@ def options_in(headers: Headers) -> dict[str, Any]:
             except ValueError:
                 raise RequestError(name, "must be written as JSON") from None
     options.pop("key", None)
+    if options.get("placement") == "note":  # It would have to be sent again at every later step.
+        options["placement"] = "inline"
     return options
 
 
-def select_request(
-    api: Api, body: Body, messages: list[Message], options: dict[str, Any]
-) -> SelectRequest:
-    """Ask about the conversation, with only the caller's own tools to demonstrate."""
-    fields = {
-        "messages": [*api.opening(body), *messages],
-        "format": api.format,
-        "tools": body.get("tools") or [],
-        "max_tools": MAX_TOOLS,
-        "parallel_calls": body.get("parallel_tool_calls") is not False,
-    }
-    return SelectRequest.model_validate(fields | options)
+class GatewayRequest(SelectRequest):
+    """A request whose examples the gateway itself adds to its caller's body."""
 
+    settled: dict[int, list[str]] = {}  # noqa: RUF012
+    unnamed: bool = False
+    """The call does not name the selector, so it gets examples only if it resembles the pool."""
 
-def is_continued(body: Body) -> bool:
-    """Tell whether the provider holds the earlier part of the conversation."""
-    return bool(body.get("previous_response_id") or body.get("conversation"))
+    def settled_turns(self) -> Mapping[int, Sequence[str]]:
+        return self.settled
+
+    def must_resemble(self) -> bool:
+        return self.unnamed
+
+    def needs_prompt(self) -> bool:
+        return False

@@ -9,7 +9,7 @@ from typing import Any
 from fastapi import Response
 from fastapi.responses import JSONResponse
 
-from shotpick_service.gateway.apis import Api, Body
+from shotpick.conversations.apis import Api, Body
 
 _KINDS = {401: "authentication_error", 408: "invalid_request_error", 429: "rate_limit_error"}
 
@@ -67,7 +67,7 @@ def _response(asked: Body, text: str, name: str) -> Iterator[dict[str, Any]]:
     done, going = {"status": "completed"}, {"status": "in_progress"}
     usage = dict.fromkeys(("input_tokens", "output_tokens", "total_tokens"), 0)
     details = {
-        "input_tokens_details": {"cached_tokens": 0},
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
         "output_tokens_details": {"reasoning_tokens": 0},
     }
     head = {"id": f"resp_{name}", "object": "response", "created_at": int(time.time())}

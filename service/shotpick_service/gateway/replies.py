@@ -5,11 +5,24 @@ from contextlib import suppress
 from typing import Any
 
 from shotpick.limits import MAX_ANSWER_BYTES
-from shotpick.schema.outcome import Usage
-from shotpick.schema.tools import as_output, calls_of, parsed
+from shotpick.schema.outcome import ReplyUsage
+from shotpick.values import check_json
+from shotpick.values.tools import as_output, calls_of, parsed
 
 _MOST_HELD = 1 << 20
-_CUT_OFF = ("length", "max_tokens", "content_filter", "incomplete", "failed", "refusal")
+_WHOLE = (
+    None,
+    "stop",
+    "tool_calls",
+    "function_call",
+    "end_turn",
+    "stop_sequence",
+    "tool_use",
+    "completed",
+    "in_progress",
+    "queued",
+)
+"""How a reply may end. After any other ending, such as a pause, its text is no answer."""
 
 
 class ReplyReader:
@@ -33,7 +46,7 @@ class ReplyReader:
                 if line.startswith(b"data:"):
                     self._read(line[5:])
 
-    def result(self) -> tuple[Any, Usage | None]:
+    def result(self) -> tuple[Any, ReplyUsage | None]:
         """Return the answer as an example's output, or None if it is not whole; and the usage."""
         if not self._streamed:
             self._read(self._held)
@@ -42,6 +55,10 @@ class ReplyReader:
         ]
         answer = as_output(calls) if (calls := calls_of(made)) else "".join(self._text).strip()
         whole = self._whole and self._size <= MAX_ANSWER_BYTES and len(calls) == len(made)
+        try:
+            check_json(answer)
+        except ValueError:  # Such as half a surrogate pair.
+            whole = False
         return (answer or None) if whole else None, _usage(self._usage)
 
     def _read(self, content: bytes | bytearray) -> None:
@@ -56,10 +73,11 @@ class ReplyReader:
         delta = choice.get("delta") or choice.get("message") or event.get("delta")
         delta = delta if isinstance(delta, dict) else {}
         ends = choice.get("finish_reason"), event.get("stop_reason"), delta.get("stop_reason")
-        self._whole &= not any(end in _CUT_OFF for end in (*ends, event.get("status")))
+        self._whole &= all(end in _WHOLE for end in (*ends, event.get("status")))
         self._whole &= not event.get("error")
         self._say(delta.get("content") or delta.get("text"))
         for place, call in enumerate(delta.get("tool_calls") or ()):
+            self._whole &= "custom" not in call  # Its input is no JSON, so it can be no example.
             self._call(call.get("index", place), **call.get("function", {}))
         if "partial_json" in delta and event["index"] in self._calls:
             self._call(event["index"], arguments=delta["partial_json"])
@@ -70,6 +88,9 @@ class ReplyReader:
                 self._call(
                     place, item["name"], item.get("arguments") or json.dumps(item.get("input", {}))
                 )
+            self._whole &= item.get("type") != "custom_tool_call"
+            if item.get("phase") == "commentary":
+                continue
             for part in item["content"] if item.get("type") == "message" else [item]:
                 self._say(part.get("text"))
 
@@ -92,7 +113,7 @@ class ReplyReader:
         return self._size <= MAX_ANSWER_BYTES
 
 
-def _usage(told: dict[str, Any]) -> Usage | None:
+def _usage(told: dict[str, Any]) -> ReplyUsage | None:
     """Count all of the input. Anthropic reports the cached part beside it, and OpenAI within it."""
     with suppress(ValueError, TypeError, AttributeError, LookupError):
         details = told.get("prompt_tokens_details") or told.get("input_tokens_details") or {}
@@ -102,9 +123,10 @@ def _usage(told: dict[str, Any]) -> Usage | None:
             if "prompt_tokens" in told
             else told["input_tokens"] + read + written
         )
-        return Usage(
+        return ReplyUsage(
             input_tokens=given,
             cached_tokens=details.get("cached_tokens") or read,
+            cache_write_tokens=details.get("cache_write_tokens") or written,
             output_tokens=told.get("completion_tokens", told.get("output_tokens", 0)),
         )
     return None

@@ -26,6 +26,7 @@ _REWRITTEN = (b"accept-encoding", b"content-length")
 class Upstream:
     def __init__(self, settings: ServerSettings, metrics: Metrics) -> None:
         base = str(URL(settings.upstream or "")).rstrip("/")
+        self._origin = base.partition("/openai")[0].removesuffix("/v1")
         self._base = base if re.search(r"/v\d", URL(base).path) else f"{base}/v1"
         self._seconds, self._errors = settings.upstream_timeout, metrics.upstream_errors
 
@@ -43,31 +44,42 @@ class Upstream:
     async def close(self) -> None:
         await self._session.close()
 
+    def url_for(self, scope: Scope) -> URL:
+        """Return where a request goes. Azure's client writes the whole path itself."""
+        path, query = scope["path"], scope["query_string"].decode("latin-1")
+        url = (
+            self._origin + path
+            if path.startswith("/openai")
+            else self._base + path.removeprefix("/v1")
+        )
+        return URL(f"{url}?{query}" if query else url, encoded=True)
+
     async def relay(
         self,
         scope: Scope,
         headers: Headers,
-        body: bytes | AsyncIterator[bytes],
+        body: AsyncIterator[bytes],
+        size: int | None,
         send: Send,
         heard: Callable[[ReplyReader], None] | None,
     ) -> int:
         """Forward a request, and send its reply on. Return the reply's status.
 
-        If the reply succeeds and arrives whole, `heard` is given its reader before it ends.
+        `size` is that of the body, where it is not the caller's own. If the reply succeeds and
+        arrives whole, `heard` is given its reader before it ends.
         """
-        query = scope["query_string"].decode("latin-1")
-        url = URL(
-            self._base + scope["path"].removeprefix("/v1") + f"?{query}" * bool(query), encoded=True
-        )
         kept = [(n, v) for n, v in _end_to_end(headers) if n not in _REWRITTEN]
-        kept += [
-            (n, v) for n, v in headers if n == b"content-length" and not isinstance(body, bytes)
-        ]
+        if length := b"%d" % size if size is not None else dict(headers).get(b"content-length"):
+            kept.append((b"content-length", length))
         sent = [(n.decode("latin-1"), v.decode(errors="replace")) for n, v in kept]
         sent.append(("Accept-Encoding", "identity"))
         try:
             reply = await self._session.request(
-                scope["method"], url, headers=sent, data=body or None, allow_redirects=False
+                scope["method"],
+                self.url_for(scope),
+                headers=sent,
+                data=None if size == 0 else body,
+                allow_redirects=False,
             )
         except (aiohttp.ClientError, OSError) as error:
             late = isinstance(error, aiohttp.SocketTimeoutError)
@@ -76,7 +88,6 @@ class Upstream:
             refusal = own_replies.error(504 if late else 502, f"the upstream {why}")
             await refusal(scope, None, send)  # type: ignore[arg-type]
             return refusal.status_code
-        del body
         async with reply:  # Leaving before its end closes the connection, and so ends the call.
             await self._pass_on(reply, send, heard if reply.status == 200 else None)
         return reply.status
@@ -93,6 +104,7 @@ class Upstream:
                     reader.feed(chunk)
                 async with asyncio.timeout(self._seconds):
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                await asyncio.sleep(0)  # Else a stream that never pauses could not be cancelled.
         except (aiohttp.ClientError, OSError):
             # The response stays unfinished, so that the caller cannot take it for a whole one.
             self._errors.labels("cut_off").inc()

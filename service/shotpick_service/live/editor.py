@@ -18,10 +18,10 @@ from shotpick_service.edits.changes import Change, Plan, Target
 from shotpick_service.edits.keyed import Keyed, pack
 from shotpick_service.edits.ledger import Ledger, stored_size
 from shotpick_service.edits.log import Edit
+from shotpick_service.errors import try_later
 from shotpick_service.fairness import Share, Turns
 from shotpick_service.live.follower import LogFollower
 from shotpick_service.live.served import Served
-from shotpick_service.web.errors import try_later
 from shotpick_service.web.schemas import Edited, Upsert
 
 _TRIES = 30

@@ -13,10 +13,10 @@ from shotpick_service.edits.ledger import Ledger
 from shotpick_service.edits.log import EditLog, Tail
 from shotpick_service.edits.pools import Pools
 from shotpick_service.edits.sqlite_log import SqliteLog
+from shotpick_service.live.mirror import mirrored
 from shotpick_service.live.served import Served
 from shotpick_service.monitoring.logs import about
 from shotpick_service.monitoring.metrics import Metrics
-from shotpick_service.rollouts.mirror import mirrored
 from shotpick_service.stores.errors import StoreError
 
 _POLL_SECONDS = 0.2

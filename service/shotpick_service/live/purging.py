@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from shotpick import ShotpickError
 from shotpick.bundle import read_manifest
+from shotpick.prompts.checks import example_misfit
 from shotpick_service.edits.ledger import Ledger
 from shotpick_service.live.folders import VersionFolders
 from shotpick_service.live.follower import LogFollower
@@ -42,7 +44,7 @@ def _redact(folders: VersionFolders, folder: Path, ledger: Ledger) -> None:
     selector = folders.load(folder)
     held = map(selector.pool.example, selector.pool.rows_of(edited).tolist())
     if stale := [old.id for old in held if old != edited[old.id]]:
-        misfit = selector.manifest.template.example_misfit
+        misfit = partial(example_misfit, selector.manifest.template)
         mended = [new for name in stale if (new := edited[name]) and not misfit(new)]
         rows = selector.model.segment(mended) if mended else None
         selector.with_rows(rows, stale).save(folder, redacting=True)

@@ -7,7 +7,7 @@ from shotpick import Selector
 from shotpick_service.edits.ledger import Ledger
 from shotpick_service.edits.log import Position
 from shotpick_service.edits.pools import Pools
-from shotpick_service.rollouts.traffic import KNN
+from shotpick_service.versions import KNN
 
 
 class Served(NamedTuple):

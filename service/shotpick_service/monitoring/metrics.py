@@ -67,6 +67,15 @@ class Metrics:
         self.gateway = counter(
             "gateway_requests", "Requests to the gateway, by what it did with them.", "result"
         )
+        self.checks = counter(
+            "checks", "Sure calls that the LLM answered too.", "selector", "result"
+        )
+        self.skipping_stopped = Gauge(
+            "shotpick_skipping_stopped",
+            "1 once the checks have stopped a learned bundle from skipping the LLM.",
+            ["selector"],
+            registry=self.registry,
+        )
         self.upstream_errors = counter(
             "upstream_errors", "Calls to the upstream that broke, by kind.", "kind"
         )
@@ -84,7 +93,7 @@ class Metrics:
             self.errors.labels(kind)
         for result in ("hit", "miss"):
             self.cache.labels(result)
-        for result in ("selected", "answered", "passed", "failed", "timed_out"):
+        for result in ("selected", "answered", "checked", "passed", "failed", "timed_out"):
             self.gateway.labels(result)
         for kind in ("unreachable", "timed_out", "cut_off"):
             self.upstream_errors.labels(kind)

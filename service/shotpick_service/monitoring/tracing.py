@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shotpick import ShotpickError
 from shotpick.runtime.extras import require
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+
+if TYPE_CHECKING:
+    from yarl import URL
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -66,12 +69,13 @@ class Tracing:
             propagate,
         )
 
-    def begin(self, trace: Trace, headers: Headers) -> None:
+    def begin(self, trace: Trace, headers: Headers, scheme: str) -> None:
         """Open a request's span, within its caller's trace."""
         if self._provider:
             carrier = {name.decode("latin-1"): value.decode("latin-1") for name, value in headers}
             parent, kind = self._propagate.extract(carrier), self._api.SpanKind.SERVER
             trace.span = self._tracer.start_span("request", parent, kind)
+            trace.span.set_attribute("url.scheme", scheme)
 
     def end(self, trace: Trace, method: str, route: str, status: int) -> None:
         """Close a request's span, after adding one for each stage."""
@@ -84,17 +88,20 @@ class Tracing:
             at = began
         span.update_name(f"{method} {route}")
         span.set_attributes({"http.request.method": method, "http.route": route})
+        span.set_attribute("url.path", route)  # The path itself may hold an id.
         span.set_attributes({f"shotpick.{n}": as_text(v) for n, v in trace.fields.items() if v})
         self._close(span, status, failed=status >= 500)
 
     @contextmanager
-    def calling(self, trace: Trace, headers: Headers) -> Iterator[Call]:
+    def calling(self, trace: Trace, headers: Headers, url: "URL", method: str) -> Iterator[Call]:
         """Trace a call to the upstream, whose headers then name its span."""
         if not trace.span:
             yield Call(headers)
             return
         inside, carrier = self._api.set_span_in_context(trace.span), dict[str, str]()
         span = self._tracer.start_span("shotpick.upstream", inside, self._api.SpanKind.CLIENT)
+        span.set_attributes({"http.request.method": method, "url.full": str(url.with_query(None))})
+        span.set_attributes({"server.address": url.host, "server.port": url.port})
         self._propagate.inject(carrier, self._api.set_span_in_context(span))
         own = {name.encode(): value.encode() for name, value in carrier.items()}
         call = Call([*(header for header in headers if header[0] not in own), *own.items()])

@@ -11,7 +11,7 @@ from shotpick.pool import Pool
 from shotpick.pool.replacing import rivals_of
 from shotpick.pool.segment import CONTENT
 from shotpick.schema.outcome import FORMAT, Outcome
-from shotpick.schema.values import fingerprint
+from shotpick.values import fingerprint
 
 _LISTED = 5
 

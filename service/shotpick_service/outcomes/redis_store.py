@@ -6,6 +6,7 @@
 | `recorded:NAMESPACE` | a list of "START END ID", where the numbers count the records' bytes |
 | `feedback`, `proposals`, `scores`, `sizes` | hashes by id |
 | `feedback:order`, `proposals:order` | sorted sets of "NAMESPACE ID" |
+| `recording` | the set of namespaces that have records |
 | `usage`, `erased` | hashes by namespace |
 | `tally:SCOPE` | a hash by "NAME FIELD" |
 | `format`, `traffic` and other settings | text |
@@ -21,6 +22,7 @@ from shotpick_service.outcomes.store import (
     FORMAT,
     LATEST_BYTES,
     FeedbackRows,
+    RecordPage,
     SelectionRow,
     Table,
     Tally,
@@ -73,6 +75,8 @@ for length = redis.call('LLEN', list), 1, -1 do
   redis.call('DEL', at .. 'records:' .. id)
 end
 redis.call('EXPIRE', list, seconds)
+redis.call('SADD', at .. 'recording', ARGV[1])
+redis.call('EXPIRE', at .. 'recording', seconds)
 """
 _COUNT = """
 if redis.call('SET', at .. 'counted:' .. ARGV[1], 1, 'NX', 'EX', 3600) then
@@ -132,6 +136,24 @@ for i = #listed, 1, -1 do
   if row then table.insert(found, row) end
 end
 return found
+"""
+# A cursor is a record's START. They ascend along the list, so its place is found by bisection.
+_BEFORE = """
+local list, found, size, last = at .. 'recorded:' .. ARGV[1], {}, 0, false
+local low, high, cursor = 0, redis.call('LLEN', list), tonumber(ARGV[2])
+while cursor and low < high do
+  local middle = math.floor((low + high) / 2)
+  if tonumber(redis.call('LINDEX', list, middle):match('^%d+')) < cursor then low = middle + 1
+  else high = middle end
+end
+local listed = high > 0 and redis.call('LRANGE', list, math.max(0, high - ARGV[3]), high - 1) or {}
+for i = #listed, 1, -1 do
+  local row = redis.call('GET', at .. 'records:' .. listed[i]:match('%S+$'))
+  if row then table.insert(found, row) end
+  size, last = size + #(row or ''), listed[i]:match('^%d+')
+  if size >= tonumber(ARGV[4]) then break end
+end
+return {found, last}
 """
 _REMOVE = """
 for _, member in ipairs(ARGV) do
@@ -216,6 +238,18 @@ class RedisStore:
     async def latest_records(self, namespace: str, limit: int) -> list[str]:
         return [row.decode() for row in await self._run(_LATEST, namespace, limit, LATEST_BYTES)]
 
+    async def records_before(self, namespace: str, cursor: str, limit: int) -> RecordPage:
+        rows, *last = await self._run(_BEFORE, namespace, cursor, limit, PAGE_BYTES)
+        return RecordPage([row.decode() for row in rows], _text(last[0]) if last else None)
+
+    async def recording_namespaces(self) -> list[str]:
+        names = await self._redis.run(lambda redis: redis.smembers(f"{self._at}recording"))
+        return [name.decode() for name in names]
+
+    async def drop_tallies(self, scope: str, names: Sequence[str]) -> None:
+        fields = [f"{name} {field}" for name in names for field in Tally._fields]
+        await self._redis.run(lambda redis: redis.hdel(f"{self._at}tally:{scope}", *fields))
+
     async def namespaces(self) -> list[str]:
         return [name.decode() for name in await self._run(_NAMESPACES)]
 
@@ -245,6 +279,8 @@ class RedisStore:
                     name = origin.namespace
                 if kind in ("records", "recorded", "tally") and namespace in (None, name):
                     count += await redis.unlink(key)
+            listed = f"{self._at}recording"
+            await (redis.unlink(listed) if namespace is None else redis.srem(listed, namespace))
             return count
 
         await self._redis.run(lambda r: r.hset(f"{self._at}erased", unnamed(namespace), before))

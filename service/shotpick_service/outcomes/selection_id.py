@@ -10,7 +10,7 @@ import time
 from functools import lru_cache
 from typing import NamedTuple
 
-from shotpick.schema.values import fingerprint
+from shotpick.values import fingerprint
 
 SOURCES = 64
 """Namespaces and units are hashed into this many groups, any of which the guard can leave out."""

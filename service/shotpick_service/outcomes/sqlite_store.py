@@ -12,6 +12,7 @@ from shotpick_service.outcomes.store import (
     FORMAT,
     LATEST_BYTES,
     FeedbackRows,
+    RecordPage,
     SelectionRow,
     Table,
     Tally,
@@ -149,6 +150,26 @@ class SqliteStore:
             ) WHERE size <= ?
         """
         return [row for (row,) in await self._file.rows(query, namespace, limit, LATEST_BYTES)]
+
+    async def records_before(self, namespace: str, cursor: str, limit: int) -> RecordPage:
+        def read(db: sqlite3.Connection) -> RecordPage:
+            query = "SELECT id, row FROM records WHERE namespace = ? AND id < ? ORDER BY id DESC"
+            with closing(db.execute(query, (namespace, cursor or "~"))) as rows:
+                page = first_page(rows, lambda row: len(row[1]), limit)
+            return RecordPage([row for _, row in page], page[-1][0] if page else None)
+
+        return await self._file.run(read) if self._file.path.exists() else RecordPage([], None)
+
+    async def recording_namespaces(self) -> list[str]:
+        found = await self._file.rows("SELECT namespace FROM usage WHERE kind = 'records'")
+        return [namespace for (namespace,) in found]
+
+    async def drop_tallies(self, scope: str, names: Sequence[str]) -> None:
+        query, rows = (
+            "DELETE FROM tallies WHERE scope = ? AND version = ?",
+            [(scope, n) for n in names],
+        )
+        await self._file.run(lambda db: db.executemany(query, rows), write=True)
 
     async def namespaces(self) -> list[str]:
         found = await self._file.rows("SELECT namespace FROM usage WHERE kind = 'feedback'")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from shotpick.schema.values import digest
+from shotpick.values import digest
 from shotpick_service.outcomes.selection_id import Provenance
 from shotpick_service.stores.errors import StoreError
 
@@ -32,6 +32,13 @@ class SelectionRow(NamedTuple):
     id: str
     namespace: str
     row: bytes
+
+
+class RecordPage(NamedTuple):
+    """Some records, and the cursor of the page after them."""
+
+    rows: list[str]
+    next: str | None
 
 
 class FeedbackRows(NamedTuple):
@@ -70,11 +77,20 @@ class OutcomeStore(Protocol):
     async def latest_records(self, namespace: str, limit: int) -> list[str]:
         """Read records, newest first, up to `limit` rows or `LATEST_BYTES`."""
 
+    async def records_before(self, namespace: str, cursor: str, limit: int) -> RecordPage:
+        """Read a page of records, newest first. The first page has an empty `cursor`."""
+
+    async def recording_namespaces(self) -> list[str]:
+        """List those that have records, with "" for the shared pool."""
+
     async def namespaces(self) -> list[str]:
         """List those that have feedback, with "" for the shared pool."""
 
     async def tallies(self, scope: str) -> dict[str, Tally]:
         """Read a scope's tallies by their names."""
+
+    async def drop_tallies(self, scope: str, names: Sequence[str]) -> None:
+        """Remove some of a scope's tallies."""
 
     async def setting(self, name: str) -> str | None: ...
 

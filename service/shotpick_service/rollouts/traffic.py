@@ -6,13 +6,11 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from shotpick.schema.values import fingerprint
+from shotpick.values import fingerprint
 from shotpick_service.stores.errors import StoreError
+from shotpick_service.versions import KNN, Version
 
 FORMAT = 2
-KNN = "knn"
-
-Version = Annotated[str, Field(pattern=rf"^([0-9a-f]{{16}}|{KNN})$")]
 
 
 class TrafficRequest(BaseModel):

@@ -16,14 +16,14 @@ from shotpick.pool import Pool
 from shotpick.runtime.arrays import Ints
 from shotpick.schema.origin import Origin
 from shotpick.schema.request import make_request
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_service.edits import changes
+from shotpick_service.errors import invalid
 from shotpick_service.fairness import Share, Turns
-from shotpick_service.outcomes.auditor import forget_fine
 from shotpick_service.pages import first_page, pages
+from shotpick_service.review.auditor import forget_fine
 from shotpick_service.service import Service
 from shotpick_service.web.access import Need, needs
-from shotpick_service.web.errors import invalid
 from shotpick_service.web.keys import NAMESPACE
 from shotpick_service.web.routing import InNamespace, guarded_router
 from shotpick_service.web.schemas import (

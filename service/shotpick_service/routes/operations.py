@@ -4,9 +4,9 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from shotpick_service.errors import documented, try_later
 from shotpick_service.service import Service
 from shotpick_service.web.access import Need, needs
-from shotpick_service.web.errors import documented, try_later
 from shotpick_service.web.routing import GuardedRoute
 from shotpick_service.web.schemas import Status
 

@@ -10,12 +10,14 @@ from pydantic import BaseModel, Field
 
 from shotpick.schema.examples import is_none
 from shotpick.schema.outcome import Feedback
+from shotpick_service.calls.log import NAME as CALLS
 from shotpick_service.fairness import Share
-from shotpick_service.outcomes.feedback import Received, receive
 from shotpick_service.outcomes.selection_id import Provenance, time_of
 from shotpick_service.outcomes.spending import Cost, cost_of, is_version
 from shotpick_service.outcomes.store import Tally
+from shotpick_service.review.feedback import Received, receive
 from shotpick_service.rollouts import guard
+from shotpick_service.routes.calls import feedback_on_call
 from shotpick_service.routes.examples import JSON_LINES
 from shotpick_service.service import Service
 from shotpick_service.web.access import Need, needs
@@ -33,7 +35,7 @@ class VersionScore(BaseModel):
     cost: Cost | None = Field(default=None, exclude_if=is_none)
 
 
-class Queries(BaseModel):
+class RecordedQueries(BaseModel):
     queries: list[dict[str, Any]] = Field(description="Each as an example, without its output.")
 
 
@@ -66,17 +68,20 @@ def router(service: Service) -> APIRouter:
     @needs(Need.KEY)
     async def send_feedback(http: Request, body: Feedback) -> Received:
         """Say how well the LLM answered. It is durable, and sent again it replaces the first."""
-        service.recording(next(iter(service.selectors)))
+        service.check_recording()
         own, origin = http.scope["caller"].namespace, Provenance.of(body.selection_id)
         live = service.selectors.get(origin.selector) if origin else None
         unknown = HTTPException(404, "there is no such selection_id; send it as /select gave it")
-        if not (origin and live and own in ("", origin.namespace)):
+        if not (origin and (live or origin.selector == CALLS) and own in ("", origin.namespace)):
             raise unknown
         with under_way.holding(origin.namespace):
-            if not await live.recorder.issued(body.selection_id):
+            keeper = live.recorder if live else service.calls
+            if not await keeper.issued(body.selection_id):
                 raise unknown
-            if time_of(body.selection_id) < time.time() - live.recorder.seconds:
+            if time_of(body.selection_id) < time.time() - keeper.seconds:
                 raise HTTPException(404, "that selection is older than --record-days")
+            if not live:
+                return await feedback_on_call(service, origin, body)
             received, first = await receive(live, origin, body, service.settings.propose_distance)
         if first:
             service.metrics.scored(live.name, origin.version, body.score)
@@ -92,10 +97,12 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/selectors/{name}/queries")
     @needs(Need.KEY)
-    async def get_queries(name: str, namespace: InNamespace) -> Queries:
+    async def get_queries(name: str, namespace: InNamespace) -> RecordedQueries:
         """Give up to 5,000 of the latest recorded queries, for `shotpick label`."""
         with reading.holding(namespace):
-            return Queries(queries=await service.recording(name).recorder.questions(namespace))
+            return RecordedQueries(
+                queries=await service.recording(name).recorder.questions(namespace)
+            )
 
     @routes.get(
         "/selectors/{name}/outcomes/export",

@@ -7,12 +7,12 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from shotpick.audit import Finding
-from shotpick_service.live.selector import LiveSelector
-from shotpick_service.outcomes import decisions
-from shotpick_service.outcomes.auditor import Auditor, fine_ids, set_fine
+from shotpick_service.live_selector import LiveSelector
 from shotpick_service.outcomes.proposals import Proposal, compared
 from shotpick_service.outcomes.selection_id import Provenance
 from shotpick_service.pages import first_page
+from shotpick_service.review import decisions
+from shotpick_service.review.auditor import Auditor, fine_ids, set_fine
 from shotpick_service.routes.examples import Limit, Offset
 from shotpick_service.service import Service
 from shotpick_service.web.access import Need, needs

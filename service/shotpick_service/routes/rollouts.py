@@ -10,11 +10,12 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from shotpick.bundle.manifest import MANIFEST, POOL_FILES, read_manifest
-from shotpick_service.live.selector import LiveSelector
+from shotpick_service.live_selector import LiveSelector
 from shotpick_service.rollouts import guard
-from shotpick_service.rollouts.traffic import KNN, Traffic, TrafficRequest
+from shotpick_service.rollouts.traffic import Traffic, TrafficRequest
 from shotpick_service.routes.outcomes import VersionScore, version_scores
 from shotpick_service.service import Service, versions_explained
+from shotpick_service.versions import KNN
 from shotpick_service.web.access import Need, needs
 from shotpick_service.web.routing import guarded_router
 

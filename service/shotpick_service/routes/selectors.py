@@ -5,8 +5,8 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from shotpick_service.live.selector import LiveSelector
-from shotpick_service.outcomes.decisions import forget_removed
+from shotpick_service.live_selector import LiveSelector
+from shotpick_service.review.decisions import forget_removed
 from shotpick_service.service import Service, versions_explained
 from shotpick_service.web.access import Need, needs
 from shotpick_service.web.routing import guarded_router
@@ -35,9 +35,15 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/selectors")
     @needs(Need.SHARED)
-    async def list_selectors() -> SelectorList:
+    async def list_selectors(http: Request) -> SelectorList:
         """List every selector's version, pool size, device and training summary."""
-        return SelectorList(selectors=[*map(described, service.selectors.values())])
+        return SelectorList(
+            selectors=[
+                described(s)
+                for s in service.selectors.values()
+                if s.is_open_to(http.scope["caller"])
+            ]
+        )
 
     @routes.get("/selectors/{name}")
     @needs(Need.SHARED)

@@ -34,7 +34,7 @@ class Observed:
         trace = scope["trace"] = Trace(fields={"request_id": request_id.decode()})
         status = 0
         if scope["path"] not in _QUIET_ROUTES:
-            self._tracing.begin(trace, scope["headers"])
+            self._tracing.begin(trace, scope["headers"], scope["scheme"])
 
         async def stamped(message: Message) -> None:
             nonlocal status

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
@@ -14,8 +14,8 @@ from fastapi.security import HTTPBearer
 from pydantic import TypeAdapter, ValidationError
 from starlette.types import Scope
 
+from shotpick_service.errors import documented
 from shotpick_service.web.access import Caller, Need, admit
-from shotpick_service.web.errors import documented
 from shotpick_service.web.keys import NAMESPACE
 from shotpick_service.web.limits import SMALL_BODY
 
@@ -50,6 +50,9 @@ class GuardedRoute(APIRoute):
             if need is not Need.NOTHING:
                 caller.within(http.path_params.get("namespace", http.query_params.get("namespace")))
                 _refuse_unknown(http, known)
+                live = http.app.state.service.selectors.get(http.path_params.get("name"))
+                if live and not live.is_open_to(caller):
+                    raise HTTPException(403, "this selector belongs to another namespace")
             if body and len(content := await http.body()) > SMALL_BODY:
                 with suppress(_NotJsonError):  # FastAPI says what is wrong with it.
                     http = _Parsed(http, content, await asyncio.to_thread(_parse, body, content))

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from shotpick import Example, Request, Selection, Selector
 from shotpick.limits import MAX_ID_CHARS
 from shotpick.schema.examples import is_none
-from shotpick.schema.values import Text, few_fields
-from shotpick_service.rollouts.traffic import Version
+from shotpick.values import Text, few_fields
+from shotpick_service.versions import Version
 from shotpick_service.web.keys import NAMESPACE
 
 MAX_BATCH = 256

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from shotpick import Example
-from shotpick.schema.values import as_number, as_text
+from shotpick.values import as_number, as_text
 from shotpick_training.scoring.metrics import WORD
 
 _BUCKETS = 512

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from shotpick import Example, Template
-from shotpick.bundle.model import texts_of
 from shotpick.encoders import Encoder
+from shotpick.model import texts_of
 from shotpick.progress import Progress
+from shotpick.prompts.embedding import embedded_example
 from shotpick.prompts.tokens import TokenCounter
 from shotpick.runtime.arrays import Floats
 from shotpick.selecting.features import PlainFeatures
@@ -70,7 +71,7 @@ def embed(
     rows: TrainingRows, encoder: Encoder, progress: Progress, *, with_outputs: bool = True
 ) -> Embedded:
     """Embed the rows. Without `with_outputs`, every output gets the vector of an empty text."""
-    inputs = [rows.template.embedded_example(e) for e in rows.examples]
+    inputs = [embedded_example(rows.template, e) for e in rows.examples]
     outputs = rows.texts[1] if with_outputs else [""] * len(inputs)
     size = min(512, encoder.chunk)
 

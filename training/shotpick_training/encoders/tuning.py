@@ -11,6 +11,7 @@ from shotpick.encoders import EncoderFiles
 from shotpick.encoders.table import TableEncoder
 from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.progress import Progress
+from shotpick.prompts.embedding import embedded_example
 from shotpick_training.data.rows import Embedded, TrainingRows
 from shotpick_training.encoders.in_torch import TorchEncoder, TorchTable
 from shotpick_training.hardware import has_fast_bfloat16
@@ -43,7 +44,7 @@ def tune_encoder(
     With `layers`, it keeps only so many, and also learns to give `vectors`: the full model's.
     """
     runtime = TableEncoder(stock) if stock.spec.kind == "table" else TransformerEncoder(stock)
-    texts = [rows.template.embedded_example(e) for e in rows.examples[: rows.size]]
+    texts = [embedded_example(rows.template, e) for e in rows.examples[: rows.size]]
     tokens = [runtime.tokenize(text)[0] for text in texts]
     encoder: TorchTable | TorchEncoder
     if isinstance(runtime, TableEncoder):

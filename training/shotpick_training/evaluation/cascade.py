@@ -7,7 +7,7 @@ import numpy as np
 from shotpick import Example, Selector
 from shotpick.bundle.calibrating import predictable
 from shotpick.runtime.arrays import Floats, Mask
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_training.evaluation.results import Cascade, Threshold
 from shotpick_training.scoring.requests import request_for, row_options
 from shotpick_training.scoring.scorer import TrialResult

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from shotpick import Example
-from shotpick.schema.values import as_number
+from shotpick.values import as_number
 from shotpick_training.evaluation.results import Diagnostics
 from shotpick_training.evaluation.setup import Setup
 

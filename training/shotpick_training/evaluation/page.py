@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_training.evaluation.results import Results
 
 

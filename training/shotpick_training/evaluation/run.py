@@ -12,7 +12,7 @@ from shotpick.bundle.fitting import columns_for
 from shotpick.errors import expect
 from shotpick.pool.segment import QUERY
 from shotpick.progress import SILENT, Advance, Progress
-from shotpick.prompts.template import InputCheck
+from shotpick.prompts.checks import InputCheck
 from shotpick.reading import ExampleSource, as_examples
 from shotpick_training.errors import TrainingError
 from shotpick_training.evaluation import shown, tally

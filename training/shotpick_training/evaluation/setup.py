@@ -8,12 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from shotpick import Example, Selector
+from shotpick.conversations.episode import items_of, tools_called
 from shotpick.encoders import DEFAULT_ENCODER, Encoder, open_encoder
 from shotpick.pool import Pool, Segment
 from shotpick.progress import SILENT, Progress
+from shotpick.prompts.embedding import embedded_example
 from shotpick.runtime.arrays import Floats
-from shotpick.schema.tools import Tool, called_names, tool_names
-from shotpick.selecting.policy import KnnPolicy
+from shotpick.values.tools import Tool, tool_names
 from shotpick_training.encoders.in_torch import fetch_or_export_encoder, stock_of
 from shotpick_training.scoring.requests import request_for, row_options
 from shotpick_training.scoring.scorer import Trial, TrialResult
@@ -57,15 +58,13 @@ class Setup:
     @cached_property
     def knn_on_own_encoder(self) -> Selector:
         selector = self.selector
-        if selector.manifest.policy.method == "knn" and not selector.model.actions:
+        if selector.manifest.policy.method == "knn" and not selector.model.template.is_agent:
             return selector
         model = selector.as_knn.model
         return replace(selector, model=model, pool=selector.pool.by_input())
 
     def _knn(self, encoder: Encoder) -> Selector:
-        model = replace(
-            self.selector.model, encoder=encoder, policy=KnnPolicy(encoder.dimension), actions=None
-        )
+        model = self.selector.model.as_knn(encoder)
         parts = []
         with self.progress.stage("Embedding the pool for kNN", len(self.pool)) as advance:
             for start in range(0, len(self.pool), 2048):
@@ -77,7 +76,7 @@ class Setup:
     def embed(self, query: Example) -> Floats:
         if (mark := query.question_hash) not in self._embedded:
             model = self.knn.model
-            item = model.template.embedded_example(query)
+            item = embedded_example(model.template, query)
             self._embedded[mark] = model.encoder.encode([item])[0]
         return self._embedded[mark]
 
@@ -118,6 +117,11 @@ def served_tools(selector: Selector, query: Example) -> list[Tool]:
 def permitted(selector: Selector, query: Example, examples: Sequence[Example]) -> list[Example]:
     """Drop the examples that a row's own options rule out, whichever method picked them."""
     options, pool = row_options(query), selector.pool
+    if (
+        selector.chooser.source_for(request_for(query, selector.model.template, **options)).pool
+        is not pool
+    ):
+        examples = _episodes(selector, examples)
     if not options:
         return list(examples)
     matching, names = pool.matching(options.get("filter", {})), tool_names(query.tools or ())
@@ -126,8 +130,18 @@ def permitted(selector: Selector, query: Example, examples: Sequence[Example]) -
         for example in examples
         if matching[pool.rows_of([example.id])].all()
         and example.id not in options.get("exclude_ids", ())
-        and (not names or {*called_names(example.output)} <= {*names})
+        and (not names or tools_called(example.output) <= {*names})
     ]
+
+
+def _episodes(selector: Selector, examples: Sequence[Example]) -> list[Example]:
+    """Show a baseline's single steps as their episodes, and only the two next to the query."""
+    if all(items_of(example.output) for example in examples):
+        return list(examples)
+    found = {
+        episode.id: episode for episode in map(selector.chooser.episode_of, examples) if episode
+    }
+    return [*found.values()][-2:]
 
 
 def usable(query: Example, examples: Sequence[Example]) -> list[Example]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from shotpick import Example, Template
-from shotpick.bundle.model import texts_of
+from shotpick.model import texts_of
 from shotpick.prompts.tokens import TokenCounter
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_training.errors import TrainingError
 from shotpick_training.llm import LLM, Call, Reply
 from shotpick_training.methods.compose.vocabulary import learn_vocabulary

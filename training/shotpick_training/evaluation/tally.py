@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shotpick import Example
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_training.evaluation.intervals import interval, paired
 from shotpick_training.evaluation.results import Contest, Diagnostics, MethodReport, Picked
 from shotpick_training.scoring.metrics import Metric

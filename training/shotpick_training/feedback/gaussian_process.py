@@ -21,7 +21,7 @@ _LEAST_NOISE = 0.01
 _FOLDS = 5
 
 
-class Features(NamedTuple):
+class KernelInputs(NamedTuple):
     shape: Tensor
     """Length, and by position the similarity and the output agreement with the query."""
     query: Tensor
@@ -31,7 +31,7 @@ class Features(NamedTuple):
     mean_key: Tensor
 
 
-def describe(training_pool: TrainingPool, queries: Tensor, sequences: Tensor) -> Features:
+def describe(training_pool: TrainingPool, queries: Tensor, sequences: Tensor) -> KernelInputs:
     rows, inputs = training_pool.rows, training_pool.vectors.inputs
     present = (sequences >= 0).float()
     picks = sequences.clamp_min(0)
@@ -51,7 +51,7 @@ def describe(training_pool: TrainingPool, queries: Tensor, sequences: Tensor) ->
         among.sum((1, 2))[:, None] / count**2,
     ]
     keys = training_pool.keys[:, :_DESCRIBED_OF_KEY][picks] * present[..., None]
-    return Features(
+    return KernelInputs(
         torch.cat(shape, 1),
         inputs[queries],
         training_pool.vectors.outputs[queries],
@@ -65,7 +65,7 @@ def _distances(a: Tensor, b: Tensor) -> Tensor:
 
 
 class _Kernel(nn.Module):
-    def __init__(self, sample: Features, linear: bool) -> None:
+    def __init__(self, sample: KernelInputs, linear: bool) -> None:
         super().__init__()
         self._linear, self.centre = linear, sample.shape.mean(0)
         self.spread = sample.shape.std(0).nan_to_num().clamp_min(0.05)
@@ -74,7 +74,7 @@ class _Kernel(nn.Module):
         self.log_weights = nn.Parameter(torch.tensor([0.0, -2.5, -2.5, -4.0, -4.0]))
         self.log_noise = nn.Parameter(torch.tensor(-2.0))
 
-    def forward(self, a: Features, b: Features, *, by_query: bool = True) -> Tensor:
+    def forward(self, a: KernelInputs, b: KernelInputs, *, by_query: bool = True) -> Tensor:
         scale, content = self.log_relevance.exp() / self.spread, self.log_content.exp()
         shape = torch.exp(-_distances(a.shape * scale, b.shape * scale) / 2)
         query = by_query * torch.exp(
@@ -89,11 +89,13 @@ class _Kernel(nn.Module):
         ]
         return sum(weighted[1:], weighted[0])
 
-    def factor(self, features: Features) -> Tensor:
+    def factor(self, features: KernelInputs) -> Tensor:
         noise = (self.log_noise.exp() + _LEAST_NOISE) * torch.eye(
             len(features.shape), device=self.spread.device
         )
-        precise = Features(*(part.double() for part in features))  # Many prompts are near twins.
+        precise = KernelInputs(
+            *(part.double() for part in features)
+        )  # Many prompts are near twins.
         factor: Tensor = torch.linalg.cholesky(self(precise, precise) + noise).float()
         return factor
 
@@ -116,10 +118,10 @@ class RewardModel:
         values = self._values[:, None]
         self._kernel = _Kernel(self._known, linear).to(rewards.device)
         chosen = torch.randperm(len(values), device=rewards.device)[:_MAX_CALLS_TO_TUNE]
-        self._tune(Features(*(part[chosen] for part in self._known)), values[chosen])
+        self._tune(KernelInputs(*(part[chosen] for part in self._known)), values[chosen])
         self._weights = torch.cholesky_solve(values, self._kernel.factor(self._known))[:, 0]
 
-    def _tune(self, features: Features, values: Tensor) -> None:
+    def _tune(self, features: KernelInputs, values: Tensor) -> None:
         optimizer = torch.optim.Adam(self._kernel.parameters(), lr=_FIT_RATE)
         with torch.enable_grad():
             for _ in range(_FIT_STEPS):

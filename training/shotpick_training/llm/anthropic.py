@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from shotpick.prompts.anthropic import for_anthropic, tools_for_anthropic
-from shotpick.schema.tools import as_output
-from shotpick.schema.values import as_text
+from shotpick.conversations.anthropic import for_anthropic, tools_for_anthropic
+from shotpick.values import as_text
+from shotpick.values.tools import as_output
 from shotpick_training.llm.base import Call, Reply
 from shotpick_training.llm.remote import (
     Connection,

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from shotpick.prompts.messages import CLOSING, image_of, spoken
+from shotpick.conversations.turns import RESULT, Message
+from shotpick.conversations.writing import CLOSING, image_of, spoken
 from shotpick.prompts.tokens import estimate_tokens
-from shotpick.schema.conversation import RESULT, Message
-from shotpick.schema.tools import Tool
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import Tool
 from shotpick_training.errors import LLMError
 from shotpick_training.llm.spending import Price, Slack
 

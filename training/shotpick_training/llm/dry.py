@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from shotpick.prompts.messages import image_of, spoken
+from shotpick.conversations.writing import image_of, spoken
 from shotpick_training.errors import LLMError
 from shotpick_training.llm.base import LLM, Call, Reply, as_plain_chat
 from shotpick_training.llm.meter import Usage

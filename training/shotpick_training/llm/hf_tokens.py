@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from shotpick.schema.conversation import Message
+from shotpick.conversations.turns import Message
 from shotpick_training.errors import LLMError
 from shotpick_training.llm.trie import END, Tokens
 

@@ -17,10 +17,10 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from shotpick.prompts.messages import image_of
-from shotpick.schema.conversation import Message, text_of
-from shotpick.schema.images import decode
-from shotpick.schema.values import digest
+from shotpick.conversations.turns import Message, text_of
+from shotpick.conversations.writing import image_of
+from shotpick.values import digest
+from shotpick.values.images import decode
 from shotpick_training.llm.hf import HuggingFaceLLM
 from shotpick_training.llm.hf_tokens import PromptTokenizer
 from shotpick_training.llm.trie import Tokens

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from shotpick.progress import Advance
-from shotpick.schema.values import digest
+from shotpick.values import digest
 from shotpick_training.errors import BudgetError, TrainingError
 from shotpick_training.llm.base import LLM, Call, Reply
 from shotpick_training.llm.cache import ReplyCache

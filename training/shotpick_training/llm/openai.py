@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from shotpick.schema.tools import Tool, as_output, as_tools, calls_of
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import Tool, as_output, as_tools, calls_of
 from shotpick_training.errors import LLMError
 from shotpick_training.llm import logprobs, responses
 from shotpick_training.llm.base import Call, Reply
@@ -201,7 +201,7 @@ class AzureLLM(OpenAILLM):
         RemoteLLM.__init__(self, f"azure:{model}", connection, endpoint, "AZURE_OPENAI_API_KEY")
         import openai
 
-        self._sdk, version = openai, os.environ.get("OPENAI_API_VERSION", "2024-10-21")
+        self._sdk, version = openai, os.environ.get("OPENAI_API_VERSION", "2025-04-01-preview")
         root = str(self._url.copy_with(path="/", query=None))
         self._client = openai.AzureOpenAI(
             azure_endpoint=root, api_version=version, **self._client_settings()

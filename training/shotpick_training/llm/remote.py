@@ -13,9 +13,9 @@ from typing import Any
 import httpx
 import tenacity
 
+from shotpick.conversations.turns import text_of
 from shotpick.prompts.tokens import estimate_tokens
-from shotpick.schema.conversation import text_of
-from shotpick.schema.values import digest
+from shotpick.values import digest
 from shotpick_training.errors import BudgetError, LLMError
 from shotpick_training.llm.base import LLM, Call, Reply
 from shotpick_training.llm.spending import Slack

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shotpick.prompts.responses import for_responses, tool_for_responses
+from shotpick.conversations.responses import for_responses, tool_for_responses
 from shotpick_training.llm.base import Call
 
 _LEAST_OUTPUT_TOKENS = 16  # That API refuses a lower cap.
@@ -21,7 +21,8 @@ def request_body(call: Call, room: int) -> dict[str, Any]:
 def as_completion(response: Any) -> dict[str, Any]:
     """Reshape a response, so that one reader serves both APIs."""
     items, usage = response["output"], response.get("usage") or {}
-    parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+    said = (i for i in items if i["type"] == "message" and i.get("phase") != "commentary")
+    parts = [part for item in said for part in item["content"]]
     message = {
         "content": "".join(part.get("text") or "" for part in parts),
         "refusal": "".join(part.get("refusal") or "" for part in parts),

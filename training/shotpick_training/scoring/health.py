@@ -3,7 +3,7 @@
 import logging
 
 from shotpick import Example
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_training.errors import LLMError
 
 logger = logging.getLogger("shotpick")

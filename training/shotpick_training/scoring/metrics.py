@@ -13,8 +13,8 @@ from typing import Any
 
 from shotpick import Example
 from shotpick.schema.examples import ACCEPTED
-from shotpick.schema.tools import Tool, calls_of
-from shotpick.schema.values import as_number, as_text
+from shotpick.values import as_number, as_text
+from shotpick.values.tools import Tool, calls_of
 from shotpick_training.errors import TrainingError
 from shotpick_training.replies import find_answer, label_form
 from shotpick_training.scoring.numbers import final_value, first_number

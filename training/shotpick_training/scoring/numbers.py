@@ -2,7 +2,7 @@
 
 import re
 
-from shotpick.schema.values import as_number
+from shotpick.values import as_number
 
 FINAL_MARK = re.compile(r"(?i)####|\\boxed|answer is|answer:")
 _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+)(?:[eE][-+]?\d+)?"

@@ -5,8 +5,8 @@ from typing import Any
 from shotpick import Example, Request, Template
 from shotpick.errors import DataError, RequestError
 from shotpick.schema.request import make_request
-from shotpick.schema.tools import parsed
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import parsed
 
 _ROW_OPTIONS = (
     "filter",

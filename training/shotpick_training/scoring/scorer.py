@@ -9,10 +9,11 @@ import numpy as np
 from scipy.special import softmax
 
 from shotpick import Example, Template
-from shotpick.prompts.formats import formatted
+from shotpick.conversations.episode import tools_called
+from shotpick.prompts.formats import formatted_for
 from shotpick.schema.examples import ACCEPTED
-from shotpick.schema.tools import Tool, called_names, tool_names
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
+from shotpick.values.tools import Tool, tool_names
 from shotpick_training.llm import Call, Reply
 from shotpick_training.llm.meter import Meter
 from shotpick_training.llm.thinking import after_thinking
@@ -92,9 +93,9 @@ class Scorer:
             query,
             template,
             format="messages" if self.meter.llm.chat else "text",
-            placement=placement if placement in ("turns", "note") else None,
+            placement=placement if placement in ("inline", "turns", "note") else None,
         )
-        served = formatted(template, request, [], shown, [])
+        served = formatted_for(template, request, shown)
         if self.meter.llm.chat:
             # Chat models wrap answers in fences and spread JSON over lines, so allow more.
             room = task.max_tokens * (1 if answers else 2)
@@ -116,7 +117,7 @@ class Scorer:
         brought = [tool for example in (query, *shown) for tool in example.tools or ()]
         every = [*self.template.tools, *brought]
         tools = dict(zip(tool_names(every), every, strict=True))
-        called = {name for example in (query, *shown) for name in called_names(example.output)}
+        called = {name for example in (query, *shown) for name in tools_called(example.output)}
         kept = {*sorted(tools, key=lambda name: name not in called)[:most]}
         return (*(tool for name, tool in tools.items() if name in kept),)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from shotpick import Example
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_training.errors import TrainingError
 
 SECONDS, MAX_ROWS = 5.0, 100_000

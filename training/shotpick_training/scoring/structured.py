@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from shotpick import Example
-from shotpick.schema.tools import Tool, ToolCall, calls_of, tagged_calls
+from shotpick.values.tools import Tool, ToolCall, calls_of, tagged_calls
 from shotpick_training.replies import label_form
 
 _MOST_BRACKETS = 1000

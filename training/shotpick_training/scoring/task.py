@@ -11,8 +11,8 @@ from shotpick import Example
 from shotpick.limits import MAX_LABELS
 from shotpick.prompts.tokens import estimate_tokens
 from shotpick.schema.kinds import infer_kind
-from shotpick.schema.tools import Tool, parsed
-from shotpick.schema.values import as_number, as_text
+from shotpick.values import as_number, as_text
+from shotpick.values.tools import Tool, parsed
 from shotpick_training.errors import TrainingError
 from shotpick_training.scoring.metrics import WORD, Compare, Metric, find_metric
 from shotpick_training.scoring.numbers import FINAL_MARK, final_value

@@ -9,6 +9,7 @@ from shotpick import Example
 from shotpick.encoders import fetch_encoder
 from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.pool.segment import CONTENT, QUERY
+from shotpick.prompts.embedding import embedded
 from shotpick.runtime.arrays import Floats
 from shotpick_training.evaluation.methods.base import Method
 from shotpick_training.scoring.metrics import WORD
@@ -26,7 +27,7 @@ class _Coverage(Method):
         """(aspects of the query, pool): how well each example covers each aspect."""
 
     def text(self, example: Example) -> str:
-        return self.setup.selector.manifest.template.embedded(example.input)
+        return embedded(self.setup.selector.manifest.template, example.input)
 
     def select(self, query: Example) -> list[Example]:
         credits, pool = self.credits(self.text(query)), self.setup.pool

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from shotpick import Example
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_training.evaluation.methods.base import Static
 from shotpick_training.evaluation.methods.ordering import MDL_CANDIDATES, PerQuery, sequences
 from shotpick_training.evaluation.setup import usable

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from shotpick import Example
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_training.evaluation.methods.base import Method
 from shotpick_training.evaluation.setup import usable
 from shotpick_training.scoring.metrics import WORD

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shotpick import Example
-from shotpick.schema.values import as_text
+from shotpick.values import as_text
 from shotpick_training.evaluation.methods.base import Method
 from shotpick_training.evaluation.setup import picks
 

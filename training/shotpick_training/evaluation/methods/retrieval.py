@@ -11,8 +11,9 @@ import torch
 from shotpick import Example
 from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.limits import MAX_SHOTS
+from shotpick.prompts.embedding import embedded, embedded_example
 from shotpick.runtime.arrays import Floats
-from shotpick.schema.values import as_number, as_text
+from shotpick.values import as_number, as_text
 from shotpick_training.encoders.in_torch import fetch_or_export_encoder
 from shotpick_training.evaluation.methods.base import Method
 from shotpick_training.evaluation.setup import picks, usable
@@ -63,7 +64,7 @@ class Bm25(Method):
         return usable(query, best)[: self.setup.shots][::-1]
 
     def _words(self, example: Example) -> list[str]:
-        text = self.setup.selector.manifest.template.embedded(example.input)
+        text = embedded(self.setup.selector.manifest.template, example.input)
         return WORD.findall(text.casefold()) or [text]
 
 
@@ -103,7 +104,7 @@ class Contriever(Method):
         return usable(query, best)[: self.setup.shots][::-1]
 
     def _vector(self, example: Example) -> Floats:
-        text = self.setup.selector.manifest.template.embedded_example(example)
+        text = embedded_example(self.setup.selector.manifest.template, example)
         tokens = self._encoder.tokenize(text)[0]
         mean: Floats = self._encoder.pooled([tokens])[0] / len(tokens)
         return mean

@@ -12,7 +12,7 @@ from shotpick_training.feedback.mixing import MixtureTraining
 from shotpick_training.feedback.protocol import ModelFit
 from shotpick_training.feedback.rollouts import ShortlistedQueries
 from shotpick_training.methods.aim.policy import AimingPolicy
-from shotpick_training.methods.aim.preparing import Prepared
+from shotpick_training.methods.aim.preparing import PreparedAim
 from shotpick_training.methods.base import Run
 from shotpick_training.policy import TorchPolicy
 from shotpick_training.scoring.scorer import TrialResult
@@ -20,7 +20,7 @@ from shotpick_training.scoring.scorer import TrialResult
 _WANTED_QUERIES = 600
 
 
-def shortlisted(prepared: Prepared, run: Run) -> ShortlistedQueries:
+def shortlisted(prepared: PreparedAim, run: Run) -> ShortlistedQueries:
     """Build the policy, and its queries: the practice rows, and pool rows where those are few."""
     rows, vectors, shots = run.rows, prepared.vectors.vectors, run.settings.shots
     labels = run.kind == "label"

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from shotpick.encoders import EncoderFiles, open_encoder
 from shotpick.encoders.distil import as_table, distil, fast_source
-from shotpick.schema.values import digest
+from shotpick.prompts.embedding import embedded_example
+from shotpick.values import digest
 from shotpick_training.data.rows import Embedded, embed
 from shotpick_training.encoders.checkpoint import Checkpoint, bytes_as_tensor
 from shotpick_training.encoders.in_torch import TorchEncoder
@@ -25,18 +26,18 @@ from shotpick_training.methods.base import Run
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedAim:
     vectors: Vectors
     aim: Aim
 
 
-def prepare(run: Run, start: StartingPoint) -> Prepared:
+def prepare(run: Run, start: StartingPoint) -> PreparedAim:
     """Embed the rows, train the aim, and tune the encoder if asked. Each stage can be resumed."""
     settings, steps = run.settings, _Steps(run, start)
     if layers := None if start.weights else settings.encoder_layers:
         TorchEncoder(start.stock.spec).keep_layers(layers)  # Refuse a wrong number before tuning.
 
-    def stage(name: str, make: Callable[[], Prepared], layers: int | None = None) -> Prepared:
+    def stage(name: str, make: Callable[[], PreparedAim], layers: int | None = None) -> PreparedAim:
         checkpoint = Checkpoint(settings.cache_dir, _key(run, start, layers))
         if settings.resume and (saved := checkpoint.load()):
             run.progress.note(f"Resuming after {name}")
@@ -50,7 +51,7 @@ def prepare(run: Run, start: StartingPoint) -> Prepared:
     if found.encoder.spec.kind == "table" or found.encoder.spec.layers:
         # A user who asks for a quick encoder must get it, even if kNN wins validation.
         found = replace(found, stock=found.encoder, stock_vectors=found.vectors)
-    return Prepared(found, prepared.aim)
+    return PreparedAim(found, prepared.aim)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class _Steps:
     run: Run
     start: StartingPoint
 
-    def first(self) -> Prepared:
+    def first(self) -> PreparedAim:
         run, (stock, encoder, weights) = self.run, self.start
         stock_vectors = self._embedded(stock)
         if fast := not weights and fast_source(run.settings.encoder) is not None:
@@ -72,13 +73,13 @@ class _Steps:
             run.progress.note("Tuning did not help on practice rows; keeping the encoder as it was")
         return tuned if tuned_agreement >= agreement else plain
 
-    def distilled(self, full: Prepared) -> Prepared:
+    def distilled(self, full: PreparedAim) -> PreparedAim:
         torch.manual_seed(self.run.settings.seed)  # The same from here on, resumed or not.
         return self._tuned(full, full.vectors.stock, self.run.settings.encoder_layers)[0]
 
     def _tuned(
-        self, warm: Prepared, encoder: EncoderFiles, layers: int | None = None
-    ) -> tuple[Prepared, float]:
+        self, warm: PreparedAim, encoder: EncoderFiles, layers: int | None = None
+    ) -> tuple[PreparedAim, float]:
         rows, settings, progress, given = (
             self.run.rows,
             self.run.settings,
@@ -102,7 +103,7 @@ class _Steps:
         tuned = with_int8(tuned, rows, settings, progress)
         return self._warmed(replace(given, encoder=tuned, vectors=self._embedded(tuned)))
 
-    def _warmed(self, given: Vectors) -> tuple[Prepared, float]:
+    def _warmed(self, given: Vectors) -> tuple[PreparedAim, float]:
         run, rows, vectors = self.run, self.run.rows, given.vectors
         aim = Aim(vectors.inputs.shape[1]).to(rows.device)
         if self.start.weights:
@@ -114,7 +115,7 @@ class _Steps:
         teacher, steps = Teacher(rows, given.stock_vectors.inputs), run.settings.warm_steps
         agreement = warm_start(aim, rows, vectors, teacher, steps, run.progress, keep_keys=taught)
         run.progress.note(f"Warm start: output agreement {agreement:.3f} on practice rows")
-        return Prepared(given, aim.eval()), agreement
+        return PreparedAim(given, aim.eval()), agreement
 
     def _embedded(self, files: EncoderFiles) -> Embedded:
         return embed(self.run.rows, open_encoder(files, self.run.device), self.run.progress)
@@ -123,7 +124,7 @@ class _Steps:
 def _key(run: Run, start: StartingPoint, layers: int | None) -> str:
     """Hash all that shapes a checkpoint. Options at their defaults hash as in format 1."""
     rows, settings, spec = run.rows, run.settings, start.encoder.spec
-    data = [[rows.template.embedded_example(e), e.input, e.output] for e in rows.examples]
+    data = [[embedded_example(rows.template, e), e.input, e.output] for e in rows.examples]
     recipe: list[object] = [settings.seed, settings.max_shots or 4, settings.warm_steps]
     recipe += [settings.tune_encoder, settings.tune_epochs, *settings.tune_steps, rows.size]
     recipe += [True] if fast_source(settings.encoder) else []
@@ -135,7 +136,7 @@ def _key(run: Run, start: StartingPoint, layers: int | None) -> str:
     return digest([data, run.kind, recipe, weights]).hex()
 
 
-def _tensors(prepared: Prepared) -> dict[str, Tensor]:
+def _tensors(prepared: PreparedAim) -> dict[str, Tensor]:
     tensors = {f"policy.aim.{name}": value for name, value in prepared.aim.state_dict().items()}
     given = prepared.vectors
     tensors["stock"] = torch.stack([given.stock_vectors.inputs, given.stock_vectors.outputs])
@@ -150,7 +151,7 @@ def _tensors(prepared: Prepared) -> dict[str, Tensor]:
 
 def _restored(
     saved: dict[str, Tensor], stock: EncoderFiles, run: Run, layers: int | None
-) -> Prepared:
+) -> PreparedAim:
     encoder, device = stock, run.rows.device
     vectors = stock_vectors = Embedded(*saved.pop("stock").to(device))
     if "tuned" in saved:
@@ -165,7 +166,7 @@ def _restored(
         encoder = replace(stock, spec=spec, weights=weights, data=(), int8=int8)
     aim = Aim(vectors.inputs.shape[1])
     aim.load_state_dict(_within(saved, "policy.aim."))
-    return Prepared(Vectors(stock, stock_vectors, encoder, vectors), aim.to(device).eval())
+    return PreparedAim(Vectors(stock, stock_vectors, encoder, vectors), aim.to(device).eval())
 
 
 def _within(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

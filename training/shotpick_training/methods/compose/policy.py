@@ -12,7 +12,7 @@ from torch.nn.functional import normalize, pad
 from shotpick.selecting.features import PartFeatures
 from shotpick.selecting.parts import MAX_PARTS, MAX_PHRASES, MAX_WORDS, UNKNOWN_WORDS, Vocabulary
 from shotpick.selecting.policy import PolicySpec
-from shotpick_training.methods.compose.predictor import Predictor, as_table, split_features
+from shotpick_training.methods.compose.predictor import PartPredictor, as_table, split_features
 from shotpick_training.policy import principal_axes
 from shotpick_training.shortlisting import (
     Believer,
@@ -73,7 +73,7 @@ class ComposingPolicy(ShortlistingModule):
             1 + len(vocabulary.phrases) + UNKNOWN_WORDS,
             1 + len(vocabulary.parts),
         )
-        self.predictor = Predictor(dimension, phrases, parts)
+        self.predictor = PartPredictor(dimension, phrases, parts)
         self.register_buffer("centre", torch.zeros(dimension))
         self.register_buffer("axes", torch.zeros(dimension, _INPUT))
         self.register_buffer("sketch", torch.zeros(parts, _SKETCH))
@@ -108,7 +108,7 @@ class ComposingPolicy(ShortlistingModule):
     def read(self, queries: Tensor) -> tuple[Tensor, Tensor]:
         return self.read_with(self.predictor, queries)
 
-    def read_with(self, predictor: Predictor, queries: Tensor) -> tuple[Tensor, Tensor]:
+    def read_with(self, predictor: PartPredictor, queries: Tensor) -> tuple[Tensor, Tensor]:
         """Read queries: embeddings, each followed by its phrase numbers and words."""
         vectors, phrases, words = queries.split([self.dimension, MAX_PHRASES, MAX_WORDS], 1)
         logits, votes, _ = predictor(vectors - self.centre, phrases.long(), words.long())

@@ -30,7 +30,7 @@ def as_table(numbers: Tensor, count: int) -> Tensor:
     return empty.scatter(-1, numbers, (numbers > 0).float())
 
 
-class Predictor(nn.Module):
+class PartPredictor(nn.Module):
     """It gives each part two numbers. The first is the logit that the answer has it.
 
     The second is its vote: a shape's logit is the sum of its parts' votes. So a shape that
@@ -78,7 +78,7 @@ def fit_predictor(
     sizes: tuple[int, int],
     steps: int,
     advance: Callable[[int], None],
-) -> Predictor:
+) -> PartPredictor:
     """Train the predictor.
 
     `roles` are from `word_roles`. `sizes` count the phrases and the parts, with padding.
@@ -87,7 +87,7 @@ def fit_predictor(
     shapes, parts, phrases = split_features(features)
     words = features[:, -MAX_WORDS:].long()
     lengths = (words > 0).sum(1)
-    predictor = Predictor(vectors.shape[1], *sizes).to(device)
+    predictor = PartPredictor(vectors.shape[1], *sizes).to(device)
     has = as_table(parts, sizes[1])
     shape_of = shapes.unique(return_inverse=True)[1]
     shape_parts = torch.zeros(int(shape_of.max()) + 1, sizes[1], device=device)

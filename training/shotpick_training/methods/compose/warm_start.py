@@ -10,7 +10,7 @@ from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.feedback.rollouts import ShortlistedQueries
 from shotpick_training.methods.compose.policy import ComposingPolicy
 from shotpick_training.methods.compose.predictor import (
-    Predictor,
+    PartPredictor,
     fit_predictor,
     training_steps,
 )
@@ -53,7 +53,7 @@ def warm_start(
     steps = training_steps(rows.size) * settings.warm_steps // TrainSettings.warm_steps
     with progress.stage("Learning from the pool", steps * (1 + folds)) as advance:
 
-        def fitted(known: torch.Tensor) -> Predictor:
+        def fitted(known: torch.Tensor) -> PartPredictor:
             data = centred[known], features[known], roles[known]
             return fit_predictor(*data, policy.sizes, steps, advance)
 

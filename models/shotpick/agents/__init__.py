@@ -1,0 +1,1 @@
+"""What is particular to agents: their episodes, their next action, and their tools."""

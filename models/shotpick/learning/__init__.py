@@ -1,0 +1,1 @@
+"""`shotpick learn`: from recorded calls to a bundle for each kind, with no LLM call."""

@@ -1,0 +1,1 @@
+"""Calls to an LLM: what is recorded of them, their kinds, and when one may be skipped."""
