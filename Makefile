@@ -16,6 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test-install test-manifests test-llama-server test-images
 .PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
 .PHONY: benchmark-tokens benchmark-prediction benchmark-gateway benchmark-gpu
+.PHONY: benchmark-masking benchmark-traffic
 .PHONY: benchmark-agents benchmark-structured benchmark-serving benchmark-production benchmark-encoders
 
 run: .venv/runnable  ## Train on the demo set, once, and serve it
@@ -79,6 +80,12 @@ benchmark-tokens: install  ## How often the answer is shown, and a frontier mode
 
 benchmark-prediction: install  ## The tables of docs/prediction.md
 	$(BIN)/python benchmarks/prediction.py $(WITH_DATA)
+
+benchmark-masking: install  ## The tables of docs/privacy.md
+	$(BIN)/python benchmarks/masking.py $(WITH_DATA)
+
+benchmark-traffic: install  ## The tables of docs/skipping.md
+	$(BIN)/python benchmarks/traffic.py $(WITH_DATA)
 
 benchmark-gateway: install  ## The tables of docs/gateway.md
 	$(BIN)/python benchmarks/gateway.py

@@ -25,17 +25,17 @@ def next_call(body):
     return (f"call{done}", *CALLS[done]) if body.get("tools") and done < len(CALLS) else None
 
 
-def chat(body):
+def chat(body, parts=TEXT):
     head = {"id": "c", "created": 1, "model": "m"}
     usage = {"prompt_tokens": 100, "completion_tokens": 7, "total_tokens": 107}
     usage["prompt_tokens_details"] = {"cached_tokens": 40}
-    said, deltas, end = {"content": "".join(TEXT)}, [{"content": part} for part in TEXT], "stop"
+    said, deltas, end = {"content": "".join(parts)}, [{"content": part} for part in parts], "stop"
     if call := next_call(body):
         text, opening = json.dumps(call[2]), {"id": call[0], "type": "function"}
         said = {"tool_calls": [opening | {"function": {"name": call[1], "arguments": text}}]}
         first = opening | {"function": {"name": call[1], "arguments": text[:4]}}
-        parts = [first, {"function": {"arguments": text[4:]}}]
-        deltas, end = [{"tool_calls": [part | {"index": 0}]} for part in parts], "tool_calls"
+        pieces = [first, {"function": {"arguments": text[4:]}}]
+        deltas, end = [{"tool_calls": [part | {"index": 0}]} for part in pieces], "tool_calls"
     choice = {"index": 0, "finish_reason": end}
     message = {"message": {"role": "assistant", "content": None} | said}
     yield head | {"object": "chat.completion", "choices": [choice | message], "usage": usage}
@@ -45,11 +45,11 @@ def chat(body):
     yield head | {"choices": [choice | {"delta": {}}], "usage": usage}
 
 
-def messages(body):
+def messages(body, parts=TEXT):
     head = {"id": "m", "type": "message", "role": "assistant", "model": "m"}
     usage = {"input_tokens": 60, "cache_read_input_tokens": 40, "output_tokens": 7}
-    block, empty, end = {"type": "text", "text": "".join(TEXT)}, {"text": ""}, "end_turn"
-    deltas = [{"type": "text_delta", "text": part} for part in TEXT]
+    block, empty, end = {"type": "text", "text": "".join(parts)}, {"text": ""}, "end_turn"
+    deltas = [{"type": "text_delta", "text": part} for part in parts]
     if call := next_call(body):
         block = {"type": "tool_use", "id": call[0], "name": call[1], "input": call[2]}
         text, empty, end = json.dumps(call[2]), {"input": {}}, "tool_use"
@@ -64,8 +64,8 @@ def messages(body):
     yield {"type": "message_stop"}
 
 
-def responses(body):
-    part = {"type": "output_text", "text": "".join(TEXT), "annotations": []}
+def responses(body, parts=TEXT):
+    part = {"type": "output_text", "text": "".join(parts), "annotations": []}
     item = {"type": "message", "id": "i", "role": "assistant", "content": [part]}
     if call := next_call(body):
         item = {"type": "function_call", "id": "i", "call_id": call[0], "name": call[1]}
@@ -75,15 +75,20 @@ def responses(body):
     yield (whole := head | {"status": "completed", "output": [item], "usage": usage})
     yield {"type": "response.created", "response": head}
     if not call:
-        yield from ({"type": "response.output_text.delta", "delta": text} for text in TEXT)
+        yield from ({"type": "response.output_text.delta", "delta": text} for text in parts)
     yield {"type": "response.completed", "response": whole}
 
 
-def usual(heard):
+def saying(text):
+    """Make an `answer` that replies with this text."""
+    return lambda heard: usual(heard, (text[:3], text[3:]))
+
+
+def usual(heard, parts=TEXT):
     """Answer as the provider of that route would: a status, headers, and the body in pieces."""
     name = heard.path.partition("?")[0].rpartition("/")[2]
     whole, *events = {"completions": chat, "messages": messages, "responses": responses}[name](
-        heard.body
+        heard.body, parts
     )
     if not heard.body.get("stream"):
         return 200, {"Content-Type": "application/json"}, [json.dumps(whole).encode()]

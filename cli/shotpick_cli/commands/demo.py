@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from typer import Exit, Option
 
-from shotpick_cli import options
+from shotpick_cli import options, traffic_demo
 
 TICKETS = Path(__file__).parents[1] / "demo_data/tickets.jsonl"
 _COMMAND = [sys.executable, "-m", "shotpick_cli"]
@@ -48,15 +48,27 @@ def demo(
         str, Option(envvar="SHOTPICK_HOST", help="The address to listen on.")
     ] = "127.0.0.1",
     out: Annotated[
-        Path | None, Option(metavar="BUNDLE", help="Default: bundles/demo, or bundles/tools.")
+        Path | None, Option(metavar="BUNDLE", help="Default: bundles/demo, or bundles/TASK.")
     ] = None,
     llm: Annotated[str | None, Option("--llm", help="The LLM to learn from.")] = None,
     task: Annotated[
-        Literal["tickets", "tools"],
-        Option(help="Route support tickets, or call an assistant's tools."),
+        Literal["tickets", "tools", "traffic"],
+        Option(
+            help="Route tickets, call an assistant's tools, or skip the LLM for recorded traffic."
+        ),
     ] = "tickets",
 ) -> None:
     """Train on bundled examples, unless that is done already, and serve the result."""
+    # A key of the user's own is not printed.
+    made_up = [] if os.environ.get("SHOTPICK_ADMIN_KEY") else ["--print-key"]
+    key = os.environ["SHOTPICK_ADMIN_KEY"] = os.environ.get(
+        "SHOTPICK_ADMIN_KEY"
+    ) or secrets.token_urlsafe(16)
+    where = ["--host", host, "--port", str(port)]
+    if task == "traffic":
+        options.require_training("demo")
+        traffic_demo.run(TICKETS, out or Path("bundles/traffic"), where, key, made_up)
+        return
     chosen = _DEMOS[task]
     out = out or chosen.out
     if not (out / "manifest.json").exists():
@@ -79,10 +91,5 @@ def demo(
             [*_COMMAND, "train", str(chosen.examples), *arguments, "--resume"]
         ):
             raise Exit(status)
-    # A key of the user's own is not printed.
-    made_up = [] if os.environ.get("SHOTPICK_ADMIN_KEY") else ["--print-key"]
-    if made_up:
-        os.environ["SHOTPICK_ADMIN_KEY"] = secrets.token_urlsafe(16)
-    where = ["--host", host, "--port", str(port)]
     extras = ["--record", "--try-query", chosen.query, *made_up]
     os.execv(sys.executable, [*_COMMAND, "serve", str(out), *where, *extras])

@@ -1,8 +1,10 @@
 """`shotpick eval`."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich import box
 from rich.console import Console
@@ -18,16 +20,24 @@ from shotpick_cli.llms import Llms
 from shotpick_cli.settings_options import takes_settings
 from shotpick_training import EvalSettings
 
+if TYPE_CHECKING:
+    from shotpick_training import LLM
+
 
 @takes_settings(EvalSettings)
 def evaluate(
     bundle: options.BundlePath,
-    test: Annotated[Path, Argument(metavar="TEST", help="Rows that are not in the pool.")],
     llm: Annotated[
         str,
         Option("--llm", help=f"{options.LLM_FORMS}; or none, for how often the answer is shown."),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="Where to write report.json and report.html.")],
+    test: Annotated[
+        Path | None,
+        Argument(
+            metavar="[TEST]", help="Rows that are not in the pool. A learned bundle has its own."
+        ),
+    ] = None,
     methods: Annotated[
         str, Option(metavar="A,B", help="Names, or all. Default: those that need no LLM calls.")
     ] = "",
@@ -64,6 +74,18 @@ def evaluate(
     # An LLM on CUDA needs only torch's GPU build; the selector uses the GPU if it can.
     selector = Selector.load(bundle, device="cpu" if device == "cpu" else "auto")
     settings = EvalSettings(names, **chosen)
+    llms = Llms(llm_concurrency, llm_timeout, device, cache_dir, dry_run)
+    try:
+        if not dry_run:
+            out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ShotpickError(f"cannot write to {out}: {error.strerror}") from None
+    if test is None:
+        cheaper = partial(llms.open, llm, llm_url, "messages", llm_option, price)
+        _compare_cheaper(
+            selector, cheaper, llms, settings, slice(skip, limit and skip + limit), out
+        )
+        return
     check = InputCheck(replace(selector.manifest.template, labels=()))
     columns = options.make_columns(
         input_column, output_column, sheet, check.template, encoding, first_choice
@@ -73,18 +95,12 @@ def evaluate(
     rows = list(file)[skip:][:limit]
     file.warn_of_overlap(selector.pool.facts[QUERY])
     labelled = read_examples(validation, check=check, columns=columns) if validation else []
-    try:
-        if not dry_run:
-            out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ShotpickError(f"cannot write to {out}: {error.strerror}") from None
 
     from shotpick_training import evaluation
     from shotpick_training.evaluation.page import write_report
     from shotpick_training.llm.spending import parse_price
     from shotpick_training.summary import Summary
 
-    llms = Llms(llm_concurrency, llm_timeout, device, cache_dir, dry_run)
     trained, usual = Summary.of(selector.manifest), check.template.llm_format
     format = llm_format or (trained.llm_format if trained and trained.llm == llm else usual)
     answering = llms.open(llm, llm_url, format, llm_option, price) if llm != "none" else None
@@ -102,12 +118,40 @@ def evaluate(
     if dry_run:
         return
     write_report(report, out)
-    header, *lines = report.table()
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for column, title in enumerate(header):
-        table.add_column(title, justify="right" if column else "left", no_wrap=True)
-    for line in lines:
-        table.add_row(*line)
-    Console(width=200, markup=False, highlight=False).print(table)
+    _print_table(report.table())
     print(printable("\n".join([report.verdict(), *report.savings(), *report.notes])))
     print(f"Wrote {out / 'report.html'} and report.json")
+
+
+def _compare_cheaper(
+    selector: Selector,
+    opened: Callable[[], "LLM | None"],
+    llms: Llms,
+    settings: EvalSettings,
+    rows: slice,
+    out: Path,
+) -> None:
+    """Say how often another model agrees with the one whose calls the bundle has learned."""
+    from shotpick_training.evaluation.cheaper import compare_cheaper
+
+    if not (selector.manifest.learned and (llm := opened())):
+        raise ShotpickError(
+            "name a file of test rows, or give a learned bundle and a cheaper --llm"
+        )
+    with llms.cache() as cache:
+        report = compare_cheaper(
+            selector, llm, replace(settings, cache_dir=cache), rows, progress()
+        )
+    if not llms.dry_run:
+        (out / "cheaper.json").write_text(report.model_dump_json(indent=2))
+        _print_table(report.table())
+        print(f"On {report.rows:,} held-back calls. Wrote {out / 'cheaper.json'}")
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for column, title in enumerate(rows[0]):
+        table.add_column(title, justify="right" if column else "left", no_wrap=True)
+    for line in rows[1:]:
+        table.add_row(*map(printable, line))
+    Console(width=200, markup=False, highlight=False).print(table)

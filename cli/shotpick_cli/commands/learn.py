@@ -36,12 +36,12 @@ def learn(
 ) -> None:
     """Build a bundle for each kind of recorded call, and say how many calls it can skip."""
     options.require_training("learn")
-    from shotpick_training.llm.spending import listed_price, parse_price
+    from shotpick_training.llm.spending import hosted_price, parse_price
 
     given = parse_price(price) if price else None
 
     def price_of(model: str) -> tuple[float, float] | None:
-        found = given or listed_price(f"openai:{model}") or listed_price(f"anthropic:{model}")
+        found = given or hosted_price(model)
         return (found.input, found.output) if found else None
 
     with ExitStack() as stack:

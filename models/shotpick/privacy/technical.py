@@ -23,7 +23,7 @@ TECHNICAL = frozenset(
     str struct utf8 util utils uuid
     api app apps cli cpu dns faq gpu http https id ids ip pc sdk sms ssl tcp tls ui url urls usb
     utc vpn wifi atm atms cvv dob eta iban otp qty sku ssn asap authorization ok okay pls thx
-    hello hey hi i'd i'll i'm i've i’d i’ll i’m i’ve im ive didnt doesnt dont hasnt isnt whats
+    hello hey hi yo i'd i'll i'm i've i’d i’ll i’m i’ve im ive didnt doesnt dont hasnt isnt whats
     aud cad chf cny eur gbp inr jpy usd cm gb kb kg km mb mm ms tb
     """.split()  # noqa: SIM905
 )

@@ -4,7 +4,10 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from shotpick.schema.examples import Example
+from shotpick.traffic.answers import written
 from shotpick.traffic.outlines import MARK, Outline
+from shotpick.values.tools import calls_of
 
 
 class Fixed(NamedTuple):
@@ -94,3 +97,10 @@ class Learned(BaseModel):
         if not query or any(other.query_in(system, asked) for other in self.narrower):
             return None
         return query if query.count("\n") < self.most_lines else None
+
+    def as_called(self, example: Example, before: str, after: str) -> Example:
+        """Write an example as a call of this kind: within its template, and with its JSON."""
+        output = example.output if calls_of(example.output) else written(example.output, self.field)
+        return example.model_copy(
+            update={"input": f"{before}{example.input}{after}", "output": output}
+        )

@@ -13,7 +13,6 @@ from shotpick.traffic.answers import label_in, same_label, written
 from shotpick.traffic.kinds import Learned
 from shotpick.traffic.outlines import MaskedText, masked_system, restored
 from shotpick.traffic.records import harmless_for
-from shotpick.values.tools import calls_of
 from shotpick_service.answering import Answering
 from shotpick_service.gateway.decision import Decision, GatewayCall
 from shotpick_service.gateway.options import GatewayRequest
@@ -100,17 +99,7 @@ def _examples(
     end = len(outline.skeleton) - len(learned.kind.after.skeleton)
     before = restored(outline.text(0, len(learned.kind.before.skeleton)), asked.values)
     after = restored(outline.text(end), asked.values)
-    examples = [
-        as_example(one).model_copy(
-            update={
-                "input": f"{before}{one.input}{after}",
-                "output": one.output
-                if calls_of(one.output)
-                else written(one.output, learned.field),
-            }
-        )
-        for one in shown
-    ]
+    examples = [learned.as_called(as_example(one), before, after) for one in shown]
     fields = {
         "messages": call.messages,
         "parallel_calls": call.body.get("parallel_tool_calls") is not False,

@@ -33,6 +33,11 @@ def parse_price(text: str) -> Price:
     )
 
 
+def hosted_price(model: str) -> Price | None:
+    """Look up the price of a model whose provider is not named."""
+    return listed_price(f"openai:{model}") or listed_price(f"anthropic:{model}")
+
+
 def listed_price(spec: str) -> Price | None:
     """Look a price up in the table that `genai-prices` ships, which needs no network."""
     provider, _, model = spec.partition(":")
