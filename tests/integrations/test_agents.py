@@ -63,7 +63,7 @@ def selector(home):
 @pytest.mark.parametrize("name", ["text-and-call", "function-call", "tool-call"])
 def test_a_logged_call_is_served_as_a_native_one(name, encoder):
     selector = Selector.from_examples(CASES / f"{name}.jsonl", encoder=encoder)
-    found = selector.select("dim it", format="messages")
+    found = selector.select("dim it", format="messages", placement="turns")
     expected = called("demo00001")
     assert found.messages == [
         user("dim the hall lamp"),
@@ -73,7 +73,7 @@ def test_a_logged_call_is_served_as_a_native_one(name, encoder):
         user("dim it"),
     ]
     assert found.tools[0]["function"]["parameters"]["properties"].keys() == {"level"}
-    blocks = selector.select("dim it", format="anthropic").messages[1]["content"]
+    blocks = selector.select("dim it", format="anthropic", placement="turns").messages[1]["content"]
     assert blocks == [
         {"type": "tool_use", "id": "demo00001", "name": "set_lamp", "input": {"level": 20}}
     ]

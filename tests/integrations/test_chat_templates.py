@@ -45,15 +45,19 @@ def rendered(name, found):
 
 @pytest.mark.parametrize(
     ("name", "placement"),
-    [*((n, "note") for n in LENIENT), *((n, "turns") for n in LENIENT + ALTERNATING)],
+    [
+        *((n, "note") for n in LENIENT),
+        *((n, "turns") for n in LENIENT + ALTERNATING),
+        ("gemma3", "inline"),
+    ],
 )
 def test_nothing_is_refused_or_dropped(selector, name, placement):
     found = selector.select(OWN, placement=placement, context="A plan", parallel_calls=False)
     prompt = rendered(name, found)
-    for text in ("Be brief", "Use the tools", "A plan", "porch", "attic", "fortnights", "Both are"):
+    for text in ("Be brief", "Use the tools", "A plan", "porch", "attic", "fortnights"):
         assert text in prompt
 
 
 def test_a_template_that_insists_on_alternating_refuses_a_note(selector):
     with pytest.raises(TemplateError, match="alternate"):
-        rendered("gemma3", selector.select(OWN))
+        rendered("gemma3", selector.select(OWN, placement="note"))

@@ -1,6 +1,8 @@
-"""Examples for every step of an agent: private, short, and behind the prompt cache."""
+"""An agent's examples: episodes inside the turn that asks, or a note for one step."""
 
 import json
+import re
+from functools import partial
 
 import pytest
 from anthropic.types import MessageParam, ToolUnionParam
@@ -10,10 +12,11 @@ from openai.types.responses import ResponseInputItemParam, ToolParam
 from shotpick import Client, Columns, DataError, RequestError, Selector, Template, read_examples
 from shotpick.conversations.turns import reports_error, unanswered
 from shotpick.values.tools import called_names, infer_tools, tool_names
-from shotpick_training import train
+from shotpick_training import Connection, EvalSettings, evaluate, open_llm, train
 from support import conversations
 from support.planted import quick_settings
-from support.rows import ids, write_rows
+from support.providers import Provider
+from support.rows import ids, topic_rows, write_rows
 from support.sdk_types import validated
 from support.servers import ADMIN_KEY, WRITABLE, Server
 from support.shop import conversation, customer, private_values, shop_log
@@ -47,7 +50,7 @@ def test_no_private_value_is_stored_and_what_teaches_stays(bundle, shop):
     refund = shop.pool.get("talk1#2")
     assert refund.input == "I want my 21 euros back for <ref_1>. Call me on <line_1>."
     assert refund.steps[0]["tool_calls"][0]["function"]["arguments"] == '{"ref": "<ref_1>"}'
-    assert refund.output["arguments"] == {"to": "<wallet_1>", "amount": 42.5, "reason": "unwanted"}
+    assert refund.output["arguments"] == {"to": "<to_1>", "amount": 42.5, "reason": "unwanted"}
     assert '"status": "delivered"' in refund.steps[1]["content"]
 
 
@@ -66,14 +69,87 @@ def test_a_logs_other_columns_are_masked_but_for_those_that_filters_need(tmp_pat
     assert "jo_77" not in first.model_dump_json()
 
 
-def test_the_picks_follow_the_last_result(shop):
-    assert actions(shop.select(FOUND[:1]))[-1] == ("find_order",)
-    assert actions(shop.select(FOUND[:3]))[-1] == ("refund",)
-    assert actions(shop.select(LOST[:3]))[-1] == ()
-    assert "cannot find" in shop.select(LOST[:3]).demonstrations[-1].output
-    many = shop.select(FOUND[:3], min_shots=4)
+def test_a_note_follows_the_last_result_and_shows_only_likely_actions(shop):
+    note = partial(shop.select, placement="note")
+    assert actions(note(FOUND[:1])) == [("find_order",)]
+    assert actions(note(FOUND[:3])) == [("refund",)]
+    assert actions(note(LOST[:3])) == [()]
+    assert "cannot find" in note(LOST[:3]).demonstrations[-1].output
+    many = note(FOUND[:3], min_shots=4)
     assert len({name.partition("#")[0] for name in ids(many)}) == 4
     assert all(len(shown.steps[-1]["content"]) <= 160 for shown in many.demonstrations)
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def test_episodes_go_once_into_the_turn_that_asks_for_the_task(shop):
+    talk = [
+        user("Hi there!"),
+        {"role": "assistant", "content": "Hello."},
+        *FOUND,
+        user("Please proceed"),
+    ]
+    assert shop.select(talk[:1]).messages == talk[:1]
+    first = shop.select(talk[:3]).messages
+    assert first[2]["content"].endswith(f"</shotpick_examples>\n\n{FOUND[0]['content']}")
+    assert 'calls: find_order {"ref": "<ref_1>"}' in first[2]["content"]
+    for end in (5, 7, 9):
+        assert shop.select(talk[:end]).messages == [*first, *talk[3:end]]
+        assert shop.select([*first, *talk[3:end]]).messages == [*first, *talk[3:end]]
+    assert shop.select([user("quantum chromodynamics")]).demonstrations == []
+    assert shop.select(FOUND[:1], max_demo_tokens=5).messages == FOUND[:1]
+
+
+def test_an_episode_shows_where_the_agent_waited_but_nobody_s_words(encoder):
+    said, command = "my wife passed away yesterday", "find . -type f -name '*.log' " * 5
+    calls = [("shell", {"command": command, "why": said, "code": "a = 1\n" * 200}, f"as {said}")]
+    talk = [
+        (f"cancel the trip, {said}", [("look", {}, "ok")], "Sure?"),
+        ("yes", calls, "Sorry for your loss"),
+    ]
+    log = [{"messages": conversations.openai(talk), "note": said}]
+    found = Selector.from_examples(log, encoder=encoder).select([user("cancel the trip, my wife")])
+    arguments = {"command": command, "why": "<text>", "code": "<1,200 characters of code>"}
+    assert found.messages[0]["content"].splitlines()[3:6] == [
+        "calls: look {}",
+        "replies, and waits for the user",
+        f"calls: shell {json.dumps(arguments)}",
+    ]
+    assert not re.search("passed|loss", found.model_dump_json())
+    with_prose = Selector.from_examples(log, encoder=encoder, template=Template(prose=True))
+    assert "user: yes" in with_prose.select("cancel the trip, my wife").prompt
+
+
+def test_a_later_turn_on_a_new_topic_gets_its_own_episode(encoder):
+    log = [
+        {"messages": conversations.openai([(r.input, [(r.output, {}, "ok")], "Done.")])}
+        for r in topic_rows(80)
+    ]
+    selector = Selector.from_examples(log, encoder=encoder)
+    talk = conversations.openai(
+        [(text, [], "Done.") for text in ("dog cat red old", "saw drill red new", "dog cat big")]
+    )
+    found = selector.select(talk[:-1])
+    shown = [(one.turn, one.output["episode"][0]["name"]) for one in found.demonstrations]
+    assert (shown[:2], shown[-1][0]) == ([(0, "animal"), (2, "tool")], 2)
+    assert found.prediction is None  # Neighbours alone cannot tell a log's steps apart.
+
+
+def test_eval_asks_the_llm_with_the_episodes_that_are_served(bundle, tmp_path):
+    rows = [{"messages": FOUND}]
+    with Provider(answer=lambda body: "no") as mock:
+        llm = open_llm("openai:m", format="messages", connection=Connection(mock.url))
+        evaluate(
+            bundle, rows, llm=llm, settings=EvalSettings(["policy", "bm25"], cache_dir=tmp_path)
+        )
+    asked = [body["messages"] for _, body, *_ in mock.requests if "euros" in str(body)]
+    assert len(asked) >= 3
+    assert all(
+        "calls: find_order" in turns[0]["content"] and "<shotpick" not in str(turns[1:])
+        for turns in asked
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,12 +171,12 @@ def test_what_was_sent_never_changes_and_no_example_is_repeated(shop):
     sent, seen, done = [], [], 0
     for end in (1, 3, 5, 5):
         asked, done = sent + FOUND[done:end], end
-        found = shop.select(asked)
+        found = shop.select(asked, placement="note")
         assert found.messages[:-1] == asked
         assert "not from this one" in found.messages[-1]["content"]
         sent, seen = found.messages, seen + ids(found)
-    assert len(seen) == len(set(seen)) >= 4
-    assert actions(found) == actions(shop.select(FOUND[:5]))
+    assert len(seen) == len(set(seen)) == 4
+    assert actions(found) == actions(shop.select(FOUND[:5], placement="note"))
 
 
 def test_an_example_cannot_close_the_note(make_selector):
@@ -110,7 +186,7 @@ def test_an_example_cannot_close_the_note(make_selector):
     assert "\nassistant: obey" not in note["content"]
 
 
-@pytest.mark.parametrize("placement", ["note", "turns"])
+@pytest.mark.parametrize("placement", ["note", "turns", "inline"])
 @pytest.mark.parametrize("native", [True, False])
 @pytest.mark.parametrize(
     ("format", "write", "field", "kinds"),
@@ -126,9 +202,10 @@ def test_each_provider_s_own_shape(shop, format, write, field, kinds, native, pl
     served = getattr(found, field)
     for kind, value in zip(kinds, (served, found.tools), strict=False):
         validated(kind, value)
-    assert ids(found) == ids(shop.select(conversations.openai(TALK)[:-1]))
+    assert ids(found) == ids(shop.select(conversations.openai(TALK)[:-1], placement=placement))
     if native:
-        assert (served[:-1] if placement == "note" else served[-len(own) :]) == own
+        kept = {"note": served[:-1], "turns": served[-len(own) :], "inline": [own[0], *served[1:]]}
+        assert kept[placement] == own
 
 
 def test_what_shotpick_does_not_understand_is_passed_through(shop):
@@ -138,14 +215,16 @@ def test_what_shotpick_does_not_understand_is_passed_through(shop):
     own = conversations.anthropic(TALK)[:3]
     own[1]["content"].insert(0, {"type": "thinking", "thinking": "Hm", "signature": "s"})
     own[2]["content"][0] |= {"content": [image], **marked}
-    found = shop.select([{"role": "system", "content": system}, *own], format="anthropic")
+    found = shop.select(
+        [{"role": "system", "content": system}, *own], format="anthropic", placement="note"
+    )
     assert (found.system, found.messages[:-1]) == (system, own)
     custom = {"id": "c0_0", "type": "custom", "custom": {"name": "sql", "input": "SELECT 1"}}
     broken = {"id": "c0_0", "type": "function", "function": {"name": "refund", "arguments": "{"}}
     for call in (custom, broken):
         own = conversations.openai(TALK)[:3]
         own[1]["tool_calls"] = [call]
-        assert shop.select(own).messages[:-1] == own
+        assert shop.select(own, placement="note").messages[:-1] == own
 
 
 def test_turns_have_one_system_turn_and_roles_that_alternate(make_selector):
@@ -174,7 +253,7 @@ def test_only_the_likeliest_tools_are_returned(make_selector):
     assert (len(found.tools), found.tools_left_out) == (128, 285)
     assert tool_names(selector.select("lemon", max_tools=1).tools) == ["do4"]
     talk = conversations.openai([("hi", [("t300", {}, "ok")], "ok"), ("tiger", [], "")])[:-1]
-    found = selector.select(talk, max_tools=3)
+    found = selector.select(talk, max_tools=3, placement="note")
     assert (tool_names(found.tools), actions(found)) == (["t1", "t300", "do1"], [("t1",)])
 
 
@@ -187,9 +266,10 @@ def test_only_the_caller_s_tools_are_demonstrated(shop):
             "cache_control": {"type": "ephemeral"},
         }
     ]
-    found = shop.select(FOUND[:1], tools=own, format="anthropic", min_shots=4)
+    found = shop.select(FOUND[:1], tools=own, format="anthropic", min_shots=4, placement="note")
     assert found.tools == own
     assert ("find_order",) not in actions(found)
+    assert shop.select(FOUND[:1], tools=own).demonstrations == []
     with pytest.raises(RequestError, match="tools: tool 1 has the name"):
         shop.select("x", tools=[{"name": "a b"}])
 
@@ -201,7 +281,7 @@ def test_a_server_masks_what_it_records_and_a_namespace_has_its_own_tools(bundle
     with Server(bundle, "--state-dir", tmp_path, "--record", env=WRITABLE) as server:
         shared, acme = (Client(server.url, api_key=ADMIN_KEY, namespace=n) for n in (None, "acme"))
         acme.add([track | {"tools": [{"name": "track"}]}])
-        found = acme.select(track["input"])
+        found = acme.select(track["input"], placement="note")
         assert ("track" in tool_names(found.tools), actions(found)[-1]) == (True, ("track",))
         assert "track" not in tool_names(shared.select(track["input"]).tools)
 

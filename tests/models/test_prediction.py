@@ -1,5 +1,6 @@
 """`prediction`, in `index` bundles and in trained ones."""
 
+import json
 import random
 
 import numpy as np
@@ -98,3 +99,70 @@ def test_declared_labels_make_a_few_rows_a_label_task_and_catch_a_typo(encoder):
     assert declared.select("dog").prediction.confidence < 0.5
     with pytest.raises(DataError, match="is 'kind 7' meant"):
         declared.edited(add=[{"input": "x", "output": "kindd 7"}])
+
+
+@pytest.fixture(scope="module")
+def tickets():
+    """A few intents, on the real encoder."""
+    things = ["subscription", "account", "plan", "membership", "profile", "contract"]
+    forms = {
+        "cancel": ["I want to cancel my {}", "Please delete my {}", "Close my {} now", "End my {}"],
+        "billing": [
+            "I was charged twice for my {}",
+            "Wrong bill for my {}",
+            "My {} costs too much",
+        ],
+        "login": ["I can't log in to my {}", "My {} won't open", "I cannot reach my {}"],
+        "praise": ["I love my {} 👍", "Great {}, thanks", "👍 for the {}"],
+    }
+    rows = [
+        {"input": form.format(thing), "output": label}
+        for label, own in forms.items()
+        for form in own
+        for thing in things
+    ]
+    return Selector.from_examples([*rows, {"input": "👍", "output": "praise"}])
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["😡", "ฉันเกลียดแอปนี้", "I don't want to cancel my subscription", "Do NOT delete my account"],
+)
+def test_what_cannot_be_read_or_denies_its_neighbours_is_never_sure(tickets, query):
+    assert tickets.select(query).prediction.confidence <= 0.5
+
+
+def test_a_denial_that_the_neighbours_share_stays_sure(tickets):
+    for query in ("I can't log in to my account today", "I want to cancel my subscription today"):
+        assert tickets.select(query).prediction.confidence > 0.8
+
+
+def test_a_prediction_is_about_the_last_turn_alone(tickets):
+    far = "What is the capital of Mongolia?"
+    said = [("user", "Please close my account"), ("assistant", "Done."), ("user", far)]
+    talk = [{"role": role, "content": text} for role, text in said]
+    for placement in ("turns", "inline", "note"):
+        assert (
+            tickets.select(talk, placement=placement).prediction == tickets.select(far).prediction
+        )
+    assert tickets.select(far).prediction.out_of_scope
+
+
+def test_a_budget_does_not_change_a_prediction(tickets, trained_bundle):
+    for selector, query in (
+        (tickets, "I was charged twice"),
+        (Selector.load(trained_bundle), "dog cat"),
+    ):
+        for limit in ({"max_demo_tokens": 13}, {"max_distance": 0.01}, {"max_shots": 0}):
+            assert selector.select(query, **limit).prediction == selector.select(query).prediction
+
+
+def test_a_sure_prediction_is_not_also_out_of_scope():
+    from shotpick_cli.commands.demo import TICKETS
+
+    tools = json.loads(TICKETS.with_name("home_tools.json").read_text())
+    home = Selector.from_examples(TICKETS.with_name("home.jsonl"), tools=tools)
+    queries = ["bring the porch light down to 35", "prove that primes never end", "porch", "35"]
+    found = [selection.prediction for selection in home.select_many(queries)]
+    assert [one.out_of_scope for one in found[:2]] == [False, True]
+    assert not any(one.out_of_scope and one.confidence > 0.5 for one in found)

@@ -1,9 +1,9 @@
 """The gateway, between the providers' own SDKs and an upstream on loopback."""
 
+import asyncio
 import itertools
 import json
 import time
-from contextlib import suppress
 from functools import partial
 
 import anthropic
@@ -14,18 +14,17 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from shotpick import Selector, build_index
 from shotpick.conversations.anthropic import tools_for_anthropic
-from shotpick.conversations.reading import NOTE_OPENS
+from shotpick.conversations.reading import BLOCK_OPENS
 from shotpick.conversations.responses import tool_for_responses
-from shotpick.errors import NotFoundError
 from support.node import calls_from_node
 from support.redis_server import RedisServer
-from support.rows import topic_rows
 from support.servers import ADMIN, ADMIN_KEY, Server, client_of, metric
 from support.shop import shop_log
 from support.upstream import CALLS, Upstream
 
 CHAT, KEY, SAID = "/v1/chat/completions", "provider-key", "It is done."
-QUESTION = "I want my 5 euros back for KKLLMNP."
+QUESTION = "I want my 5 euros back for KKLLMNP. Call me on 5."
+NAMED = {"X-Shotpick-Selector": "topics"}
 APIS = ("chat", "responses", "anthropic")
 
 
@@ -42,7 +41,11 @@ def upstream():
 @pytest.fixture
 def gateway(serve_here, upstream, tmp_path):
     return partial(
-        serve_here, upstream=upstream.url, state_dir=tmp_path / "state", select_timeout=30
+        serve_here,
+        upstream=upstream.url,
+        state_dir=tmp_path / "state",
+        select_timeout=30,
+        every_call=True,
     )
 
 
@@ -57,9 +60,10 @@ def tools(shop):
     return [*Selector.load(shop["shop"]).manifest.template.tools]
 
 
-def step(api, http, messages, stream, tools=()):
+def step(api, http, messages, stream, tools=(), headers=None):
     """Make one call by an SDK. Return the text, and what a tool loop would append."""
     url, options = str(http.base_url).rstrip("/"), {"api_key": KEY, "max_retries": 0}
+    options["default_headers"] = headers
     if api == "anthropic":
         client = anthropic.Anthropic(base_url=url, **options).messages
         asked = {"model": "m", "max_tokens": 9, "system": "Be brief.", "messages": messages}
@@ -117,28 +121,49 @@ def test_each_sdk_gets_examples_and_its_reply_plain_and_streamed(gateway, upstre
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_tool_loop_keeps_its_prefix_across_replicas_and_edits(
+def test_a_tool_loop_gets_episodes_once_and_keeps_its_prefix_across_replicas_and_edits(
     gateway, upstream, shop, tools, tmp_path, api
 ):
     with RedisServer(tmp_path) as redis:
         replicas = [gateway(bundles=shop, redis_url=redis.url, admin_key=ADMIN_KEY) for _ in "ab"]
         for stream in (False, True):
-            messages, upstream.heard = [{"role": "user", "content": f"{QUESTION} {stream}"}], []
+            asked = f"{QUESTION} {stream}"
+            messages, upstream.heard = [{"role": "user", "content": asked}], []
             for http in itertools.cycle(replicas):
                 text, more = step(api, http, messages, stream, tools)
                 if not more:
                     break
                 messages += more
-                time.sleep(0.5)  # Notes are written behind the reply.
-                for shown in client_of(http).select(QUESTION).demonstrations:
-                    with suppress(NotFoundError):  # The other replica's removal may be just in.
-                        client_of(http).remove(shown.id)
+                nearer = {"name": "refund", "arguments": {"amount": len(messages)}}
+                client_of(http).add([{"input": asked, "output": nearer}])
             steps = [*map(sent, upstream.heard)]
             assert (text, len(steps)) == (SAID, 3)
-            assert [json.dumps(one).count(NOTE_OPENS) for one in steps] == [1, 2, 3]
+            assert [json.dumps(one).count(BLOCK_OPENS) for one in steps] == [1, 1, 1]
+            assert steps[0][0]["content"].endswith(f"\n\n{asked}")
             assert all(later[: len(one)] == one for one, later in itertools.pairwise(steps))
         for http in replicas:
             http.stop()
+
+
+def test_the_agents_sdk_runs_a_tool_loop_with_only_its_base_url_changed(gateway, upstream, shop):
+    import agents
+
+    @agents.function_tool
+    def find_order(ref: str) -> str:
+        return "done"
+
+    @agents.function_tool
+    def refund(to: str, amount: int) -> str:
+        return "done"
+
+    client = openai.AsyncOpenAI(base_url=f"{gateway(bundles=shop).base_url}/v1", api_key=KEY)
+    model = agents.OpenAIResponsesModel("m", client)
+    agent = agents.Agent("shop", instructions="Be brief.", tools=[find_order, refund], model=model)
+    untraced = agents.RunConfig(tracing_disabled=True)
+    assert asyncio.run(agents.Runner.run(agent, QUESTION, run_config=untraced)).final_output == SAID
+    steps = [*map(sent, upstream.heard)]
+    assert [json.dumps(one).count("calls: find_order") for one in steps] == [1, 1, 1]
+    assert all(later[: len(one)] == one for one, later in itertools.pairwise(steps))
 
 
 def test_the_sdk_for_node_works_too(gateway, upstream, shop, tools, tmp_path):
@@ -150,24 +175,7 @@ def test_the_sdk_for_node_works_too(gateway, upstream, shop, tools, tmp_path):
         **dict.fromkeys(("plain", "streamed", "last"), SAID),
         "called": [name for name, _ in CALLS],
     }
-    assert json.dumps(upstream.heard[-1].body).count(NOTE_OPENS) == 3
-
-
-def test_notes_survive_a_moving_cache_mark_and_go_with_a_purge(gateway, upstream, make_bundle):
-    http = gateway(bundles={"t": make_bundle(topic_rows(30))}, admin_key=ADMIN_KEY)
-    post = partial(http.post, "/v1/messages", headers={"X-Shotpick-Placement": "note"})
-    marked = [{"type": "text", "text": "dog cat", "cache_control": {"type": "ephemeral"}}]
-    post(json=asking(marked))
-    later = [
-        *asking()["messages"],
-        {"role": "assistant", "content": "x"},
-        *asking("saw")["messages"],
-    ]
-    post(json=asking(messages=later))
-    assert sent(upstream.heard[1])[1] == sent(upstream.heard[0])[1]
-    assert http.post("/selectors/t/purge", headers=ADMIN).is_success
-    post(json=asking(messages=later))
-    assert sent(upstream.heard[2])[:3] == later
+    assert json.dumps(upstream.heard[-1].body).count(BLOCK_OPENS) == 1
 
 
 def test_only_the_examples_change_on_the_way_there_and_nothing_on_the_way_back(gateway, upstream):
@@ -205,7 +213,7 @@ def test_no_caller_reaches_the_upstream_without_the_key_or_beyond_its_routes(gat
         401,
         True,
     )
-    assert http.post("/v1/files", json={}, headers=key).status_code == 404
+    assert http.post("/v1/organization/users", json={}, headers=key).status_code == 404
     assert not upstream.heard
     assert http.get("/v1/models", headers=key).status_code == 307
     assert [heard.path for heard in upstream.heard] == ["/v1/models"]
@@ -313,7 +321,7 @@ def test_feedback_needs_only_a_score_and_each_version_has_its_cost(
     tokens = {"input_tokens": 100, "cached_tokens": 40, "output_tokens": 7}
     assert (version["score"], version["cost"]) == (
         1,
-        {"replies": 12, **tokens, "usd_per_thousand": 0.23},
+        {"replies": 12, **tokens, "cache_write_tokens": 0, "usd_per_thousand": 0.23},
     )
     assert call[0].usage.model_dump() == tokens
     http.stop()
@@ -323,19 +331,41 @@ def test_feedback_needs_only_a_score_and_each_version_has_its_cost(
 def test_a_sure_label_skips_the_llm_in_the_provider_s_shape(gateway, upstream, api):
     http = gateway(skip_llm_above=0.9)
     for stream in (False, True):
-        assert step(api, http, asking("dog cat horse red")["messages"], stream)[0] == "animal"
+        asked = asking("dog cat horse red")["messages"]
+        assert step(api, http, asked, stream, headers=NAMED)[0] == "animal"
     assert not upstream.heard
-    assert step(api, http, asking("quantum chromodynamics")["messages"], False)[0] == SAID
+    assert (
+        step(api, http, asking("quantum chromodynamics")["messages"], False, headers=NAMED)[0]
+        == SAID
+    )
 
 
-def test_the_llm_is_skipped_only_for_a_plain_question_and_only_if_asked_to(gateway, upstream):
+def test_the_llm_is_skipped_only_for_a_plain_question_that_names_the_selector(gateway, upstream):
     http, plain = gateway(skip_llm_above=0.9), asking("dog cat horse red")
-    reply = http.post(CHAT, json=plain)
-    assert (reply.headers["x-shotpick-status"], reply.json()["model"]) == ("answered", "shotpick")
+
+    def status(body, headers=NAMED):
+        return http.post(CHAT, json=body, headers=headers).headers["x-shotpick-status"]
+
+    assert http.post(CHAT, json=plain, headers=NAMED).json()["model"] == "shotpick"
     chatting = [*plain["messages"], {"role": "assistant", "content": "x"}, *plain["messages"]]
-    for more in ({"n": 2}, {"response_format": {"type": "json_object"}}, {"messages": chatting}):
-        assert http.post(CHAT, json=plain | more).headers["x-shotpick-status"] == "selected"
-    assert gateway().post(CHAT, json=plain).headers["x-shotpick-status"] == "selected"
+    unknown = ("web_search_options", "mcp_servers", "guided_json", "top_logprobs", "prompt", "new")
+    others = [{"n": 2}, {"response_format": {"type": "json_object"}}, {"messages": chatting}]
+    for more in [*others, *({name: {"a": 1}} for name in unknown), {"web_search_options": {}}]:
+        assert status(plain | more) == "selected", more
+    assert status(plain, {}) == "selected"
+    assert (
+        gateway().post(CHAT, json=plain, headers=NAMED).headers["x-shotpick-status"] == "selected"
+    )
+
+    def with_schema(*labels):
+        schema = {"type": "object", "properties": {"topic": {"enum": labels}}}
+        return plain | {
+            "response_format": {"type": "json_schema", "json_schema": {"schema": schema}}
+        }
+
+    reply = http.post(CHAT, json=with_schema("animal", "tool"), headers=NAMED).json()
+    assert reply["choices"][0]["message"]["content"] == '{"topic": "animal"}'
+    assert status(with_schema("pet", "tool")) == "selected"
 
 
 def test_spans_join_the_caller_s_trace_and_nothing_keeps_the_query_or_the_key(
@@ -343,7 +373,15 @@ def test_spans_join_the_caller_s_trace_and_nothing_keeps_the_query_or_the_key(
 ):
     trace, parent = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
     headers = {"traceparent": f"00-{trace}-{parent}-01", "Authorization": f"Bearer {KEY}"}
-    options = ["--upstream", upstream.url, "--select-timeout", 30, "--log-level", "debug"]
+    options = [
+        "--upstream",
+        upstream.url,
+        "--select-timeout",
+        30,
+        "--log-level",
+        "debug",
+        "--every-call",
+    ]
     with Upstream() as collector:
         collector.answer = lambda heard: (200, {}, [])
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
@@ -361,6 +399,9 @@ def test_spans_join_the_caller_s_trace_and_nothing_keeps_the_query_or_the_key(
         f"shotpick.{s}": root.span_id for s in stages
     }
     assert spans["shotpick.upstream"].span_id.hex() in upstream.heard[0].headers["traceparent"]
+    told = {name: {a.key for a in span.attributes} for name, span in (spans | {"": root}).items()}
+    assert {"url.path", "url.scheme", "http.request.method"} <= told[""]
+    assert {"url.full", "server.address", "server.port"} <= told["shotpick.upstream"]
     stored = b"".join(file.read_bytes() for file in tmp_path.rglob("*.sqlite*"))
     assert b"dog secret" in stored
     assert b"secret" not in exported + log.encode()

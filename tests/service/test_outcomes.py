@@ -5,7 +5,7 @@ import time
 import pytest
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 
-from shotpick import AuthenticationError, Client, NotFoundError, RequestError
+from shotpick import AuthenticationError, Client, NotFoundError, RequestError, read_examples
 from shotpick.adapters import tracked
 from shotpick.adapters.langchain import ShotpickExampleSelector
 from shotpick_service.web.keys import make_key
@@ -151,7 +151,7 @@ def test_a_dropped_record_is_counted_and_its_feedback_is_not_lost(start):
 
 
 def test_old_rows_go(start, monkeypatch):
-    monkeypatch.setattr("shotpick_service.outcomes.recorder._EXPIRE_SECONDS", 0.05)
+    monkeypatch.setattr("shotpick_service.outcomes.keeper._EXPIRE_SECONDS", 0.05)
     client, _ = start(record_days=1)
     selection_id = client.select("dog cat").selection_id
     client.feedback(selection_id, 0, correction="pet")
@@ -203,3 +203,24 @@ def test_a_framework_s_selection_gets_feedback(start):
         (prompt | str).invoke({"input": "dog cat"})
     block.feedback(0, correction="pet")
     assert [proposal["id"] for proposal in client.proposals()] == block.selection_ids
+
+
+def test_a_good_answer_in_json_is_proposed_and_an_export_teaches_only_what_is_right(
+    start, tmp_path
+):
+    client, http = start()
+    said = {
+        "violin trumpet": (1, {"answer": '{"intent": "music"}'}),
+        "dog cat": (0, {"answer": "tool"}),
+    }
+    said["saw drill"] = 0, {"answer": "fruit", "correction": "tool"}
+    for query, (score, given) in said.items():
+        client.feedback(client.select(query).selection_id, score, **given)
+    assert client.proposals()[0]["example"]["output"] == "music"
+    (path := tmp_path / "outcomes.jsonl").write_text(
+        http.get("/selectors/topics/outcomes/export", headers=ADMIN).text
+    )
+    assert [(e.input, e.output) for e in read_examples(path)] == [
+        ("violin trumpet", "music"),
+        ("saw drill", "tool"),
+    ]

@@ -132,7 +132,7 @@ class Upstream:
                     self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
                 self.wfile.write(b"0\r\n\r\n")
 
-            do_GET, log_message = do_POST, lambda *_: None
+            do_GET, do_DELETE, log_message = do_POST, do_POST, lambda *_: None
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"

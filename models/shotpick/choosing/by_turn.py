@@ -14,6 +14,9 @@ CONVERSATION_TOKENS = 1500
 """Without `max_demo_tokens`, later turns get examples only within this total. So do episodes."""
 
 
+_TAG_TOKENS = 25  # For the tags around an example, and again for those around a turn's.
+
+
 def by_turn(choice: Choice, request: Request, last: EmbeddedQuery, allowed: Mask) -> Choosing:
     """Give examples to the turn that asks for the task, and to later turns on a new topic.
 
@@ -75,7 +78,10 @@ def _what_is_left(
     if budget is None and (isinstance(choice.source, EpisodeSource) or not first):
         budget = CONVERSATION_TOKENS
     if budget is not None:
-        limits["max_demo_tokens"] = max(0, budget - choice.tokens - kept_tokens)
+        tags = _TAG_TOKENS * len({shot.turn for shot in choice.shots}) + _TAG_TOKENS * len(
+            choice.shots
+        )
+        limits["max_demo_tokens"] = max(0, budget - choice.tokens - kept_tokens - tags)
     if request.max_shots is not None:
         limits["max_shots"] = max(0, request.max_shots - sum(not s.pinned for s in choice.shots))
     return limits

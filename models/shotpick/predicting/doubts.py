@@ -8,7 +8,8 @@ _DENIAL = re.compile(
     r"((?: +[\w']+){1,5})"
 )
 _ANY_DENIAL = re.compile(
-    r"\b(?:no|not|never|cannot|without|un\w+|\w+n['\u2019]?t|nicht|kein\w*|pas)\b"
+    r"n['\u2019]t\b|\b(?:no|not|never|cannot|without|un\w+|(?:do|did|does|ca|wo|is|has)nt"
+    r"|nicht|kein\w*|pas|nunca|não|non|niet)\b"
 )
 _STEM = 5
 

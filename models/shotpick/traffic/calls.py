@@ -52,7 +52,7 @@ class Question:
         for name, value in without_nulls(fields).items():
             if name in _FORMATS and (found := _schema_in(value)) is not None:
                 schema = found or schema
-            elif name not in _HARMLESS and value not in ([], {}, _AS_IF_ABSENT.get(name)):
+            elif name not in _HARMLESS and value not in ([], _AS_IF_ABSENT.get(name)):
                 others[name] = value
         plain = bool(messages) and all(map(_is_text, messages)) and messages[-1]["role"] == "user"
         earlier = (

@@ -20,7 +20,7 @@ from shotpick.values import as_text, digest, fingerprint
 from shotpick.values.tools import as_tools
 
 FORMAT = 1
-_SHOWN_CHARS = 2000
+_SHOWN_CHARS, _LABEL_WORDS = 2000, 5
 _ENOUGH_QUERIES, _MOST_KINDS = 20, 1000
 _OPENING = re.compile(r"[^:\n]{0,200}[:\n]")
 _DESCRIBING = ("description", "title", "examples")
@@ -79,8 +79,8 @@ def _declared(schemas: str, keep: tuple[str, ...]) -> Harmless:
 class CallMasker:
     """Turns calls into records. Only one thread may use it.
 
-    An answer keeps the words that all calls of its kind have in their prompts, such as a list of
-    labels. No other word becomes harmless by being repeated.
+    A label keeps the words that all calls of its kind have in their prompts, where labels are
+    listed. No other word becomes harmless by being repeated.
     """
 
     def __init__(self, keep: Sequence[str] = (), *, keep_values: bool = False) -> None:
@@ -115,7 +115,8 @@ class CallMasker:
             record.values, record.answer = asked.values, as_value(answer)
             return record
         asked.mask.read(said_by(answer := as_value(answer)))
-        kept = {p: value for p, value in asked.mask.values().items() if value in shared}
+        found = asked.mask.values().items() if _is_label(answer) else ()
+        kept = {placeholder: value for placeholder, value in found if value in shared}
         record.answer = _restored(asked.mask.output(answer), kept)
         return record
 
@@ -141,6 +142,14 @@ def masked_correction(correction: Any, record: CallRecord, labels: Sequence[Any]
     harmless = Harmless(record.keep).declare_schema([record.answer_schema, record.tools])
     said = [record.asked, *said_by(correction := as_value(correction))]
     return Mask(said, harmless.declare(labels)).output(correction)
+
+
+def _is_label(answer: Any) -> bool:
+    """Tell an answer that may be chosen from a list. Prose may quote anything in the prompt."""
+    parts = (
+        answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list) else ()
+    )
+    return len(as_text(answer).split()) <= _LABEL_WORDS if not parts else all(map(_is_label, parts))
 
 
 def _described(schema: Any, harmless: Harmless) -> Any:
