@@ -27,7 +27,7 @@ from shotpick.errors import BundleError, RequestError, expect
 from shotpick.model import LoadedModel
 from shotpick.pool import Pool, Segment
 from shotpick.pool.approximate import ROWS_PER_LIST
-from shotpick.pool.replacing import describe_other_answers, other_answers, rivals_of
+from shotpick.pool.replacing import describe_other_answers, other_answers, rivals_of, with_free_id
 from shotpick.pool.segment import OUTPUT
 from shotpick.predicting.predictor import Predictor
 from shotpick.privacy.harmless import Harmless
@@ -258,6 +258,7 @@ class Selector:
         added = as_examples(
             [add] if isinstance(add, Example) else add, columns_for(self.model.template)
         )
+        added = (with_free_id(self.pool, example) for example in added)
         examples, removed = list({example.id: example for example in added}.values()), _ids(remove)
         if replace_answers:
             rivals = rivals_of(self.pool, examples, removed)
@@ -347,14 +348,18 @@ class Selector:
         return replace(self, manifest=manifest, model=model, pool=pool, bundle=None)
 
     @cached_property
+    def answers(self) -> list[Any]:
+        """The pool's different outputs, up to 2,000 of them."""
+        rows = np.flatnonzero(self.pool.alive)
+        firsts = rows[np.unique(self.pool.facts[OUTPUT, rows], return_index=True)[1]]
+        return [self.pool.example(row).output for row in firsts[:_DECLARED_ANSWERS].tolist()]
+
+    @cached_property
     def harmless(self) -> Harmless:
         """The words that this pool's recorded traffic may keep: those of its tools and answers."""
-        template, rows = self.model.template, np.flatnonzero(self.pool.alive)
-        firsts = rows[np.unique(self.pool.facts[OUTPUT, rows], return_index=True)[1]]
-        examples = map(self.pool.example, firsts[:_DECLARED_ANSWERS].tolist())
-        answers = (said for example in examples for said in said_by(example.output))
+        template, said = self.model.template, (s for one in self.answers for s in said_by(one))
         declared = Harmless(template.keep).declare_schema(template.tools)
-        return declared.declare([*template.labels, *answers])
+        return declared.declare([*template.labels, *said])
 
     @cached_property
     def chooser(self) -> Chooser:

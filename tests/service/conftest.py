@@ -7,6 +7,7 @@ import uvicorn
 
 from shotpick import Selector
 from shotpick_service import ServerSettings, create_app
+from support.browsing import browser, visit  # noqa: F401
 from support.redis_server import DURABLE, RedisServer
 from support.rows import topic_rows
 from support.servers import ADMIN, ADMIN_KEY, wait_for

@@ -5,54 +5,18 @@ import re
 import signal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from shotpick import Client, Example, Template
 from shotpick.bundle import read_manifest
 from shotpick_service.web.keys import make_key
 from shotpick_training import evaluate
 from shotpick_training.evaluation.page import write_report
+from support.browsing import MARKUP, press
 from support.pictures import picture
 from support.planted import PlantedLLM
-from support.programs import program
 from support.rows import topic_rows
 from support.servers import ADMIN_KEY, Server, client_of, wait_for
-
-expect.set_options(timeout=10_000)
-MARKUP = "<img src=x onerror='window.ran = 1'>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium", "chromium"))
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page. It must raise no error, fetch nothing from outside, and not scroll sideways."""
-    context = browser.new_context(
-        viewport={"width": 360, "height": 700}, permissions=["clipboard-read", "clipboard-write"]
-    )
-    page, fetched, errors = context.new_page(), [], []
-    page.on("request", lambda request: fetched.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("dialog", lambda dialog: dialog.accept())
-
-    def visited(url, key=None):
-        if key:
-            start, _, screen = url.partition("#")
-            page.goto(f"{start}#key={key}")
-            expect(page.locator("#who")).not_to_be_empty()
-            url = f"{start}#{screen}"
-        page.goto(url)
-        return page
-
-    yield visited
-    assert not errors
-    assert all(url.startswith(("http://127.0.0.1", "file:", "data:")) for url in fetched)
-    assert page.evaluate("[window.ran, document.documentElement.scrollWidth]") == [None, 360]
-    context.close()
 
 
 @pytest.fixture
@@ -66,11 +30,6 @@ def served(make_bundle, serve_here, tmp_path):
     bundles = {"a": make_bundle(rows), "b": make_bundle(topic_rows(9))}
     http = serve_here(bundles=bundles, state_dir=tmp_path, record=True, admin_key=ADMIN_KEY)
     return str(http.base_url), Client(str(http.base_url), selector="a", api_key=ADMIN_KEY)
-
-
-def press(place, name):
-    """By keyboard."""
-    place.get_by_role("button", name=name, exact=True).first.press("Enter")
 
 
 def test_filters_are_offered_and_the_query_is_kept(visit, served):
@@ -129,6 +88,7 @@ def test_search_filter_and_edit_the_pool(visit, served):
     press(page.locator("#examples"), "Remove")
     expect(page.locator("#found")).to_have_text("0 examples")
     press(page, "New example")
+    expect(page.locator("dialog")).to_be_visible()
     page.keyboard.type("dog onerror")
     page.keyboard.press("Tab")
     page.keyboard.type("animal\n")
@@ -153,7 +113,7 @@ def test_review_proposals_and_the_audit(visit, served):
     client.update("odd", input="dog cat")
     press(page, "Run the audit")
     press(page.locator("#audit li", has_text="odd ·"), "Change to animal")
-    expect(page.locator("#notice")).to_have_text("Saved odd.")
+    expect(page.locator("#notice")).to_have_text("Saved “dog cat”.")
     assert client.get("odd").output == "animal"
 
 
@@ -188,7 +148,7 @@ def test_what_was_not_touched_stays_exactly(visit, operate):
         page.locator("dialog").get_by_label(label).first.fill(typed)
         press(page, "Save")
         expect(page.locator("dialog")).to_be_hidden()
-        expect(page.locator("#notice")).to_have_text("Saved odd.")
+        expect(page.locator("#notice")).to_contain_text("Saved “2: 1, text: a")
     odd |= {"input": fields | {"text": "a\r\nc"}, "metadata": {"n": 2**63 + 1, "m": 1.0}}
     assert client.get("odd").model_dump_json() == Example(**odd).model_dump_json()
     page.get_by_role("link", name="Try").click()
@@ -209,7 +169,7 @@ def test_a_card_saves_where_it_came_from_and_the_namespace_is_named(visit, opera
     press(page, "Edit")
     page.get_by_label("Output").fill("noise")
     press(page, "Save")
-    expect(page.locator("#notice")).to_have_text("Saved own.")
+    expect(page.locator("#notice")).to_have_text("Saved “violin”.")
     assert (client_of(http, "acme").get("own").output, len(client_of(http).examples())) == (
         "noise",
         12,
@@ -224,7 +184,7 @@ def test_a_double_click_is_one_decision_and_can_be_undone(visit, operate, title)
     for query in ("dog", "cat"):
         client.feedback(client.select(query).selection_id, 0, correction="pet")
     page = visit(f"{http.base_url}/#review", ADMIN_KEY)
-    expect(page.locator("#proposals li").first).to_contain_text("the answer of a: wrong")
+    expect(page.locator("#proposals li").first).to_contain_text("the answer wrong")
     page.get_by_role("button", name=title).first.dblclick(delay=150)
     expect(page.locator("#undo")).to_have_text("Undo")
     assert (len(client.proposals()), client.get("a").output) == (
@@ -258,10 +218,10 @@ def test_the_audit_notices_a_change_pages_and_remembers_what_is_fine(visit, oper
     expect(page.locator("#audit li")).to_have_count(25)
     client.update("odd", input="redacted")
     press(page.locator("#audit li", has_text="odd ·"), "Change to animal")
-    expect(page.get_by_role("alert")).to_contain_text("odd has changed or gone")
+    expect(page.get_by_role("alert")).to_contain_text("“dog cat” has changed or gone")
     assert (client.get("odd").input, client.get("odd").output) == ("redacted", "city")
     press(page.locator("#audit li", has_text="t03 ·"), "This is fine")
-    expect(page.locator("#notice")).to_contain_text("will leave out t03")
+    expect(page.locator("#notice")).to_contain_text("will leave out “violin”")
     listed = {found["example"]["id"] for found in client_of(operate()).audit()}
     assert {"t03", "t04"} & listed == {"t04"}
 

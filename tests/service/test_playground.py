@@ -71,7 +71,7 @@ def test_markup_stays_text_and_fits_a_narrow_screen(page):
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
     page.get_by_label("Filter").fill('{"odd": {}}')
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("filter")
+    expect(page.get_by_role("alert")).to_contain_text("Filter")
 
 
 def test_an_image_query(image_bundle, tmp_path):

@@ -99,3 +99,16 @@ def _outside(key: str, own: Any, wanted: Any) -> list[Any]:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def with_free_id(pool: Pool, example: Example) -> Example:
+    """Give an example another id if its own was derived, and now belongs to other content.
+
+    That happens when an example is added, edited, and then added again as it first was.
+    """
+    if example.id != (derived := example.derived_id):
+        return example
+    name, number = derived, 1
+    while (held := pool.get(name)) and held.derived_id != derived:
+        name = f"{derived}-{(number := number + 1)}"
+    return example.model_copy(update={"id": name})

@@ -107,8 +107,13 @@ class Example(BaseModel):
             if problem := turns and unanswered(turns):
                 raise ValueError(problem)
         if not self.id:
-            self.id = digest([*self._content, self.metadata], 8).hex()
+            self.id = self.derived_id
         return self
+
+    @property
+    def derived_id(self) -> str:
+        """The id that it gets if it is given none."""
+        return digest([*self._content, self.metadata], 8).hex()
 
     @property
     def size(self) -> int:

@@ -41,6 +41,7 @@ class CallRecord(BaseModel):
     selection_id: str | None = Field(default=None, description="If feedback goes to the selector.")
     sampled: bool = Field(default=True, description="It reached the LLM whatever its confidence.")
     predicted: Any = None
+    agreed: bool | None = Field(default=None, description="For a check: if the LLM said the same.")
     model: str = ""
     group: str = Field(default="", description="Equal for calls that look like one kind.")
     frame: str = Field(default="", description="Empty if no kind can be learned from it.")

@@ -1,5 +1,6 @@
 """Records every call through the gateway, masked, with its answer."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,18 +12,20 @@ from shotpick.schema.outcome import Feedback
 from shotpick.traffic.calls import Question
 from shotpick.traffic.records import CallMasker, CallRecord, harmless_for, masked_correction
 from shotpick.values import digest
+from shotpick_service.calls.counting import CallCounter
 from shotpick_service.errors import try_later
 from shotpick_service.monitoring.metrics import Metrics
 from shotpick_service.outcomes.keeper import RecordKeeper
 from shotpick_service.outcomes.redis_store import RedisStore
 from shotpick_service.outcomes.selection_id import Provenance, id_at, time_of
 from shotpick_service.outcomes.sqlite_store import SqliteStore
-from shotpick_service.outcomes.store import FeedbackRows, OutcomeStore, SelectionRow
+from shotpick_service.outcomes.store import FeedbackRows, OutcomeStore, RecordPage, SelectionRow
 from shotpick_service.settings import ServerSettings
 
 NAME = "@calls"
 """Stands in place of a selector's name. No selector can have it."""
-_PAGE = 1000
+_PAGE, _MOST_MERGED = 1000, 200
+_ID = re.compile(r'"id":"([^"]*)"')
 _WITH_FEEDBACK = "+"  # Opens the cursors of the pages that follow the records.
 
 
@@ -40,6 +43,7 @@ class CallLog(RecordKeeper):
         keep = [settings.keep] if settings.keep else []
         harmless_for(None, [], keep)  # A wrong pattern is refused at the start.
         self._masker = CallMasker(keep, keep_values=settings.keep_values)
+        self._counter = CallCounter(NAME)
 
     def new_id(self, namespace: str) -> str:
         return self.issue(Provenance(NAME, "call", namespace, ""))
@@ -50,9 +54,27 @@ class CallLog(RecordKeeper):
 
         def write() -> bytes:
             record = self._masker.record(question, answer, key, id=id, time=time_of(id), **facts)
+            self._counter.count(record)
             return _as_row(record).encode()
 
         self.hold(id, facts["namespace"], len(question.system) + len(question.asked) + 2000, write)
+
+    async def _count(self) -> None:
+        self._counts += self._counter.taken()
+        await super()._count()
+
+    async def latest(self, namespace: str | None, cursor: str, limit: int) -> RecordPage:
+        """Read the latest calls of a namespace. With None, read one page from all of them."""
+        await self.flush()
+        names = [namespace] if namespace is not None else await self.store.recording_namespaces()
+        pages = [
+            await self.store.records_before(n, cursor, limit) for n in sorted(names)[:_MOST_MERGED]
+        ]
+        rows = {_ID.search(row)[1]: row for page in pages for row in reversed(page.rows)}  # type: ignore[index]
+        newest = [rows[id] for id in sorted(rows, reverse=True)[:limit]]
+        return RecordPage(
+            newest, pages[0].next if len(pages) == 1 and len(pages[0].rows) == limit else None
+        )
 
     async def find(self, id: str) -> CallRecord | None:
         row = await self.stored(id)

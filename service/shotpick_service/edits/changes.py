@@ -12,13 +12,21 @@ from shotpick import DataError, Example, Template
 from shotpick.errors import first_problem
 from shotpick.limits import MAX_METADATA_BYTES
 from shotpick.pool import Pool
-from shotpick.pool.replacing import describe_other_answers, in_scope, other_answers, rivals_of
+from shotpick.pool.replacing import (
+    describe_other_answers,
+    in_scope,
+    other_answers,
+    rivals_of,
+    with_free_id,
+)
 from shotpick.pool.segment import CONTENT
 from shotpick.prompts.checks import example_misfit
 from shotpick.values import at_most_bytes
 from shotpick.values.images import decode
 from shotpick_service.errors import invalid
 from shotpick_service.web.schemas import Amendment, Edited, Upsert
+
+_COMPARED = 20
 
 
 class Target(NamedTuple):
@@ -40,6 +48,8 @@ class Change:
     replaced: list[str] = field(default_factory=list)
     """The ids of other answers that it takes the place of."""
     warning: str | None = None
+    known: list[str] = field(default_factory=list)
+    """The ids of added examples whose like the pool had already."""
 
     def report(self, revision: int, undo: Upsert | None) -> Edited:
         return Edited(
@@ -47,6 +57,7 @@ class Change:
             pool_revision=revision,
             replaced=self.replaced or None,
             warnings=[self.warning] if self.warning else None,
+            duplicates=self.known or None,
             undo=undo,
         )
 
@@ -58,17 +69,21 @@ def upsert(body: Upsert, target: Target) -> Change:
     """Add or overwrite examples by id, remove others, and perhaps replace other answers."""
     first: dict[str, Example] = {}
     template = target.template
-    for i, example in enumerate(body.examples):
+    given = body.examples
+    if not body.overwrite:
+        given = [with_free_id(target.visible, example) for example in given]
+    for i, example in enumerate(given):
         template = template.fitted(example) if template.fields is None else template
         check_fit(example, template, "examples", i)
         if first.setdefault(example.id, example) != example:
             raise invalid(["examples", i, "id"], "is used by a different example in this request")
-    ids, add = [example.id for example in body.examples], list(first.values())
+    ids, add = [example.id for example in given], list(first.values())
+    known = [example.id for example in add if _is_there(target.visible, example)]
     remove = [name for name in dict.fromkeys(body.remove) if target.own.get(name)]
     if not body.replace_answers:
         others = other_answers(target.visible, add, remove)
         hint = f'{describe_other_answers(others)}; send "replace_answers": true to replace'
-        return Change(ids, add, remove, warning=hint if others else None)
+        return Change(ids, add, remove, warning=hint if others else None, known=known)
     rivals, answers = rivals_of(target.visible, add, remove), {e.question_hash: e for e in add}
     # A namespace cannot remove a shared example, so it hides it under a mended copy.
     shared = [old for old in rivals.replaced if not target.own.get(old.id)]
@@ -103,7 +118,8 @@ def correct(example: Example, target: Target) -> Change:
     equal = [e.id for e in map(pool.example, same) if in_scope(e, example.metadata)]
     if not (mended or equal):
         further = rivals.narrowed[0].metadata if rivals.narrowed else {}
-        mended = [example.model_copy(update={"metadata": further | example.metadata})]
+        free = with_free_id(pool, example)
+        mended = [free.model_copy(update={"metadata": further | example.metadata})]
     ids = [e.id for e in mended] or equal[:1]
     return Change(ids, [*rivals.narrowed, *mended], [], rivals.ids, _kept(rivals.kept))
 
@@ -111,7 +127,7 @@ def correct(example: Example, target: Target) -> Change:
 def amended(example: Example, amendment: Amendment, **more: Any) -> Example:
     """Overwrite the fields that were sent. Named fields of an input are overwritten one by one."""
     sent = {name: getattr(amendment, name) for name in amendment.model_fields_set}
-    sent.pop("expected_revision", None)
+    sent = {name: value for name, value in sent.items() if not name.startswith("expected_")}
     if isinstance(example.input, dict) and isinstance(sent.get("input"), dict):
         sent["input"] = example.input | sent["input"]
     try:
@@ -140,6 +156,11 @@ def existing(pool: Pool, name: str) -> Example:
     if example := pool.get(name):
         return example
     raise HTTPException(404, f"there is no example with the id {name!r}; it may have been removed")
+
+
+def _is_there(pool: Pool, example: Example) -> bool:
+    same = np.flatnonzero((pool.facts[CONTENT] == example.content_hash) & pool.alive).tolist()
+    return any(pool.example(row).metadata == example.metadata for row in same[:_COMPARED])
 
 
 def _answering(old: Example, new: Example) -> Example:

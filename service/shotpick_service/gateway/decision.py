@@ -69,5 +69,5 @@ class Decision:
     """Given if the selector is to record the selection too, for its own feedback."""
     sampled: bool = True
     """Whether it would have reached the LLM whatever its confidence."""
-    check: Callable[[Any], None] | None = None
-    """Is to be given the LLM's answer."""
+    check: Callable[[Any], bool] | None = None
+    """Is to be given the LLM's answer, and tells whether that agrees with the prediction."""

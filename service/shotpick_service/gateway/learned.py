@@ -76,8 +76,11 @@ class LearnedCalls:
         if not found or sureness(chosen.selection) < least or live.now.selector is not selector:
             return decision
 
-        def check(answer: Any) -> None:
-            skipping.checked(learned, same_label(label_in(answer, learned.field), found.output))
+        def check(answer: Any) -> bool:
+            skipping.checked(
+                learned, agrees := same_label(label_in(answer, learned.field), found.output)
+            )
+            return agrees
 
         if sampled:
             decision.status, decision.reason, decision.check = "checked", None, check

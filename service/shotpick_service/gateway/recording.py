@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from shotpick.schema.outcome import ReplyUsage
+from shotpick.traffic.calls import Question
 from shotpick_service.gateway.decision import Decision, GatewayCall
 from shotpick_service.service import Service
 
@@ -18,11 +19,11 @@ class Recording:
         self._selection: dict[str, Any] | None = None
         if not service.settings.record:
             return
-        self._question = None
-        with suppress(ValueError, TypeError, AttributeError):  # A body that no provider would take.
-            self._question = call.question if call.options.get("record", True) else None
-        if not self._question:
+        if call.options.get("record") is False:
             return
+        self._question = Question("", "", "", None, [], {}, learnable=False)
+        with suppress(ValueError, TypeError, AttributeError):  # A body that no provider would take.
+            self._question = call.question
         self._call_id = self.id = service.calls.new_id(call.namespace)
         self._facts: dict[str, Any] = {"namespace": call.namespace}
         self._facts |= {n: getattr(decision, n) for n in ("status", "selector", "shown", "sampled")}
@@ -44,11 +45,10 @@ class Recording:
 
     def finish(self, answer: Any, usage: ReplyUsage | None, status: int | None) -> None:
         """Store the call with what the LLM answered, or with None if that is not known."""
-        if self._check and answer is not None:
-            self._check(answer)
-        if not (self.id and self._question):
+        agreed = self._check(answer) if self._check and answer is not None else None
+        if not self.id:
             return
-        facts = self._facts | {"usage": usage, "upstream_status": status}
+        facts = self._facts | {"usage": usage, "upstream_status": status, "agreed": agreed}
         self._calls.keep(self._call_id, self._question, answer, facts)
         if (chosen := self._chosen) and self._selection:
             reply = {"answer": answer, "usage": usage and usage.model_dump()}

@@ -132,4 +132,5 @@ def _undo(before: Pool, change: Change, revision: int) -> Upsert:
         examples=[example for example in old.values() if example],
         remove=[name for name, example in old.items() if not example],
         expected_revision=revision,
+        overwrite=True,
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from shotpick import Example, Request, Selector
 from shotpick.pool import Pool
@@ -36,6 +36,11 @@ class Proposal(BaseModel):
             "novel" if outcome.correction is None else "correction"
         )
         return cls(id=outcome.selection_id, kind=kind, example=example, score=outcome.score)
+
+    @computed_field(description="Changes with its example. Send it as expected_content.")  # type: ignore[prop-decorator]
+    @property
+    def content(self) -> str:
+        return self.example.derived_id
 
     @property
     def size(self) -> int:

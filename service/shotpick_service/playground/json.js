@@ -1,5 +1,5 @@
 // JSON that keeps users' numbers as they were written, such as 1234567890123456818 and 20.0.
-const USERS = new Set(["input", "output", "metadata", "history", "steps", "suggested", "messages", "tools", "system"]);
+const USERS = new Set(["input", "output", "metadata", "history", "steps", "suggested", "messages", "tools", "system", "answer", "correction", "predicted", "labels", "sample_output"]);
 
 /** A number that JavaScript would round or respell becomes a value that is written back unchanged. */
 export const parseExact = (source) => JSON.parse(source, (_, value, context) =>

@@ -18,6 +18,7 @@ export const button = (title, action) => element("button", {
   onclick: (event) => { if (event.detail <= 1) action(); },
   onkeydown: (event) => { if (event.repeat && event.key === "Enter") event.preventDefault(); },
 }, title);
+addEventListener("click", (event) => { if (event.detail > 1 && event.target.closest("summary")) event.preventDefault(); });
 export const buttons = (...children) => element("p", { className: "row" }, ...children);
 
 const named = (fields, between) => Object.entries(fields).map(([name, value]) => `${name}: ${text(value)}`).join(between);
@@ -28,17 +29,31 @@ function turnLine({ role, content, tool_calls }) {
   return quiet(`${role}: ${[...said, ...calls].filter(Boolean).join("\n")}`);
 }
 
+export const percent = (share) => `${(100 * share).toFixed(share > 0.99 && share < 1 ? 1 : 0)}%`;
+export const shortened = (words, size = 60) => (words.length > size ? `${words.slice(0, size - 1).trimEnd()}…` : words);
+/** Name an example as a person knows it: by how it begins. */
+export const titleOf = ({ input }) => `“${shortened(typeof input === "string" ? input : named(input, ", "), 40)}”`;
+export const folded = (title, words) => element("details", {}, element("summary", {}, title), element("pre", {}, words));
+
+/** Write an output. An episode has one line for each thing that the agent did. */
+export function outputText(output) {
+  if (!Array.isArray(output?.episode)) return text(output);
+  return output.episode.map((item) => (typeof item === "string" ? item
+    : item.name ? `${item.name}(${text(item.arguments)})` : named(item, ""))).join("\n");
+}
+
 export function card(example, note, ...below) {
-  const { id, input, output, image, choices, metadata, history, steps, context } = example;
+  const { id, input, output, image, choices, metadata: { system, ...metadata }, history, steps, context } = example;
   return element("li", {},
     note,
-    context ? element("details", {}, element("summary", {}, "Context"), element("pre", {}, context)) : "",
+    system ? folded("System prompt", text(system)) : "",
+    context ? folded("Context", context) : "",
     ...(history ?? []).map(turnLine),
     image ? element("img", { src: imageUrl(image), alt: `Example ${id}` }) : "",
     element("p", { dir: "auto" }, typeof input === "string" ? input : named(input, "\n")),
     ...(steps ?? []).map(turnLine),
     choices ? quiet(`Choices: ${choices.join(" | ")}`) : "",
-    element("p", { className: "output", dir: "auto" }, text(output)),
+    element("p", { className: "output", dir: "auto" }, outputText(output)),
     quiet(named(metadata, " · ")),
     ...below);
 }

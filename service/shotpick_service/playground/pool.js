@@ -6,13 +6,13 @@ import { offerFilters, refreshSelectors } from "./selectors.js";
 import { attempt, call, here, namespace } from "./server.js";
 
 const PAGE = 24;
-let offsets = [0], next = null, first = {}, place;
+let offsets = [0], next = null, first = {};
 
 async function list() {
   const filter = JSON.stringify(parseObject($("having").value, "The filter")), offset = offsets.at(-1), from = here();
   const { examples, total, next_offset, pool_revision } = await call(from(["examples"], { offset, limit: PAGE, search: $("search").value, filter }));
   if (offset && !examples.length) return offsets.pop(), list();
-  [first, next, place] = [examples[0] ?? first, next_offset, from];
+  [first, next] = [examples[0] ?? {}, next_offset];
   $("found").textContent = count(total, "example") + (namespace() ? ` of ${namespace()}'s own` : "")
     + (total > examples.length ? `; showing ${offset + 1} to ${offset + examples.length}` : "");
   $("examples").replaceChildren(...examples.map((example) => {
@@ -39,6 +39,11 @@ $("find").addEventListener("submit", (event) => {
   event.preventDefault();
   attempt(async () => (await refreshSelectors(), show()));
 });
-$("new").addEventListener("click", () => place && create({ like: first, place, afterwards: changed }));
+$("new").addEventListener("click", () => attempt(async () => {
+  await refreshSelectors(); // The namespace may have been typed just now.
+  const place = here(), { sample_output: output } = await call(place(["metadata"]));
+  await list();
+  create({ like: { ...first, output }, place, afterwards: changed });
+}));
 $("previous").addEventListener("click", () => attempt(() => (offsets.length > 1 && offsets.pop(), changed())));
 $("next").addEventListener("click", () => attempt(() => (next > offsets.at(-1) && offsets.push(next), changed())));

@@ -1,6 +1,6 @@
 // Which selector and namespace the page works on. Every action asks afresh, since the server may have restarted.
 import { $, count, element } from "./page.js";
-import { call, here, key, route, state } from "./server.js";
+import { call, here, key, poolName, route, state } from "./server.js";
 
 const ROLES = { anonymous: "No key", reader: "The read key", admin: "The admin key" };
 
@@ -15,8 +15,8 @@ async function refreshAccess() {
   $("namespace").readOnly = Boolean(access.namespace);
   Object.assign(sessionStorage, { apiKey: key(), namespace: access.namespace ? "" : $("namespace").value });
   state.access = access;
-  const who = ROLES[access.role] ?? `A key that ${access.write ? "edits" : "reads"}`, where = $("namespace").value.trim();
-  $("who").textContent = `${who}, in ${where ? `the namespace ${where}` : "the shared pool"}.`;
+  const who = ROLES[access.role] ?? `A key that ${access.write ? "edits" : "reads"}`;
+  $("who").textContent = `${who}, in ${poolName()}.`;
 }
 
 export async function refreshSelectors() {
@@ -27,6 +27,7 @@ export async function refreshSelectors() {
   offer($("selector"), names.map((name) => [name, name]), wanted);
   $("selector-label").hidden = selectors.length < 2;
   state.selector = selectors[$("selector").selectedIndex];
+  if (!state.selector) return void ($("about").textContent = "The gateway, with no selector");
   const { name, method, pool_size, version } = state.selector;
   sessionStorage.selector = name;
   $("about").textContent = `${name}: ${method}, ${count(pool_size, "example")}, version ${version}`;
@@ -42,7 +43,7 @@ export async function offerFilters() {
 }
 
 export async function offerNamespaces() {
-  const found = state.access.role === "admin" ? await call(route("namespaces")) : {};
+  const found = state.access.role === "admin" && state.selector ? await call(route("namespaces")) : {};
   const names = [...new Set([...Object.keys(found.namespaces ?? {}), ...(found.with_feedback ?? [])])].sort();
   $("namespaces").replaceChildren(...names.map((value) => element("option", { value })));
   $("known").textContent = names.length

@@ -7,14 +7,20 @@ export const state = { selector: null, access: null };
 let current = new AbortController();
 
 export const key = () => $("key").value.trim();
-export const namespace = () => state.access?.namespace || $("namespace").value.trim();
+export const poolName = () => (namespace() ? `the namespace ${namespace()}` : "the shared pool");
+
+export function namespace() {
+  const name = state.access?.namespace || $("namespace").value.trim();
+  if (/^(\w[\w.:@-]{0,127})?$/.test(name)) return name;
+  throw new Error(`“${name}” cannot name a namespace. Use letters, digits, dots, hyphens and underscores, with no spaces.`);
+}
 
 /** A route of the chosen selector. */
 export const route = (...parts) => ["selectors", state.selector.name, ...parts].map(encodeURIComponent).join("/");
 
 /** Fix the selector and the namespace as they are now, so that a card changes the pool that it came from. */
-export function here() {
-  const start = route(), own = namespace();
+export function here(start = route()) {
+  const own = namespace();
   return (parts, parameters = {}) => {
     const given = Object.entries({ namespace: own, ...parameters }).filter(([, value]) => value !== "" && value != null);
     return [start, ...parts.map(encodeURIComponent)].join("/") + (given.length ? `?${new URLSearchParams(given)}` : "");
@@ -29,7 +35,7 @@ export async function call(path, { method = "GET", body, seconds = SECONDS } = {
   const signal = AbortSignal.any([AbortSignal.timeout(1000 * seconds), ...(reading ? [current.signal] : [])]);
   let response, answer;
   try {
-    response = await fetch(path, { method, headers, signal, body: JSON.stringify(body) });
+    response = await fetch(path, { method, headers, signal, body: typeof body === "string" ? body : JSON.stringify(body) });
     answer = await response.text();
   } catch (error) {
     if (error.name === "AbortError") throw error;
@@ -56,7 +62,8 @@ function refusal(status, answer, reading, path) {
     if (key()) return "That API key is wrong.";
     return path === "access" ? "This server needs an API key." : "This needs an API key. Enter it above.";
   }
-  return (typeof detail === "string" && detail) || `The server answered with status ${status}.`;
+  if (typeof detail === "string" && detail) return `${detail[0].toUpperCase()}${detail.slice(1)}${detail.endsWith(".") ? "" : "."}`;
+  return `The server answered with status ${status}.`;
 }
 
 /** Run one action of the user's. What it returns is announced: a text, or a text and how to undo it. */
@@ -81,7 +88,7 @@ export async function attempt(work) {
   const [words, undo] = [done].flat();
   main.ariaBusy = "false";
   $("notice").textContent = words ?? "";
-  if (undo) $("undo").append(button("Undo", () => attempt(async () => (await undo(), "Undone."))));
+  if (undo) $("undo").append(button("Undo", () => attempt(undo)));
   else setTimeout(() => mine === current && ($("notice").textContent = ""), 5000);
 }
 

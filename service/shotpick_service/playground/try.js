@@ -1,8 +1,9 @@
 // Trying a query or a conversation, beside nearest neighbours.
 import { parseObject } from "./json.js";
-import { $, button, card, count, element, imageUrl, quiet, readImage } from "./page.js";
+import { $, card, count, element, folded, imageUrl, quiet, readImage, text } from "./page.js";
 import { offer, offerFilters, offerNamespaces, refreshSelectors } from "./selectors.js";
 import { attempt, call, key, namespace, route, state } from "./server.js";
+import * as turns from "./turns.js";
 
 const REASONS = {
   eos: "the policy stopped",
@@ -13,16 +14,17 @@ const REASONS = {
 };
 const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 const boxes = () => [...$("query").querySelectorAll("textarea")];
-const turns = () => [...$("turns").querySelectorAll("textarea")].map((box) => ({ role: box.name, content: box.value }));
 const copied = { prompt: "", curl: "" };
 let shape;
 
 /** Fit the form to the selector. What was typed stays, also over a visit to another page. */
 function showForm() {
-  const { fields, images, max_shots } = state.selector;
+  const { name, fields, images, max_shots, tools } = state.selector;
   $("image-label").hidden = !images;
   $("max_shots").placeholder = max_shots;
-  $("add-turn").hidden = $("turns").hidden = images || fields.length > 0;
+  $("add-turn").hidden = $("turns").hidden = $("pasting").hidden = images || fields.length > 0;
+  $("add-call").hidden = $("add-result").hidden = $("turns").hidden || !tools.length;
+  turns.showFor(name);
   if (shape === (shape = JSON.stringify(fields))) return;
   const typed = JSON.parse(sessionStorage.query ?? "[]");
   const box = (value = "") => element("textarea", { rows: 2, value, placeholder: "Enter selects; Shift+Enter adds a line" });
@@ -32,30 +34,40 @@ function showForm() {
 
 function remember() {
   sessionStorage.query = JSON.stringify(Object.assign(JSON.parse(sessionStorage.query ?? "[]"), boxes().map((box) => box.value)));
-  sessionStorage.turns = JSON.stringify(turns());
+  turns.remember();
 }
 
-function addTurn({ role, content }) {
-  const box = element("textarea", { rows: 1, name: role, value: content, placeholder: "may stay empty" });
-  const remove = button("Remove", () => { row.remove(); remember(); boxes()[0].focus(); });
-  const row = element("div", { className: "row" }, element("label", { className: "wide" }, `Earlier turn: ${role}`, box), remove);
-  remove.className = "plain";
-  $("turns").append(row);
+/** Move what is typed as the query up among the earlier turns, and add one more after it. */
+function goOn(role, content = "") {
+  const [box] = boxes();
+  if (!box) return select(); // It says what is missing, such as a key.
+  if (box.value.trim() || role === "assistant") turns.add({ role: "user", content: box.value });
+  box.value = "";
+  const added = turns.add({ role, content });
+  (role === "assistant" ? box : added).focus();
+  remember();
+}
+
+/** Replace the conversation by these messages. */
+export function use(messages, selector = state.selector.name) {
+  turns.showFor(selector, messages);
+  for (const box of boxes()) box.value = "";
+  sessionStorage.query = "[]";
 }
 
 async function requestBody() {
   const { name, fields, images } = state.selector;
   const values = boxes().map((box) => box.value);
-  const earlier = $("turns").hidden ? [] : turns().filter((turn) => turn.content.trim());
+  const earlier = $("turns").hidden ? [] : turns.messages();
   const body = earlier.length
-    ? { messages: [...earlier, { role: "user", content: values[0] }] }
+    ? { messages: [...earlier, ...(values[0].trim() ? [{ role: "user", content: values[0] }] : [])] }
     : { query: fields.length ? Object.fromEntries(fields.map((field, i) => [field, values[i]])) : values[0] };
   if (images) body.image = await readImage($("image").files[0]);
   if (!$("selector-label").hidden) body.selector = name;
   if (namespace()) body.namespace = namespace();
   if ($("version").value) body.version = $("version").value;
   for (const id of ["max_shots", "max_demo_tokens"]) if ($(id).value) body[id] = Number($(id).value);
-  if ($("format").value !== "text" || earlier.length) body.format = $("format").value;
+  if ($("format").value !== "text") body.format = $("format").value;
   if ($("placement").value) body.placement = $("placement").value;
   if ($("filter").value.trim()) body.filter = parseObject($("filter").value, "The filter");
   return body;
@@ -88,15 +100,26 @@ function showPrediction(prediction) {
     others.length ? `; or else ${others.join(", ")}.` : ".", prediction.out_of_scope ? " The query seems out of scope." : "");
 }
 
+/** Write a message of any provider as a person would read it. */
+function readable(message) {
+  const part = (one) => one.text ?? (one.type === "tool_use" ? `calls ${one.name}(${text(one.input)})` : one.type === "tool_result" ? `result: ${text(one.content)}` : "[image…]");
+  const said = Array.isArray(message.content) ? message.content.map(part) : [message.content ?? message.output];
+  const calls = [...(message.tool_calls ?? []).map((call) => call.function), ...(message.name ? [message] : [])];
+  const lines = [...said, ...calls.map((call) => `calls ${call.name}(${text(call.arguments)})`)];
+  return `[${message.role ?? (message.name ? "assistant" : "tool")}]\n${lines.filter(Boolean).join("\n")}`;
+}
+
 function showResult(selection, body) {
   showPrediction(selection.prediction);
   const { prompt, system, messages, instructions, input, warnings, explanation: { steps, knn } } = selection;
   showColumn("policy", selection, steps.map((step, i) => stepCard(step, i + 1, selection)));
   showColumn("knn", knn, knn.demonstrations.filter((shown) => !shown.pinned).reverse().map(
     (shown, i) => card(shown, quiet(`Neighbour ${i + 1} · similarity ${shown.score.toFixed(2)}`))));
-  const written = (replacer) => prompt ?? JSON.stringify(input ? { instructions, input } : system === undefined ? messages : { system, messages }, replacer, 2);
-  const short = (name, value) => (body.image && ["url", "image_url", "data"].includes(name) && typeof value === "string" ? `${value.slice(0, 48)}…` : value);
-  $("prompt").textContent = written(short);
+  const written = () => prompt ?? JSON.stringify(input ? { instructions, input } : system === undefined ? messages : { system, messages }, null, 2);
+  const opening = system || instructions ? [{ role: "system", content: system ?? instructions }] : [];
+  $("prompt").textContent = prompt ?? [...opening, ...(messages ?? input)].map(readable).join("\n\n");
+  $("tools").replaceChildren(selection.tools ? folded(`${count(selection.tools.length, "tool")} offered: ${selection.tools.map((tool) => tool.function?.name ?? tool.name).join(", ")}`, JSON.stringify(selection.tools, null, 2)) : "");
+  $("masked").hidden = !/<[a-z0-9_]+_\d+>/.test(JSON.stringify([selection.demonstrations, knn.demonstrations]));
   copied.prompt = written();
   $("curl").textContent = copied.curl = curlLine(body);
   $("warnings").textContent = (warnings ?? []).join("\n");
@@ -153,15 +176,13 @@ $("query").addEventListener("keydown", (event) => {
   $("form").requestSubmit();
 });
 
-$("add-turn").addEventListener("click", () => {
-  const [box] = boxes();
-  addTurn({ role: "user", content: box.value });
-  addTurn({ role: "assistant", content: "" });
-  box.value = "";
-  box.focus();
-  remember();
-});
-JSON.parse(sessionStorage.turns ?? "[]").forEach(addTurn);
+$("add-turn").addEventListener("click", () => goOn("assistant"));
+$("add-result").addEventListener("click", () => goOn("result"));
+$("add-call").addEventListener("click", () => goOn("call", JSON.stringify({ name: state.selector?.tools[0]?.function.name, arguments: {} })));
+$("use-pasted").addEventListener("click", () => attempt(() => {
+  use(turns.messagesIn($("pasted").value));
+  $("pasting").open = false;
+}));
 
 for (const name of Object.keys(copied)) {
   $(`copy-${name}`).addEventListener("click", async ({ target }) => {

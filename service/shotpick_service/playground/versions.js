@@ -1,4 +1,5 @@
 // Each version's score and share of the traffic, and choosing the default.
+import { changed } from "./changes.js";
 import { $, button, buttons, count, element, quiet, warning } from "./page.js";
 import { refreshSelectors } from "./selectors.js";
 import { call, decide, here, route, state } from "./server.js";
@@ -21,21 +22,28 @@ function standing(title, found) {
 function cost({ replies, input_tokens, cached_tokens, output_tokens, usd_per_thousand: usd }) {
   const tokens = `${Math.round(input_tokens)} tokens in, ${Math.round(cached_tokens)} of them cached, and ${Math.round(output_tokens)} out`;
   return element("p", {}, "Cost: ", element("strong", {}, usd === null ? tokens : `$${usd.toFixed(2)} a thousand`),
-    quiet(`${usd === null ? "" : `${tokens}; `}the mean of ${count(replies, "call")}`));
+    quiet(`${usd === null ? "" : `${tokens}; `}the mean of ${count(replies, "call")} that told their tokens. Calls has the totals.`));
 }
+
+const again = async () => (await refreshSelectors(), show());
 
 function change(path, body, done) {
   decide(async () => {
-    await call(`${selector}/${path}`, { method: "PUT", body: body(), seconds: 120 });
-    await refreshSelectors();
-    await show();
-    return done;
+    const before = shown, put = { method: "PUT", body: { ...body(), expected_stamp: shown.stamp }, seconds: 120 };
+    const { stamp } = await call(`${selector}/${path}`, put).catch(async (error) => {
+      if (error.status !== 409 || !/has changed since/.test(error.message)) throw error;
+      await again();
+      throw new Error("The guard or another person has changed the traffic since you read it, so nothing was stored. The page is now up to date.");
+    });
+    const back = path === "default" ? { version: before.serving } : { weights: before.weights, guard: before.guard };
+    await again();
+    return changed(done, state.selector.name, [{ path: `${selector}/${path}`, method: "PUT", body: { ...back, expected_stamp: stamp } }], again);
   });
 }
 
-function makeDefault(version) {
+function makeDefault(version, pools) {
   const ends = Object.keys(shown.weights).length ? " This ends the split." : "";
-  if (confirm(`Let version ${version} answer everyone?${ends}`)) change("default", () => ({ version }), `Version ${version} is the default.`);
+  if (confirm(`Let version ${version} answer everyone?${ends} ${pools}`.trim())) change("default", () => ({ version }), `Version ${version} is the default.`);
 }
 
 export async function show() {
@@ -46,7 +54,10 @@ export async function show() {
   const date = (built) => new Date(built).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const describe = (v) => [v.built && `Built ${date(v.built)}`, v.method, count(v.pool_size, "example"),
     v.default && `the default${pinned ? ", until you choose another" : ""}`, v.in_folder && !v.default && "the latest build"];
-  selector = route();
+  const serving = versions.find((v) => v.default);
+  const pools = (v) => (v && v.pool_size !== serving.pool_size
+    ? `It was built with ${count(v.pool_size, "example")}, and the default with ${serving.pool_size}. A split tries it on the default's examples. As the default, it brings its own.` : "");
+  [selector, shown.serving] = [route(), serving.version];
   $("split").textContent = [split ? "Traffic is split." : "There is no split, so the default answers.", ...warnings,
     ...(ever ? [] : ["Outcomes are off; start the server with --record."])].join(" ");
   $("guard").checked = guard;
@@ -56,14 +67,14 @@ export async function show() {
     const entry = element("input", { name, type: "number", min: 0, max: 100, step: "any", value: Math.round(1e4 * share) / 100 });
     const about = v ? describe(v).filter(Boolean).join(" · ") : name === "knn" ? "nearest neighbours, as a control" : "no longer on disk";
     return element("li", {},
-      element("p", { className: "output" }, name), quiet(about),
+      element("p", { className: "output" }, name), quiet(about), pools(v) && warning(pools(v)),
       name in verdicts ? element("p", { className: "verdict" }, VERDICTS[verdicts[name].verdict](verdicts[name].than)) : "",
       ever ? standing("Score", ever.versions[name]) : "",
       ever && ever.versions[name]?.cost ? cost(ever.versions[name].cost) : "",
       ever && name in weights ? standing("In this split", outcomes[name]) : "",
       name in stopped ? warning(`Stopped by the guard: ${stopped[name]}.`) : "",
       element("label", {}, `Percent for ${name}`, entry),
-      v && (split || !v.default) ? buttons(button("Make default", () => makeDefault(name))) : "");
+      v && (split || !v.default) ? buttons(button("Make default", () => makeDefault(name, pools(v)))) : "");
   }));
 }
 

@@ -57,9 +57,13 @@ async def fine_ids(live: LiveSelector, namespace: str) -> list[str]:
     return [pool.example(row).id for row, mark in _rows(pool) if mark in fine]
 
 
-async def set_fine(live: LiveSelector, namespace: str, name: str, *, fine: bool) -> None:
+async def set_fine(
+    live: LiveSelector, namespace: str, name: str, *, fine: bool, seen: int | None = None
+) -> None:
     """Keep an example out of audits until its content changes, or let it in again."""
     await live.edits.catch_up()
+    if seen is not None and live.now.ledger.last_edited(namespace, name) > seen:
+        raise HTTPException(409, f"the example {name!r} was changed after you read it")
     pool = live.now.pools.pool(namespace)
     mark, current = _mark(existing(pool, name)), {mark for _, mark in _rows(pool)}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -18,7 +19,7 @@ from shotpick_service.outcomes.selection_id import Provenance
 from shotpick_service.outcomes.store import FeedbackRows
 from shotpick_service.review.feedback import is_decided
 from shotpick_service.stores.errors import StoreError
-from shotpick_service.web.schemas import Amendment, Edited
+from shotpick_service.web.schemas import Acceptance, Amendment, Edited
 
 _CLAIM_SECONDS = 30.0  # If a replica dies in the middle of accepting, the proposal is free again.
 _TRIES = 10
@@ -26,12 +27,14 @@ _TRIES = 10
 Decision = Callable[[Outcome, Proposal | None], tuple[Outcome, Proposal | None]]
 
 
-async def accept(live: LiveSelector, id: str, origin: Provenance, amendment: Amendment) -> Edited:
+async def accept(live: LiveSelector, id: str, origin: Provenance, amendment: Acceptance) -> Edited:
     """Claim a proposal, put its example into the pool that it came from, and close it."""
 
     def claim(outcome: Outcome, proposal: Proposal | None) -> tuple[Outcome, Proposal | None]:
         until = time.time() + _CLAIM_SECONDS
-        return outcome.model_copy(update={"deciding_until": until}), _open(outcome, proposal)
+        return outcome.model_copy(update={"deciding_until": until}), _open(
+            outcome, proposal, amendment.expected_content
+        )
 
     def release(outcome: Outcome, proposal: Proposal | None) -> tuple[Outcome, Proposal | None]:
         return outcome.model_copy(update={"deciding_until": None}), proposal
@@ -40,7 +43,7 @@ async def accept(live: LiveSelector, id: str, origin: Provenance, amendment: Ame
     assert proposal
     try:
         example = proposal.example
-        if amendment.model_fields_set - {"expected_revision"}:
+        if amendment.model_fields_set - {"expected_revision", "expected_content"}:
             example = changes.amended(example, amendment, id="")
             await asyncio.to_thread(changes.check_fit, example, live.now.selector.manifest.template)
         plan, expected = partial(changes.correct, example), amendment.expected_revision
@@ -56,16 +59,21 @@ async def accept(live: LiveSelector, id: str, origin: Provenance, amendment: Ame
     return edited
 
 
-async def dismiss(live: LiveSelector, id: str, origin: Provenance) -> None:
+async def dismiss(live: LiveSelector, id: str, origin: Provenance, seen: str | None) -> None:
+    """Turn a proposal down, unless it is no longer the one that was `seen`."""
+
     def close(outcome: Outcome, proposal: Proposal | None) -> tuple[Outcome, None]:
-        _open(outcome, proposal)
+        _open(outcome, proposal, seen)
         return outcome.model_copy(update={"dismissed": True}), None
 
     await _step(live, id, origin, close)
 
 
-async def reopen(live: LiveSelector, id: str, origin: Provenance) -> None:
-    """Put a decided proposal up for review again. The pool stays as it is."""
+async def reopen(live: LiveSelector, id: str, origin: Provenance, before: Amendment | None) -> None:
+    """Put a decided proposal up for review again. The pool stays as it is.
+
+    A reviewer's changes replace what was proposed. `before` brings that back.
+    """
 
     def reopened(outcome: Outcome, proposal: Proposal | None) -> tuple[Outcome, Proposal | None]:
         if proposal:
@@ -73,9 +81,27 @@ async def reopen(live: LiveSelector, id: str, origin: Provenance) -> None:
         fresh = outcome.model_copy(update={"dismissed": False, "accepted": []})
         if not (is_decided(outcome) and (example := fresh.taught())):
             raise no_such_proposal()
+        if before:
+            example = changes.amended(example, before, id="")
+            fresh = fresh.model_copy(
+                update={"question": _question(example), "correction": example.output}
+            )
         return fresh, Proposal.of(fresh, example)
 
     await _step(live, id, origin, reopened)
+
+
+async def dismissed(live: LiveSelector, namespace: str, limit: int) -> list[Proposal]:
+    """List the latest proposals that were turned down."""
+    found: deque[Proposal] = deque(maxlen=limit)
+    async for page in live.recorder.rows("feedback", namespace):
+        for row in (row for row in page if '"dismissed":true' in row):
+            outcome = Outcome.model_validate_json(row)
+            if outcome.dismissed and (
+                example := outcome.model_copy(update={"dismissed": False}).taught()
+            ):
+                found.appendleft(Proposal.of(outcome, example))
+    return [*found]
 
 
 async def forget_removed(live: LiveSelector) -> None:
@@ -103,9 +129,11 @@ def no_such_proposal() -> HTTPException:
     return HTTPException(404, "there is no such proposal; it may have been decided already")
 
 
-def _open(outcome: Outcome, proposal: Proposal | None) -> Proposal:
+def _open(outcome: Outcome, proposal: Proposal | None, seen: str | None) -> Proposal:
     if not proposal:
         raise no_such_proposal()
+    if seen not in (None, proposal.content):
+        raise HTTPException(409, "new feedback has changed this proposal since you read it")
     if is_decided(outcome):
         raise HTTPException(409, "someone is accepting this proposal right now")
     return proposal

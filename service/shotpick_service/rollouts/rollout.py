@@ -66,14 +66,20 @@ class Rollout:
         async with self._changing:
             for version in asked.weights:
                 await self._loader.load(version)
-            await self._update(lambda traffic: traffic.split(asked, self.default))
+            await self._update(
+                lambda traffic: traffic.expecting(asked.expected_stamp).split(asked, self.default)
+            )
             await self._follow_default()
 
-    async def make_default(self, version: str, *, force: bool) -> None:
+    async def make_default(self, version: str, *, force: bool, seen: str | None = None) -> None:
         """End any split, and let this version answer until another is chosen."""
 
         def chosen(traffic: Traffic) -> Traffic:
-            stopped = {name: why for name, why in traffic.stopped.items() if name != version}
+            stopped = {
+                name: why
+                for name, why in traffic.expecting(seen).stopped.items()
+                if name != version
+            }
             fields = {"default": version, "pinned": True, "weights": {}, "stopped": stopped}
             return traffic.model_copy(update=fields)
 

@@ -4,13 +4,20 @@ import os
 import random
 from typing import Annotated, Self
 
+from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from shotpick.values import fingerprint
+from shotpick.values import digest, fingerprint
 from shotpick_service.stores.errors import StoreError
 from shotpick_service.versions import KNN, Version
 
 FORMAT = 2
+
+
+ExpectedStamp = Annotated[
+    str | None,
+    Field(max_length=64, description="Answer 409 unless this is still the split's stamp."),
+]
 
 
 class TrafficRequest(BaseModel):
@@ -23,6 +30,7 @@ class TrafficRequest(BaseModel):
     )
     guard: bool = Field(default=True, description="Take traffic from a version that is worse.")
     restart: bool = Field(default=False, description="Count afresh, even for the same versions.")
+    expected_stamp: ExpectedStamp = None
 
     @field_validator("weights")
     @classmethod
@@ -47,6 +55,18 @@ class Traffic(BaseModel):
         if (found := cls.model_validate_json(stored)).format > FORMAT:
             raise StoreError(f"the traffic split has format {found.format}; upgrade Shotpick")
         return found.model_copy(update={"format": FORMAT})
+
+    def stamped(self) -> str:
+        """Hash all that an operator decides by. It changes also when the guard acts."""
+        return digest(
+            self.model_dump(include={*Traffic.model_fields} - {"format", "purge"}), 8
+        ).hex()
+
+    def expecting(self, stamp: str | None) -> Self:
+        """Return it if it is still what the operator saw, and else answer 409."""
+        if stamp not in (None, self.stamped()):
+            raise HTTPException(409, "the split or the default has changed since you read it")
+        return self
 
     @property
     def running(self) -> list[str]:

@@ -11,7 +11,8 @@ import numpy as np
 from fastapi import APIRouter, HTTPException, Path, Query
 from fastapi.responses import StreamingResponse
 
-from shotpick import Example, RequestError
+from shotpick import Example, RequestError, Selector
+from shotpick.limits import MAX_LABELS
 from shotpick.pool import Pool
 from shotpick.runtime.arrays import Ints
 from shotpick.schema.origin import Origin
@@ -54,7 +55,8 @@ def router(service: Service) -> APIRouter:
     async def upsert_examples(name: str, body: Upsert, namespace: InNamespace) -> Edited:
         """Add examples, overwriting any with the same id. One bad row applies none."""
         plan = partial(changes.upsert, body)
-        return await service.find(name).editor.change(namespace, plan, body.expected_revision)
+        editor, expected = service.find(name).editor, body.expected_revision
+        return await editor.change(namespace, plan, expected, undoable=len(body.examples) == 1)
 
     @routes.get("/examples")
     @needs(Need.SHARED)
@@ -88,10 +90,10 @@ def router(service: Service) -> APIRouter:
     @needs(Need.SHARED)
     async def list_metadata(name: str, namespace: InNamespace) -> Metadata:
         """List the keys that a filter can use, each with some of its values."""
-        pool = service.find(name).now.view(namespace).pool
+        view = service.find(name).now.view(namespace)
         with waiting.holding(namespace):
             async with turns.within(namespace):
-                return Metadata(metadata=await asyncio.to_thread(pool.metadata_values))
+                return await asyncio.to_thread(_described, view)
 
     @routes.get("/examples/{id:path}")
     @needs(Need.SHARED)
@@ -157,12 +159,25 @@ def router(service: Service) -> APIRouter:
         with waiting.holding(namespace):
             async with service.erasing.taking(namespace):
                 erased = await live.recorder.erase(namespace)
+                if await service.calls.erase(namespace):
+                    erased = True
+                    await service.calls.store.scrub()
                 if not (await live.editor.drop(namespace) or erased):
                     raise HTTPException(404, f"{name} has no namespace {namespace!r}")
                 await forget_fine(live, namespace)
                 return Revision(pool_revision=await service.scrub(live, namespace))
 
     return routes
+
+
+def _described(selector: Selector) -> Metadata:
+    pool, calibration = selector.pool, selector.manifest.calibration
+    labels = selector.answers[:MAX_LABELS] if calibration and calibration.kind == "label" else []
+    labels = sorted(
+        {as_text(v): v for v in [*selector.model.template.labels, *labels]}.values(), key=as_text
+    )
+    sample = next((example.output for example in pool), None)
+    return Metadata(metadata=pool.metadata_values(), labels=labels, sample_output=sample)
 
 
 def _found(pool: Pool, search: str, filter: str) -> Ints:

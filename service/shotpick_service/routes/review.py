@@ -17,7 +17,7 @@ from shotpick_service.routes.examples import Limit, Offset
 from shotpick_service.service import Service
 from shotpick_service.web.access import Need, needs
 from shotpick_service.web.routing import InNamespace, guarded_router
-from shotpick_service.web.schemas import Amendment, Edited, Status
+from shotpick_service.web.schemas import Acceptance, Amendment, Edited, Status
 
 
 class ProposalPage(BaseModel):
@@ -66,26 +66,41 @@ def router(service: Service) -> APIRouter:
             proposals=page, next=page[-1].id if more else None, pool_revision=now.position.revision
         )
 
+    @routes.get("/proposals/dismissed")
+    @needs(Need.KEY)
+    async def list_dismissed(name: str, namespace: InNamespace, limit: Limit = 100) -> ProposalPage:
+        """List the latest proposals that were turned down, to reopen one."""
+        found = await decisions.dismissed(live := service.recording(name), namespace, limit)
+        page = first_page(found, lambda proposal: proposal.size, limit)
+        return ProposalPage(proposals=page, next=None, pool_revision=live.now.position.revision)
+
     @routes.post("/proposals/{id}/accept")
     @needs(Need.WRITE)
     async def accept_proposal(
-        name: str, id: str, namespace: InNamespace, body: Amendment | None = None
+        name: str, id: str, namespace: InNamespace, body: Acceptance | None = None
     ) -> Edited:
         """Add it, perhaps amended, to the pool that it came from, in place of a wrong answer."""
-        return await decisions.accept(*located(name, id, namespace), body or Amendment())
+        return await decisions.accept(*located(name, id, namespace), body or Acceptance())
 
     @routes.delete("/proposals/{id}")
     @needs(Need.WRITE)
-    async def dismiss_proposal(name: str, id: str, namespace: InNamespace) -> Status:
+    async def dismiss_proposal(
+        name: str,
+        id: str,
+        namespace: InNamespace,
+        expected_content: Annotated[str | None, Query(max_length=64)] = None,
+    ) -> Status:
         """Turn it down. Its feedback still counts, but retraining does not learn its answer."""
-        await decisions.dismiss(*located(name, id, namespace))
+        await decisions.dismiss(*located(name, id, namespace), expected_content)
         return Status(status="dismissed")
 
     @routes.post("/proposals/{id}/reopen")
     @needs(Need.WRITE)
-    async def reopen_proposal(name: str, id: str, namespace: InNamespace) -> Status:
-        """Put a decided proposal up for review again. The pool stays as it is."""
-        await decisions.reopen(*located(name, id, namespace))
+    async def reopen_proposal(
+        name: str, id: str, namespace: InNamespace, body: Amendment | None = None
+    ) -> Status:
+        """Put a decided proposal up for review again, perhaps as it was before an edit."""
+        await decisions.reopen(*located(name, id, namespace), body)
         return Status(status="open")
 
     @routes.get("/audit")
@@ -107,9 +122,14 @@ def router(service: Service) -> APIRouter:
 
     @routes.put("/audit/fine/{id:path}")
     @needs(Need.WRITE)
-    async def mark_fine(name: str, id: str, namespace: InNamespace) -> Status:
+    async def mark_fine(
+        name: str,
+        id: str,
+        namespace: InNamespace,
+        expected_revision: Annotated[int | None, Query(ge=0)] = None,
+    ) -> Status:
         """Leave an example out of audits until its content changes."""
-        await set_fine(service.find(name), namespace, id, fine=True)
+        await set_fine(service.find(name), namespace, id, fine=True, seen=expected_revision)
         return Status(status="fine")
 
     @routes.delete("/audit/fine/{id:path}")

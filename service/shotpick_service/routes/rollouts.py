@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from shotpick.bundle.manifest import MANIFEST, POOL_FILES, read_manifest
 from shotpick_service.live_selector import LiveSelector
 from shotpick_service.rollouts import guard
-from shotpick_service.rollouts.traffic import Traffic, TrafficRequest
+from shotpick_service.rollouts.traffic import ExpectedStamp, Traffic, TrafficRequest
 from shotpick_service.routes.outcomes import VersionScore, version_scores
 from shotpick_service.service import Service, versions_explained
 from shotpick_service.versions import KNN
@@ -38,6 +38,7 @@ class DefaultRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     version: Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+    expected_stamp: ExpectedStamp = None
 
 
 class Verdict(BaseModel):
@@ -48,6 +49,7 @@ class Verdict(BaseModel):
 
 
 class TrafficReport(Traffic):
+    stamp: str = Field(description="Send it as expected_stamp with a change.")
     outcomes: dict[str, VersionScore] = Field(description="Of this trial, over all namespaces.")
     verdicts: dict[str, Verdict] = Field(description="By the guard's test.")
     warnings: list[str]
@@ -89,6 +91,7 @@ def router(service: Service) -> APIRouter:
         totals, scores = await rollout.scores(traffic)
         return TrafficReport(
             **vars(traffic),
+            stamp=traffic.stamped(),
             outcomes=version_scores(totals),
             verdicts=_verdicts(traffic, scores, rollout.default),
             warnings=[*warnings, *filter(None, [rollout.unheld])],
@@ -107,7 +110,7 @@ def router(service: Service) -> APIRouter:
     async def make_default(name: str, body: DefaultRequest, force: bool = False) -> TrafficReport:
         """End any split, and let one version answer, also after restarts and new builds."""
         with versions_explained(live := service.find(name)):
-            await live.rollout.make_default(body.version, force=force)
+            await live.rollout.make_default(body.version, force=force, seen=body.expected_stamp)
         return await get_traffic(name)
 
     return routes

@@ -18,6 +18,7 @@ class Access(BaseModel):
     namespace: str = Field(description="The only one that a customer's key works in.")
     write: bool
     recording: bool = Field(description="Whether the server runs with --record.")
+    gateway: bool = Field(description="Whether it runs with --upstream.")
 
 
 def described(live: LiveSelector) -> SelectorInfo:
@@ -31,7 +32,11 @@ def router(service: Service) -> APIRouter:
     @needs(Need.SHARED)
     async def get_access(http: Request) -> Access:
         """Say what the request's key allows."""
-        return Access(**http.scope["caller"]._asdict(), recording=service.settings.record)
+        return Access(
+            **http.scope["caller"]._asdict(),
+            recording=service.settings.record,
+            gateway=bool(service.settings.upstream),
+        )
 
     @routes.get("/selectors")
     @needs(Need.SHARED)

@@ -133,6 +133,10 @@ class Upsert(BaseModel):
         description="Remove other answers to these questions, within the scope of their metadata.",
     )
     expected_revision: ExpectedRevision = None
+    overwrite: bool = Field(
+        default=False,
+        description="Overwrite even an edited example whose id was derived, as undo does.",
+    )
 
     _few_fields = model_validator(mode="before")(few_fields)
 
@@ -161,6 +165,14 @@ class Amendment(BaseModel):
     _few_fields = model_validator(mode="before")(few_fields)
 
 
+class Acceptance(Amendment):
+    """Changes to a proposal, and which proposal the reviewer saw."""
+
+    expected_content: Text | None = Field(
+        default=None, max_length=64, description="Answer 409 unless this is still its `content`."
+    )
+
+
 class Edited(BaseModel):
     ids: list[str]
     pool_revision: int
@@ -168,6 +180,9 @@ class Edited(BaseModel):
         default=None, exclude_if=is_none, description="The ids of the answers that it replaced."
     )
     warnings: list[str] | None = Field(default=None, exclude_if=is_none)
+    duplicates: list[str] | None = Field(
+        default=None, exclude_if=is_none, description="Those of `ids` whose like the pool had."
+    )
     undo: Upsert | None = Field(
         default=None, exclude_if=is_none, description="POST it to examples to take this back."
     )
@@ -182,6 +197,8 @@ class ExamplePage(BaseModel):
 
 class Metadata(BaseModel):
     metadata: dict[str, list[Any]]
+    labels: list[Any] = Field(description="The outputs, in a pool of labels.")
+    sample_output: Any = Field(description="One output, which shows their type.")
 
 
 class Namespaces(BaseModel):

@@ -86,10 +86,8 @@ def compare_cheaper(
         llm.expect_tools()
     meter = Meter(llm, ReplyCache(settings.cache_dir), task.metric.name)
     meter = meter.within(tokens=settings.budget_tokens, usd=settings.budget_usd)
-    schema = (
-        learned.answer_schema
-        and f"Answer in JSON with this schema: {as_text(learned.answer_schema)}"
-    )
+    form = learned.answer_schema
+    schema = f"Answer in JSON with this schema: {as_text(form)}" if form else ""
     told = (
         learned.system
         if kind == "label" and task.labels and _lists_labels(learned, selector)
@@ -100,7 +98,8 @@ def compare_cheaper(
     picks = [found.picked() for found in selector.select_many(call.input for call in held)]
     written_tokens = learned.tokens[1] if learned.tokens else 0
     ways = [_recorded(learned)]
-    for name, shown in {"no examples": [[]] * len(held), "with examples": picks}.items():
+    nothing: list[list[Example]] = [[] for _ in held]
+    for name, shown in [("no examples", nothing), ("with examples", picks)]:
         queries = [
             c.model_copy(update={"metadata": {"placement": "turns"}})
             for c in _as_called(learned, held)
