@@ -388,7 +388,9 @@ class Selector:
         """Write a choice as a selection, with its examples placed in the request's prompt."""
         shown, manifest = choice.demonstrations(request.context), self.manifest
         picked = any(not one.pinned for one in shown)
-        warnings = request_warnings(request, self.pool, picked=picked, pinned=bool(manifest.pinned))
+        warnings = request_warnings(
+            request, self.pool, self.model.template, picked=picked, pinned=bool(manifest.pinned)
+        )
         return Selection(
             selector=self.name,
             version=manifest.version,

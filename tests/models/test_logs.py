@@ -230,9 +230,8 @@ BOMB = "".join(
         ("a.yaml", "- {input: a, output: b}\n- {input: a, output: !!bool maybe}", "line 2: .*tag"),
         ("a.yaml", f"- {{input: a, output: {'9' * 5000}}}", "line 1: .*too long"),
         ("a.jsonl", f'{{"input": "a", "output": {"9" * 5000}}}\n{{}}', "line 1: .*too long"),
-        ("a.jsonl", '{"messages": [{"role": "assistant", "tool_calls": 5}]}\n{}', "line 1: .*list"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_what_cannot_be_read_is_refused_with_its_place(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)

@@ -57,6 +57,8 @@ def label(
     template = Template(labels=options.read_labels(labels))
 
     def selector_of(rows: Any) -> Selector:
+        if rows:
+            progress().note("Embedding the examples that are labelled already.")
         return Selector.from_examples(rows, template=template, encoder=encoder, device=device)
 
     is_bundle = bool(examples and (examples / "manifest.json").exists())
@@ -68,7 +70,11 @@ def label(
             queries, selector=selector, api_key=api_key, namespace=namespace, timeout=120
         )
         with client, tempfile.TemporaryDirectory() as folder:
-            asked = [Example(**fields, output=None) for fields in client.recorded_queries()]
+            asked = []
+            with progress().stage("fetching the recorded queries", None) as advance:
+                for fields in client.recorded_queries():
+                    asked.append(Example(**fields, output=None))
+                    advance(1)
             if not known:
                 client.export(exported := Path(folder, "pool.jsonl"))
                 known = selector_of(exported if exported.read_bytes().count(b"\n") > 1 else ())
@@ -80,7 +86,7 @@ def label(
     known = replace(known, model=replace(known.model, template=template))
     if template.images or template.tools:
         raise DataError("label takes text with plain answers, and not images or tool calls")
-    chosen = worth_labelling(known, asked, count)
+    chosen = worth_labelling(known, asked, count, progress())
     rows = [_suggested(known, query) for query in chosen]
     if llm and not (len(known.pool) or template.labels):
         raise DataError("--llm needs --examples or --labels, to know what an answer looks like")

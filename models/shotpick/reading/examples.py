@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,7 +17,7 @@ from shotpick.errors import DataError, first_problem
 from shotpick.pool import Pool
 from shotpick.privacy.examples import masked_columns, masked_example, said_in_columns
 from shotpick.privacy.masking import Mask, said_in
-from shotpick.reading import cells, label_studio
+from shotpick.reading import cells, label_studio, prodigy, rasa
 from shotpick.reading.chat import taught_by
 from shotpick.reading.choices import Options, chosen, first_index, index_of
 from shotpick.reading.columns import Columns
@@ -29,11 +30,13 @@ from shotpick.reading.pictures import load_image
 from shotpick.reading.record import Record
 from shotpick.reading.rows import RowFile
 from shotpick.reading.sheets import unguarded
+from shotpick.reading.spans import is_span
 from shotpick.runtime.arrays import Ints
 from shotpick.schema.examples import ACCEPTED, Example, Identities
 from shotpick.schema.origin import Origin, parse_origin
 from shotpick.schema.outcome import Outcome
 from shotpick.values import as_text
+from shotpick.values.tools import called_names
 
 logger = logging.getLogger("shotpick")
 
@@ -122,7 +125,12 @@ class ExampleFile:
             findings = FileNotes(rows.unit) if findings is None else findings
             noted = findings if self.findings is None else FileNotes(rows.unit)
             with self._naming(record):
-                found = list(filter(identities.is_new, self._examples(record, noted)))
+                found = self._usable(record, noted)
+                for example in found:
+                    if self._check:
+                        self._check(example)
+                    noted.add(record.number, example)
+                found = list(filter(identities.is_new, found))
             yield from found
         if findings is not None and self.findings is None:
             self.findings = findings
@@ -131,11 +139,17 @@ class ExampleFile:
                 logger.info("%s: masked %s", rows.path, findings.describe_masked())
             if "hints" in vars(self) and (names := ", ".join(self.hints.disputed)):
                 self._warn([f"several schemas have one name, and the commonest is served: {names}"])
+            if "hints" in vars(self) and (
+                names := ", ".join(sorted(self.hints.called - findings.called))
+            ):
+                self._warn([f"no example calls {names}: every such call was left out"])
             if self._unseen:
                 self._unseen.warn_of_overlap(findings.questions)
         if not findings:
             if findings is not None and (why := "; ".join(findings)):
-                raise DataError(f"{rows.path}: holds no examples; {why}")
+                is_log = "hints" in vars(self) and self.hints.chat
+                form = "it is a log, and none of its conversations can be taught: " * is_log
+                raise DataError(f"{rows.path}: holds no examples; {form}{why}")
             raise DataError(f"{rows.path}: holds no examples; a row needs an input and an output")
 
     def warn_of_overlap(self, pool: Ints) -> None:
@@ -158,6 +172,23 @@ class ExampleFile:
             place = f", {self._rows.unit} {record.number}" if record else ""
             raise DataError(f"{self._rows.path}{place}: {error}") from None
 
+    def _usable(self, record: Record, findings: FileNotes) -> list[Example]:
+        """Read a row's examples. In a log, a row that cannot be understood is left out."""
+        try:
+            return [*self._examples(record, findings)]
+        except DataError as error:
+            if self.origin or not self._is_log():
+                raise
+            cause = re.sub(r" at column \d+", "", str(error))
+            subject = "it " * cause.startswith(("has ", "is ", "holds "))
+            findings.note(f"left out, since {subject}{cause}", record.number)
+            return []
+
+    def _is_log(self) -> bool:
+        with suppress(DataError):  # The rest of the file is unreadable, which is reported in turn.
+            return self.hints.chat
+        return False
+
     def _examples(self, record: Record, findings: FileNotes) -> Iterator[Example]:
         if record.problem:
             raise DataError(record.problem)
@@ -177,6 +208,17 @@ class ExampleFile:
         elif not columns.inputs and (log := find_log(row)):
             rows = self._taught(log, record.number, findings)
             columns = Columns(text_only=True, context="")
+        elif is_span(row) and self.hints.chat:
+            rows = []
+            findings.note("left out, since it is a span without a conversation", record.number)
+        elif rasa.is_entry(row):
+            rows, columns = rasa.rows_of(row), Columns()
+            if not rows:
+                findings.note("left out, since it holds no examples of an intent", record.number)
+        elif prodigy.is_task(row):
+            rows = [*filter(None, [prodigy.flattened(row)])]
+            if not rows:
+                findings.note(f'left out, since its "answer" is {row["answer"]}', record.number)
         elif self._is_open_task(row):
             rows = []
             findings.note("left out for having no label", record.number)
@@ -186,7 +228,6 @@ class ExampleFile:
             if example := self._example(row, columns, record.number, findings):
                 if self.origin and self.hints.harmless:
                     example = masked_example(example, self.hints.harmless)
-                findings.add(record.number, example)
                 yield example
 
     def _taught(self, log: Log, number: int, findings: FileNotes) -> list[dict[str, Any]]:
@@ -194,7 +235,12 @@ class ExampleFile:
         if log.bad:
             findings.note(f"left out, since {log.bad}", number)
             return []
-        hints, columns, turns = self.hints, self._rows.columns, normalised(log.messages)
+        hints, columns = self.hints, self._rows.columns
+        if cause := hints.unusable.get(number):
+            raise DataError(cause)
+        turns = normalised(log.messages, report=lambda what: findings.note(what, number))
+        for what in log.notes:
+            findings.note(what, number)
         if hints.harmless:
             mask = Mask([*said_in(turns), said_in_columns(log.rest)], hints.harmless)
             # What the converted turns say of themselves, such as that one failed, stays.
@@ -210,6 +256,7 @@ class ExampleFile:
         rows = taught_by(log, turns, schemas, left_out, each_turn=columns.each_turn)
         if not rows:
             findings.note("left out, with no turn to learn from", number)
+        findings.called.update(name for row in rows for name in called_names(row.get("output")))
         return [row | own for row in rows]
 
     @cached_property
@@ -252,8 +299,6 @@ class ExampleFile:
         except ValidationError as error:
             field, problem = first_problem(error)
             raise DataError(f'"{field}" {problem}' if field else problem) from None
-        if self._check:
-            self._check(example)
         if not findings.columns:
             findings.columns = [*columns.input_columns(row).values()], columns.output_columns(row)
         if fields["output"] == -1 and findings.columns[1] == ["label"]:

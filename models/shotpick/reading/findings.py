@@ -11,7 +11,7 @@ from shotpick.conversations.writing import spoken
 from shotpick.runtime.arrays import Ints
 from shotpick.schema.examples import Example
 
-_LISTED, _SAMPLES = 10, 5
+_LISTED, _SAMPLES, _MOST_NOTES = 10, 5, 40
 
 
 class FileNotes:
@@ -21,6 +21,8 @@ class FileNotes:
         self._unit = unit
         self._numbers, self._questions, self._contents = array("q"), array("q"), array("q")
         self.empty: list[int] = []
+        self.called: set[str] = set()
+        """The tools that a log's examples call."""
         self.columns: tuple[list[str], list[str]] | None = None
         """Those of the first example's input and output."""
         self._notes: dict[str, array[int]] = {}
@@ -45,6 +47,8 @@ class FileNotes:
         return f"{self.masked.total():,} values: {kinds}" + ", ..." * (len(self.masked) > 20)
 
     def note(self, what: str, number: int) -> None:
+        if len(self._notes) >= _MOST_NOTES and what not in self._notes:
+            what = "left out for other causes" if what.startswith("left out") else "other findings"
         rows = self._notes.setdefault(what, array("q"))
         if not rows or rows[-1] != number:
             rows.append(number)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from shotpick.errors import DataError
 from shotpick.reading.columns import Columns
+from shotpick.reading.logs import is_log
 from shotpick.reading.record import Record
 from shotpick.schema.examples import Example
 
@@ -63,6 +64,17 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, simple) else str(value)
 
 
+def without_padding(row: dict[str, Any]) -> dict[str, Any]:
+    """Drop a log's nulls at every depth, since Arrow gives each call the fields of all others."""
+
+    def stripped(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: stripped(item) for name, item in value.items() if item is not None}
+        return [*map(stripped, value)] if isinstance(value, list) else value
+
+    return dict(stripped(row)) if is_log(row) else row
+
+
 def with_label_names(row: dict[str, Any], names: Mapping[str, list[str]]) -> dict[str, Any]:
     """Hugging Face stores a class as its number, and -1 where there is none."""
     for column, classes in names.items():
@@ -96,6 +108,7 @@ class MemoryRows:
             if isinstance(row, Example):
                 yield Record(number, row.model_dump())
             elif isinstance(row, Mapping):
-                yield Record(number, with_label_names(plain(row), self._names))
+                cells = with_label_names(plain(row), self._names)
+                yield Record(number, without_padding(cells) if self.is_table else cells)
             else:
                 yield Record(number, row, f"is a {type(row).__name__}, and not a dict of columns")

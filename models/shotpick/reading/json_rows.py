@@ -7,6 +7,7 @@ from typing import Any, TextIO
 
 import ijson
 
+from shotpick.conversations.sources import is_message
 from shotpick.errors import DataError
 from shotpick.reading.columns import Columns
 from shotpick.reading.logs import is_log
@@ -33,6 +34,8 @@ def json_lines(file: TextIO) -> Iterator[Record]:
 def _record(number: int, value: Any, text: str) -> Record:
     if undecodable(text):
         return Record(number, text, UNDECODABLE)
+    if isinstance(value, list) and value and is_message(value[0]):
+        return Record(number, {"messages": value})
     if not isinstance(value, dict):
         return Record(number, text, 'is not an object; a row is {"input": ..., "output": ...}')
     return Record(number, value)
@@ -63,8 +66,9 @@ def json_document(file: TextIO, columns: Columns) -> Iterator[Record]:
 
 
 def rows_under_one_key(value: Any, columns: Columns) -> list[Any]:
-    """Unwrap an object whose only list of objects is the rows. Any other value is a row itself."""
+    """Return an object's only list of rows or of logs. Any other value is a row itself."""
     if not isinstance(value, dict) or columns.recognised(value) or is_log(value):
         return [value]
     lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    lists = [rows for rows in lists if is_log(rows[0])] or lists
     return lists[0] if len(lists) == 1 else [value]

@@ -6,22 +6,28 @@ from dataclasses import dataclass
 from typing import Any
 
 from shotpick.conversations.sources import is_message
+from shotpick.conversations.verdicts import Verdict, verdict_of
 from shotpick.reading.columns import Columns
-from shotpick.values import as_number, without_nulls
+from shotpick.values import without_nulls
 from shotpick.values.tools import parsed
 
 LOG_COLUMNS = ("messages", "conversations", "conversation", "contents", "gen_ai.input.messages")
+OTHER_LINES = "lines without a message"
+"""The column in which a file with one message a line has its other lines."""
 _ASKED = (*LOG_COLUMNS, "input", "inputs", "prompt", "request", "body", "attributes")
 _ANSWERED = (
     *("chosen", "preferred_output", "gen_ai.output.messages"),
     *("output", "outputs", "response", "completion", "choices", "candidates", "ideal"),
 )
 _REJECTED = ("rejected", "non_preferred_output")
-_ELSEWHERE = ("history", "steps", "metadata", "tools", *_REJECTED, *_ANSWERED)
+_ELSEWHERE = (OTHER_LINES, "history", "steps", "metadata", "tools", *_REJECTED, *_ANSWERED)
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
 _TOOLS = ("tools", "functions", "toolConfig", "gen_ai.tool.definitions")
-_CUT_OFF = ("length", "max_tokens", "content_filter", "safety", "error", "failed", "incomplete")
-_ENDINGS = ("status", "level", "finish_reason", "finishReason", "stop_reason", "stopReason")
+_NO_VERDICTS = {
+    *(*_ANSWERED, *_TOOLS, *_SYSTEM, *LOG_COLUMNS, "non_preferred_output"),
+    *("message", "content", "arguments", "kwargs", "observation", "logprobs", "avgLogprobs"),
+    *("response_format", "safetyRatings", "content_filter_results", "prompt_filter_results"),
+}
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ")
 _DEEPEST = 3
 
@@ -36,6 +42,8 @@ class Log:
     """The row's other columns."""
     bad: str | None
     """The mark that says not to learn from it."""
+    notes: tuple[str, ...] = ()
+    """What the row holds that may matter, and was not used."""
 
 
 def is_log(row: dict[str, Any]) -> bool:
@@ -62,13 +70,23 @@ def find_log(row: dict[str, Any]) -> Log | None:
         filter(None, map((row | holder).get, (*_SYSTEM, "gen_ai.system_instructions"))), 0
     )
     tools: Any = next(filter(None, map((row | holder).get, _TOOLS)), [])
-    used = {column, name, *_SYSTEM, *_TOOLS, *_REJECTED}
-    return Log(
-        [*_system(system), *messages, *reply],
-        tools.get("tools", []) if isinstance(tools, dict) else _opened(tools),
-        {key: value for key, value in row.items() if key not in used},
-        _bad_mark(row, [row, *wrappers, *reply]),
-    )
+    tools = tools.get("tools", []) if isinstance(tools, dict) else _opened(tools)
+    if declared := [message["content"] for message in messages if _declares_a_tool(message)]:
+        messages, tools = [one for one in messages if not _declares_a_tool(one)], tools or declared
+    used = {column, name, OTHER_LINES, *_SYSTEM, *_TOOLS, *_REJECTED}
+    verdict = _verdict(row, wrappers, reply)
+    notes = [f'"{field[:40]}" looks like a verdict, and was not used' for field in verdict.unused]
+    notes += ["lines that hold no message were passed over"] * bool(row.get(OTHER_LINES))
+    rest = {key: value for key, value in row.items() if key not in used}
+    return Log([*_system(system), *messages, *reply], tools, rest, verdict.bad, tuple(notes))
+
+
+def _declares_a_tool(message: Any) -> bool:
+    """Tell a tool's schema that a tracer has put among the messages, as Langfuse does."""
+    match message:
+        case {"role": "tool", "content": {"function": {"name": _}} | {"input_schema": _}}:
+            return not message.get("tool_call_id")
+    return False
 
 
 def _may_be_log(row: dict[str, Any]) -> bool:
@@ -93,7 +111,8 @@ def _asked(row: dict[str, Any]) -> tuple[str, dict[str, Any], list[Any]] | None:
             return name, row, found
     own_columns = Columns().recognised(row) == 2
     others = () if own_columns else (name for name in row if name not in _ELSEWHERE)
-    for name in (*_ASKED, *others):
+    alone = () if Columns().recognised(row) else ("history",)
+    for name in (*_ASKED, *others, *alone):
         if not plain and (nested := next(_within(row, name, 0), None)):
             return name, *nested
     question = next((name for name in ("input", "prompt") if isinstance(row.get(name), str)), "")
@@ -151,14 +170,25 @@ def _system(given: Any) -> list[dict[str, Any]]:
     return [{"role": "system", "parts" if isinstance(given, list) else "content": given}]
 
 
-def _bad_mark(row: dict[str, Any], wrappers: list[Any]) -> str | None:
-    for name in ("label", "success", "correct", "passed", "resolved"):
-        if str(row.get(name)).lower() == "false":
-            return f'"{name}" is false'
-    for name in ("reward", "score"):
-        if (number := as_number(row.get(name))) is not None and number <= 0:
-            return f'"{name}" is 0 or less'
-    for wrapper in (wrapper for wrapper in wrappers if isinstance(wrapper, dict)):
-        if wrapper.get("error") or any(str(wrapper.get(k)).lower() in _CUT_OFF for k in _ENDINGS):
-            return "it failed or was cut off"
-    return None
+def _verdict(row: dict[str, Any], wrappers: list[Any], reply: list[Any]) -> Verdict:
+    """Read the verdicts in a row, and in what wraps its answer."""
+    if str(row.get("label")).lower() == "false":
+        return Verdict('"label" is false')
+    said = ("tool_calls", "function_call", "parts", "input", "args", "text")
+    around = [
+        {k: v for k, v in one.items() if k not in said}
+        for one in (*wrappers, *reply)
+        if isinstance(one, dict)
+    ]
+    return verdict_of(row | {"": around}, _is_content)
+
+
+def _is_content(name: str, value: Any) -> bool:
+    nested = isinstance(value, list | dict)
+    return (
+        name in _NO_VERDICTS
+        or (name == "rejected" and not isinstance(value, bool))
+        or (
+            nested and name not in ("", OTHER_LINES) and (_are_messages(value) or is_message(value))
+        )
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shotpick.errors import DataError
-from shotpick.reading.frames import plain, with_label_names
+from shotpick.reading.frames import plain, with_label_names, without_padding
 from shotpick.reading.record import Record
 from shotpick.runtime.extras import require
 from shotpick.values.tools import parsed
@@ -20,7 +20,7 @@ def parquet(path: Path) -> Iterator[Record]:
             classes = _label_names(file.schema_arrow.metadata)
             batches = file.iter_batches(256, columns=names, use_threads=False)
             for number, row in enumerate((row for b in batches for row in b.to_pylist()), 1):
-                yield Record(number, with_label_names(plain(row), classes))
+                yield Record(number, without_padding(with_label_names(plain(row), classes)))
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise DataError(f"is not a readable Parquet file ({error})") from None
 

@@ -1,6 +1,7 @@
 """Telling a file's format, and reading its rows."""
 
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -14,11 +15,13 @@ from shotpick.errors import DataError
 from shotpick.reading.chat import as_one_row
 from shotpick.reading.columns import Columns
 from shotpick.reading.delimited import delimited
+from shotpick.reading.events import LINES_TO_TELL, are_events, gathered
 from shotpick.reading.frames import rows_within
 from shotpick.reading.json_rows import json_document, json_lines
 from shotpick.reading.logs import find_log, is_log
 from shotpick.reading.parquet import parquet
 from shotpick.reading.record import Record
+from shotpick.reading.spans import spans_in
 from shotpick.reading.text import find_encoding, open_text
 
 Kind = Literal["jsonl", "json", "csv", "xlsx", "parquet", "yaml"]
@@ -28,6 +31,7 @@ _REFUSED = {
     b"\xd0\xcf\x11\xe0": "is an old or password-protected Excel file; save it as plain xlsx",
     b"\x1f\x8b\x08": "is compressed; unpack it first",
 }
+_LIST_OF_MESSAGES = re.compile(r'\[\s*\{.{0,2000}?"(?:role|parts|kwargs|content)"\s*:')
 
 
 class RowFile:
@@ -88,6 +92,8 @@ class RowFile:
         if suffix in (".yaml", ".yml"):
             return "yaml"
         if head.startswith("[") and suffix not in (".csv", ".tsv"):
+            if suffix in (".jsonl", ".ndjson") and _LIST_OF_MESSAGES.match(first):
+                return "jsonl"
             return "json" if head[1:].lstrip()[:1] in "{]" else "jsonl"
         if head.startswith("{"):
             whole = first.rstrip().endswith("}") and first != head.rstrip()
@@ -100,7 +106,14 @@ class RowFile:
 
     def _numbered(self) -> Iterator[Record]:
         """Rows that share a line are numbered as items, so that each can be found."""
-        records = self._records()
+        records: Iterator[Record] = (
+            span for record in self._records() for span in spans_in(record)
+        )
+        head = [*islice(records, LINES_TO_TELL)]
+        records = chain(head, records)
+        if are_events(head, self.columns):
+            self._by_item = self.kind == "json"
+            return gathered(records)
         if self.is_table:
             return records
         head = list(islice(records, 2))

@@ -65,6 +65,7 @@ def _row_nodes(root: yaml.Node | None) -> list[yaml.Node]:
     } & {"input", "prompt", "chosen", *LOG_COLUMNS}:
         lists = [v for _, v in root.value if isinstance(v, yaml.SequenceNode) and v.value]
         lists = [found for found in lists if isinstance(found.value[0], yaml.MappingNode)]
+        lists = [v for k, v in root.value if k.value == "nlu" and v in lists] or lists  # Rasa's.
         root = lists[0] if len(lists) == 1 else root
     return list(root.value) if isinstance(root, yaml.SequenceNode) else [root] if root else []
 

@@ -4,7 +4,8 @@ Each module rewrites a message of its own source, and leaves any other alone. Wh
 `role` with `content`, whose parts are text, images, and Anthropic's `tool_use` and `tool_result`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -14,22 +15,28 @@ from shotpick.conversations.sources import (
     langchain,
     openai_chat,
     opentelemetry,
+    pydantic_ai,
     responses,
     sharegpt,
+    speakers,
+    vercel,
 )
+from shotpick.conversations.sources.parts import is_unwanted, result_text, spoken, unread_fields
 from shotpick.conversations.turns import Message, calling, reports_error, result
 from shotpick.errors import DataError
-from shotpick.values import as_text, without_nulls
-from shotpick.values.tools import calls_of
+from shotpick.values import without_nulls
 
-_SOURCES = (langchain, responses, opentelemetry, gemini, bedrock, sharegpt, openai_chat)
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "chatbot", "ai"), "assistant"),
-    **dict.fromkeys(("tool", "function", "observation", "function_response", "ipython"), "tool"),
-}
-_UNSPOKEN = ("thinking", "redacted_thinking", "reasoning", "server_tool_use", "mcp_tool_use")
+_SOURCES = (
+    langchain,
+    responses,
+    opentelemetry,
+    gemini,
+    bedrock,
+    vercel,
+    sharegpt,
+    speakers,
+    openai_chat,
+)
 _MARKS = ("image", "unwanted", "failed")
 
 
@@ -43,10 +50,22 @@ def is_message(entry: Any) -> bool:
         or {"from", "value"} <= entry.keys()
         or langchain.recognises(entry)
         or responses.recognises(entry)
+        or speakers.recognises(entry)
     )
 
 
-def normalised(log: Iterable[Any], *, strict: bool = True) -> list[Message]:
+def speakers_in(messages: Iterable[Any]) -> set[str]:
+    """List the roles that speak in these messages, as far as they can be read."""
+    found: set[str] = set()
+    for message in messages:
+        with suppress(DataError):
+            found.update(turn["role"] for turn in _turns(message, False, None))
+    return found
+
+
+def normalised(
+    log: Iterable[Any], *, strict: bool = True, report: Callable[[str], None] | None = None
+) -> list[Message]:
     """Convert a conversation. Every call gets a numbered id and, unless it is last, a result.
 
     A turn's content is text. It may also have an `image`; be `unwanted`, if the log says not to
@@ -55,11 +74,26 @@ def normalised(log: Iterable[Any], *, strict: bool = True) -> list[Message]:
     Args:
         log: Its messages.
         strict: Refuse what cannot be converted whole. Otherwise it is passed over.
+        report: Is told of what was not read, although the conversation can be used.
     """
     turns: list[Message] = []
     waiting: dict[str, Any] = {}  # From the new id of each unanswered call to the log's.
     numbers = count(1)
-    for turn in _joined(part for entry in log for part in _turns(entry, strict)):
+    others: list[Any] = []  # The log's ids of calls that the assistant did not make.
+    for turn in _joined(part for entry in log for part in _turns(entry, strict, report)):
+        if turn["role"] == "system" and turn["content"] in (
+            t["content"] for t in turns[:3] if t["role"] == "system"
+        ):
+            continue  # Some logs repeat the instructions at every step.
+        if turn["role"] != "assistant" and turn.get("calls"):
+            others, turn["calls"] = [old for old, _ in turn["calls"]], []
+            if report:
+                report("calls that the assistant did not make were left out")
+            if not turn["content"]:
+                continue
+        if turn["role"] == "tool" and turn["id"] in others:
+            others.remove(turn["id"])
+            continue
         if turn["role"] == "tool":
             if not waiting and strict:
                 raise DataError("has a tool result that follows no call")
@@ -99,7 +133,14 @@ def _joined(turns: Iterable[Message]) -> list[Message]:
     return joined
 
 
-def _turns(entry: Any, strict: bool) -> Iterator[Message]:
+def _turns(entry: Any, strict: bool, report: Callable[[str], None] | None) -> Iterator[Message]:
+    """Convert one entry of a log. In some sources it holds several messages."""
+    several = isinstance(entry, dict) and (pydantic_ai.split(entry) or vercel.split(entry))
+    for message in several or [entry]:
+        yield from _converted(message, strict, report)
+
+
+def _converted(entry: Any, strict: bool, report: Callable[[str], None] | None) -> Iterator[Message]:
     """Yield a message's results, which some sources put in a user's turn, and then the rest."""
     for source in _SOURCES if isinstance(entry, dict) else ():
         entry = source.rewritten(without_nulls(entry))
@@ -107,57 +148,30 @@ def _turns(entry: Any, strict: bool) -> Iterator[Message]:
         if not strict and isinstance(entry, dict) and "type" in entry:  # An item that is new.
             return
         raise DataError('has a message that is not {"role": ..., "content": ...}')
-    if (role := _ROLES.get(entry["role"].lower())) is None:
+    if (role := speakers.ROLES.get(entry["role"].lower())) is None:
         raise DataError(
-            f"has a message with the role {entry['role']!r}; use system, user, assistant or tool"
+            f"has a message with the role {entry['role'][:40]!r}; "
+            "use system, user, assistant or tool"
         )
+    if report:
+        for name in unread_fields(entry):
+            report(f"a message's field {name[:40]!r} was not read")
     content = entry.get("content", "")
     parts = [*map(without_nulls, content if isinstance(content, list) else [content])]
     results = [p for p in parts if isinstance(p, dict) and p.get("type") == "tool_result"]
     if role == "tool" and not results:
-        failed = entry.get("is_error") or entry.get("status") == "error"
-        results = [
-            {"tool_use_id": entry.get("tool_call_id"), "content": content, "is_error": failed}
-        ]
+        failed = bool(entry.get("is_error") or entry.get("error")) or entry.get("status") == "error"
+        answered = entry.get("tool_call_id", entry.get("id"))
+        results = [{"tool_use_id": answered, "content": content, "is_error": failed}]
+    elif role == "tool" and strict:
+        spoken(parts, strict=True)  # It refuses what lies beside the results and is not known.
     for one in results:
-        said, failed = _result_text(one.get("content", "")), one.get("is_error") is True
+        said, failed = result_text(one.get("content", "")), one.get("is_error") is True
         yield {"role": "tool", "id": one.get("tool_use_id"), "content": said, "failed": failed}
     if role == "tool":
         return
-    turn = {"role": role} | _spoken(parts, strict)
-    if any(entry.get(mark) in (0, "0", "False") for mark in ("weight", "loss", "train")):
+    turn = {"role": role} | spoken(parts, strict=strict)
+    if strict and role == "assistant" and is_unwanted(entry):
         turn["unwanted"] = True
-    if turn["content"] or turn["calls"] or not (results or parts == [] or entry.get("silent")):
+    if turn["content"] or turn["calls"] or not (results or parts == []):
         yield turn
-
-
-def _spoken(parts: list[Any], strict: bool) -> Message:
-    texts, turn = [], dict[str, Any](calls=[])
-    for part in parts:
-        match part:
-            case {"type": str(kind)} if kind in _UNSPOKEN or kind.endswith("tool_result"):
-                pass
-            case str(text) | {"text": str(text)} | {"refusal": str(text)}:
-                texts.append(text)
-            case {"type": "tool_use"}:
-                call = {"name": part.get("name"), "arguments": part.get("input")}
-                if not (calls := calls_of(call)) and strict:
-                    raise DataError(
-                        "has a tool call without a name, or whose arguments are no JSON object"
-                    )
-                made = calls[0] if calls else {"name": str(call["name"]), "arguments": {}}
-                turn["calls"].append((part.get("id"), made))
-            case (
-                {"image_url": {"url": image}} | {"image_url": image} | {"source": {"data": image}}
-            ) if "image" not in turn and part.get("type") != "document":
-                turn["image"] = image
-            case _ if strict or not isinstance(part, dict):
-                raise DataError("has a message with content other than text, calls and one image")
-    return turn | {"content": "\n".join(filter(None, texts))}
-
-
-def _result_text(content: Any) -> str:
-    parts = [*map(without_nulls, content)] if isinstance(content, list) else []
-    if parts and all(isinstance(p, dict) and p.keys() & {"text", "source"} for p in parts):
-        return "\n".join(str(part.get("text", "[image]")) for part in parts)
-    return as_text(content)

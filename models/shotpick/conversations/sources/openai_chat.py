@@ -11,9 +11,15 @@ def rewritten(entry: dict[str, Any]) -> dict[str, Any]:
         return entry
     content = entry.get("content", "")
     parts = content if isinstance(content, list) else [content]
-    made = {part.get("id") for part in parts if isinstance(part, dict) and "input" in part}
-    uses = [use for use in map(_use, calls) if use["id"] is None or use["id"] not in [*made]]
-    return entry | {"content": [*parts, *uses]}
+    uses = [*map(_use, calls)]
+    listed_too = [use["id"] for use in uses if use["id"] is not None]
+    # A merged stream leaves the call among the parts as well, but without its arguments.
+    said = [part for part in parts if not _is_call(part) or part.get("id") not in listed_too]
+    return entry | {"content": [*said, *uses]}
+
+
+def _is_call(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "tool_use"
 
 
 def _use(call: Any) -> dict[str, Any]:

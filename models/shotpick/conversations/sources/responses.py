@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from shotpick.conversations.sources.blocks import tool_result, tool_use
+from shotpick.conversations.sources.blocks import listed, tool_result, tool_use
+
+_READ = ("type", "call_id", "name", "arguments", "input", "output")
 
 
 def recognises(entry: dict[str, Any]) -> bool:
@@ -24,13 +26,15 @@ def rewritten(entry: dict[str, Any]) -> dict[str, Any]:
     if not recognises(entry):
         return entry
     call_id, name = entry.get("call_id"), entry.get("name")
+    rest = {field: value for field, value in entry.items() if field not in _READ}
+    role = "assistant"
     match entry["type"]:
         case "function_call":
-            parts = [tool_use(call_id, name, entry.get("arguments"))]
+            part = tool_use(call_id, name, entry.get("arguments"))
         case "custom_tool_call":
-            parts = [tool_use(call_id, name, {"input": entry.get("input")})]
+            part = tool_use(call_id, name, {"input": entry.get("input")})
         case "function_call_output" | "custom_tool_call_output":
-            return {"role": "tool", "content": [tool_result(call_id, entry.get("output", ""))]}
+            role, part = "tool", tool_result(call_id, entry.get("output", ""))
         case _:  # Thinking, and the work of the provider's own tools.
-            parts = []
-    return {"role": "assistant", "content": parts}
+            return {"role": role, "content": []}
+    return rest | {"role": role, "content": [part, *listed(entry, "content")]}
