@@ -213,5 +213,8 @@ class EvalSettings:
     lengths: Annotated[
         bool, option("Score 1 to 16 shots too, as is done anyway unless --methods names some.")
     ] = False
+    margin: Annotated[
+        float, option("How much worse than --against the policy's score may be.", ge=0)
+    ] = 0.02
 
     _explain = model_validator(mode="wrap")(classmethod(_explained))  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from shotpick import ExampleFile, Selector, ShotpickError, read_examples
 from shotpick.pool.segment import QUERY
@@ -22,6 +22,8 @@ from shotpick_training import EvalSettings
 
 if TYPE_CHECKING:
     from shotpick_training import LLM
+
+_FAILED_GATE = 3  # 1 is an error, and 2 a wrong option.
 
 
 @takes_settings(EvalSettings)
@@ -66,11 +68,23 @@ def evaluate(
     llm_option: options.LlmOption = None,
     price: options.PriceText = None,
     dry_run: options.DryRun = False,
+    fail_if_worse: Annotated[
+        bool,
+        Option(
+            "--fail-if-worse",
+            help="Exit with 3 if the policy is worse than --against by more than --margin, "
+            "or if there are too few rows to tell.",
+        ),
+    ] = False,
     **chosen: Any,
 ) -> None:
     """Compare a bundle with kNN and other methods: score, LLM calls and prompt length."""
     options.require_training("eval")
     names = [name.strip().lower() for name in methods.split(",") if name.strip()]
+    if fail_if_worse and test is None:
+        raise ShotpickError("--fail-if-worse needs a file of test rows")
+    if fail_if_worse and names and not {"policy", "all"} & {*names}:
+        names = ["policy", *names]
     # An LLM on CUDA needs only torch's GPU build; the selector uses the GPU if it can.
     selector = Selector.load(bundle, device="cpu" if device == "cpu" else "auto")
     settings = EvalSettings(names, **chosen)
@@ -121,6 +135,9 @@ def evaluate(
     _print_table(report.table())
     print(printable("\n".join([report.verdict(), *report.savings(), *report.notes])))
     print(f"Wrote {out / 'report.html'} and report.json")
+    if fail_if_worse and report.gate:
+        print(printable(f"{'Passed' if report.gate.passed else 'Failed'}. {report.gate.reason}"))
+        raise Exit(0 if report.gate.passed else _FAILED_GATE)
 
 
 def _compare_cheaper(

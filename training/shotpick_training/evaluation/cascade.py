@@ -7,8 +7,9 @@ import numpy as np
 from shotpick import Example, Selector
 from shotpick.bundle.calibrating import predictable
 from shotpick.runtime.arrays import Floats, Mask
+from shotpick.traffic.bounds import certified_threshold
 from shotpick.values import as_text
-from shotpick_training.evaluation.results import Cascade, Threshold
+from shotpick_training.evaluation.results import RIGHT_SHARE, Cascade, Threshold
 from shotpick_training.scoring.requests import request_for, row_options
 from shotpick_training.scoring.scorer import TrialResult
 
@@ -20,7 +21,9 @@ def measure_cascade(
     selector: Selector, test: Sequence[Example], answered: Sequence[TrialResult] | None
 ) -> Cascade | None:
     """Try each threshold. `answered` are the LLM's results with the policy, if there is an LLM."""
-    if not (calibration := selector.manifest.calibration):
+    calibration = selector.manifest.calibration
+    # A tool's name cannot stand in for the LLM, which has to write the arguments too.
+    if not calibration or calibration.kind == "tools":
         return None
     confidences, rights = [], []
     for row in test:
@@ -29,10 +32,8 @@ def measure_cascade(
         confidences.append(guess.confidence if guess else 0.0)
         rights.append(bool(guess and as_text(guess.output) == wanted))
     confidence, right = np.array(confidences), np.array(rights)
-    # A tool's name cannot stand in for the LLM, which has to write the arguments too.
-    answered = None if calibration.kind == "tools" else answered
-    points = []
-    for threshold in _THRESHOLDS:
+
+    def at(threshold: float) -> Threshold:
         sure = confidence >= threshold
         point = Threshold(
             confidence=threshold,
@@ -42,8 +43,14 @@ def measure_cascade(
         if answered:
             point.score = float(np.where(sure, right, [one.score for one in answered]).mean())
             point.tokens_saved = float((sure * [one.prompt_tokens for one in answered]).mean())
-        points.append(point)
-    return Cascade(thresholds=points, calibration_error=calibration_error(confidence, right))
+        return point
+
+    certified = certified_threshold(confidences, rights, RIGHT_SHARE)
+    return Cascade(
+        thresholds=[*map(at, _THRESHOLDS)],
+        calibration_error=calibration_error(confidence, right),
+        certified=at(certified) if certified else None,
+    )
 
 
 def calibration_error(confidence: Floats, right: Mask) -> float:

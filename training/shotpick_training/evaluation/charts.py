@@ -7,11 +7,12 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shotpick_training.evaluation.results import Cascade, MethodReport, Results, Trade
+from shotpick_training.evaluation.results import Cascade, MethodReport, Results, Threshold, Trade
 
 _COLOURS = {"policy": "#c2410c", "knn": "#1d4ed8"}
 _OTHERS = "#6b7280"
 _LABEL_GAP = 0.042  # Of the axis's height.
+_POINT_GAP = 0.07  # Between two points that are labelled.
 
 
 def charts(report: Results) -> dict[str, str]:
@@ -86,18 +87,28 @@ def _trade(report: Results, trade: Trade) -> str:
 
 def _cascade(report: Results, cascade: Cascade) -> str:
     figure, axes = _figure(4.0)
-    lossless, colour = cascade.lossless, _COLOURS["policy"]
-    points = [(one.skipped, one.score if lossless else one.right) for one in cascade.thresholds]
-    axes.plot(*zip(*(p for p in points if p[1] is not None), strict=True), ".-", color=colour)
-    if lossless and (alone := points[0][1]) is not None:
+    colour, alone = _COLOURS["policy"], cascade.thresholds[0].score
+
+    def place(one: Threshold) -> tuple[float, float]:
+        return one.skipped, (one.right if alone is None else one.score) or 0
+
+    points = [one for one in cascade.thresholds if one.right is not None or alone is not None]
+    axes.plot(*zip(*map(place, points), strict=True), ".-", color=colour)
+    named = -1.0
+    for one in points:
+        if one.skipped - named > _POINT_GAP:
+            named, text = one.skipped, f"{one.confidence:g}"
+            axes.annotate(text, place(one), (2, 5), textcoords="offset points", fontsize=9)
+    if alone is not None:
         axes.axhline(alone, color=_OTHERS, linestyle="--", label="the LLM alone")
-        named = f"nothing lost from a confidence of {lossless.confidence:g}"
-        axes.plot(
-            lossless.skipped, lossless.score or 0, "o", color=colour, markersize=9, label=named
-        )
+    if point := cascade.certified:
+        label = f"certified from a confidence of {point.confidence:g}"
+        axes.plot(*place(point), "o", color=colour, markersize=9, label=label)
+    if point or alone is not None:
         axes.legend(frameon=False)
-    axes.set(xlabel="share of queries that the prediction answers", xlim=(0, 1.02))
-    axes.set_ylabel(report.metric if lossless else "share of those that is right", parse_math=False)
+    axes.set_xlabel("share of queries that the prediction answers; points show their confidence")
+    axes.set_xlim(0, 1.06)
+    axes.set_ylabel("share that is right" if alone is None else report.metric, parse_math=False)
     return _svg(figure)
 
 

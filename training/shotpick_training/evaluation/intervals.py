@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from shotpick_training.scoring.paired import paired_test
+from shotpick_training.scoring.paired import FEWEST_DIFFERENCES, paired_test
 
 _RESAMPLES, _MANY_ROWS = 4000, 30
 
@@ -37,9 +37,9 @@ def paired(scores: Sequence[float], baseline: Sequence[float]) -> tuple[float, t
     """
     gaps = np.subtract(scores, baseline, dtype=float)
     mean, test = float(gaps.mean()), paired_test(scores, baseline)
-    if len(gaps) >= _MANY_ROWS:
+    if len(gaps) >= _MANY_ROWS and test.won + test.lost >= FEWEST_DIFFERENCES:
         low, high = interval(gaps.tolist())
-    else:  # A few rows may all agree by chance, so a win and a loss are added (Bonett and Price).
+    else:  # Rows may agree by chance, so a win and a loss are added (Bonett and Price).
         size = max(abs(gaps).max(), np.ptp([*scores, *baseline])) or 1.0
         padded = np.append(gaps, [size, -size])
         margin = stats.norm.isf(0.025) * padded.std() / len(padded) ** 0.5

@@ -1,20 +1,18 @@
 """`report.json`: what an evaluation found."""
 
-import math
-from itertools import takewhile
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
-from shotpick_training.evaluation.intervals import paired
-from shotpick_training.scoring.paired import paired_test
+from shotpick_training.evaluation.verdict import Verdict
 
 FORMAT = 1
-_USUALLY_SURE = 0.95
+RIGHT_SHARE = 0.95
+"""How often predictions must be right, from a certified confidence on."""
 
 
 class Diagnostics(BaseModel):
-    """Similarities are cosines on kNN's encoder."""
+    """What a method's picks are like. Similarities are cosines on kNN's encoder."""
 
     query_similarity: float | None = None
     pairwise_similarity: float | None = None
@@ -23,6 +21,8 @@ class Diagnostics(BaseModel):
 
 
 class MethodReport(Diagnostics):
+    """One method's score and costs."""
+
     score: float
     ci95: tuple[float, float]
     difference_from_knn: float
@@ -46,6 +46,8 @@ class MethodReport(Diagnostics):
 
 
 class Picked(BaseModel):
+    """An example, and how often the policy picked it."""
+
     id: str
     input: Any
     output: Any
@@ -63,9 +65,13 @@ class Contest(BaseModel):
 
 
 class Length(BaseModel):
+    """A method's score when it may show at most so many examples."""
+
     max_shots: int
     score: float
     mean_prompt_tokens: float
+    scores: list[float] = []
+    """For each test row, in order."""
 
 
 class Trade(BaseModel):
@@ -91,20 +97,20 @@ class Threshold(BaseModel):
 
 
 class Cascade(BaseModel):
+    """What happens if sure predictions answer, and the LLM does the rest."""
+
     thresholds: list[Threshold]
     """From the highest, at which the LLM answers everything."""
     calibration_error: float
-
-    @property
-    def lossless(self) -> Threshold | None:
-        """The lowest threshold at which, and above which, the score is at least the LLM's own."""
-        alone = self.thresholds[0].score
-        if alone is None:
-            return None
-        return [*takewhile(lambda one: (one.score or 0) >= alone - 1e-9, self.thresholds)][-1]
+    certified: Threshold | None = None
+    """The lowest threshold at which a 95% bound on the share that is right keeps `RIGHT_SHARE`."""
 
 
 class Results(BaseModel):
+    """Everything that an evaluation found."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
     format: int = FORMAT
     selector: str
     version: str
@@ -129,64 +135,12 @@ class Results(BaseModel):
     usd_per_million_tokens: float | None = None
     """Of input."""
 
-    def savings(self) -> list[str]:
-        """Say what the policy's shorter prompts save, and what its predictions would."""
-        return [*filter(None, [self._trade_sentence(), self._cascade_sentence()])]
-
-    def _trade_sentence(self) -> str | None:
-        if not (self.trade and self.trade.knn and "policy" in self.methods):
-            return None
-        policy, sign = self.methods["policy"], -1 if self.lower_is_better else 1
-        matching = [one for one in self.trade.knn if sign * one.score >= sign * policy.score]
-        knn = matching[0] if matching else max(self.trade.knn, key=lambda one: sign * one.score)
-        how = "matches the policy" if matching else "never matches the policy, and comes nearest"
-        saved = knn.mean_prompt_tokens - policy.mean_prompt_tokens
-        return (
-            f"kNN {how} at {knn.max_shots} shot{'s' * (knn.max_shots > 1)}. Against that, the "
-            f"policy {'saves' if saved >= 0 else 'adds'} {self._worth(abs(saved))}."
-        )
-
-    def _cascade_sentence(self) -> str | None:
-        if not self.cascade:
-            return None
-        error = f"The calibration error is {self.cascade.calibration_error:.3f}."
-        if not (point := self.cascade.lossless):
-            point = next(one for one in self.cascade.thresholds if one.confidence == _USUALLY_SURE)
-            right = f", and {point.right:.1%} of those are right" if point.right is not None else ""
-            share = f"{point.skipped:.0%} of queries have a confidence of {_USUALLY_SURE}"
-            return f"{share} or more{right}. {error}"
-        if not point.skipped:
-            return f"On these rows, no prediction can replace the LLM without a loss. {error}"
-        return (
-            f"On these rows, nothing is lost if predictions answer from a confidence of "
-            f"{point.confidence:g}: {point.skipped:.0%} of queries skip the LLM, which saves "
-            f"{self._worth(point.tokens_saved or 0)}. {error}"
-        )
-
-    def _worth(self, tokens: float) -> str:
-        price = self.usd_per_million_tokens
-        money = f", or ${tokens * price / 1000:,.3f}," if price else ""
-        return f"{1000 * tokens:,.0f} prompt tokens{money} for each thousand queries"
+    gate: Verdict | None = Field(None, alias="verdict")
+    """None if the policy was not among the methods."""
 
     @property
     def rival(self) -> str:
         return "kNN" if self.against == "knn" else self.against
-
-    def verdict(self) -> str:
-        """Compare the policy with its rival, in a sentence that rests on an exact paired test."""
-        if "policy" not in self.methods:
-            return "The policy was not among the methods."
-        policy, rival = self.methods["policy"], self.methods[self.against]
-        sign = -1 if self.lower_is_better else 1
-        test = paired_test(*([sign * score for score in m.scores] for m in (policy, rival)))
-        difference, (low, high) = paired(policy.scores, rival.scores)
-        share = policy.mean_prompt_tokens / (rival.mean_prompt_tokens or math.nan)
-        return (
-            f"The policy {test.sentence(self.rival)}: {self.metric} {policy.score:.3f} against "
-            f"{rival.score:.3f} (difference {difference:+.3f}, 95% interval {low:+.3f} to "
-            f"{high:+.3f})"
-            + ("." if math.isnan(share) else f", with {share:.0%} of its prompt tokens.")
-        )
 
     def table(self) -> list[list[str]]:
         """Return a header and a row for each method, as text."""

@@ -24,6 +24,7 @@ from shotpick_training.evaluation.report import Report
 from shotpick_training.evaluation.setup import Setup, permitted, served_tools
 from shotpick_training.evaluation.shown import NoLLM, ShownScorer
 from shotpick_training.evaluation.trade import lengths, measure_trade
+from shotpick_training.evaluation.verdict import Verdict
 from shotpick_training.llm import LLM, Reply, llm_for
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter
@@ -82,7 +83,9 @@ def evaluate(
         task.check(example)
     answering_llm = llm_for(llm, template)
     if not (llm := answering_llm):
-        llm, task = NoLLM(), replace(task, metric=Metric(shown.METRIC, task.metric.compare))
+        measure = shown.TOOLS_METRIC if template.is_agent else shown.METRIC
+        llm, task = NoLLM(), replace(task, metric=Metric(measure, task.metric.compare))
+        test = shown.conversations(test) if template.is_agent else test
         llm.chat, llm.price = bool(template.llm_format), FREE
     for model in filter(None, (answering_llm, config_llm)):
         model.check_images(template.images)
@@ -98,8 +101,8 @@ def evaluate(
     tools_for = partial(served_tools, selector) if template.tools else None
     scorer = config = Scorer(task, template, meter, pinned, tools_for=tools_for)
     if not answering_llm:
-        alike = shown.likeness(template, list(selector.pool), task.kind)
-        scorer = ShownScorer(**vars(scorer), alike=alike, counter=selector.model.counter)
+        judge = shown.judge_for(template, list(selector.pool), task.kind)
+        scorer = ShownScorer(**vars(scorer), judge=judge, counter=selector.model.counter)
     if config_llm:
         config_meter = Meter(config_llm, cache, task.metric.name).within(usd=usd)
         config = Scorer(task, template, config_meter, pinned, tools_for=tools_for)
@@ -109,6 +112,8 @@ def evaluate(
     if rival != "knn":
         named = _method_names(["policy", *([] if other else [rival])], setup, config.meter.llm)
         names = list(dict.fromkeys([*names, *named]))
+    if answering_llm and "policy" in names:
+        names = list(dict.fromkeys([*names, "zero-shot"]))
     methods = {name: METHODS[name](setup, config, settings.budget) for name in names}
     if not answering_llm:
         methods = _without_an_llm(methods, settings.methods, consulting=bool(config_llm))
@@ -177,6 +182,15 @@ def evaluate(
         cascade=measure_cascade(selector, test, None if task.metric.lower_is_better else scored),
         usd_per_million_tokens=price.input if price else None,
         against=rival,
+        verdict=Verdict.of(
+            runs["policy"].scores,
+            runs[rival].scores,
+            against=rival,
+            margin=settings.margin,
+            lower_is_better=task.metric.lower_is_better,
+        )
+        if has_policy
+        else None,
         both_wrong=tally.both_wrong(test, runs, rival, task.metric) if has_policy else [],
     )
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shotpick import Example, Selector
+from shotpick import Example, Request, Selector
 from shotpick.conversations.episode import items_of, tools_called
 from shotpick.encoders import DEFAULT_ENCODER, Encoder, open_encoder
 from shotpick.pool import Pool, Segment
@@ -37,7 +37,8 @@ class Setup:
 
     @property
     def shots(self) -> int:
-        return self.selector.manifest.max_shots
+        """The most examples that a request gets by default. An agent gets fewer, as episodes."""
+        return self.selector.chooser.source_for(Request(query="?")).shots
 
     @cached_property
     def pool(self) -> list[Example]:

@@ -71,8 +71,10 @@ def most_picked(run: MethodRun) -> list[Picked]:
 
 
 def _asked(example: Example) -> str:
-    """Return a row's question. An image stands in a report as its example's id."""
-    return f"[{example.id}] " * bool(example.image) + as_text(example.input)
+    """Write a row's question. Its id tells images apart, and the steps of a conversation."""
+    if example.image or example.steps or example.history:
+        return f"[{example.id}] {as_text(example.input)}"
+    return as_text(example.input)
 
 
 def contests(
@@ -100,7 +102,7 @@ def _listed(
     return [
         Contest(
             id=test[i].id,
-            input=_asked(test[i]) if test[i].image else test[i].input,
+            input=test[i].input if isinstance(test[i].input, dict) else _asked(test[i]),
             output=test[i].output,
             answers={name: runs[name].outcomes[i].answer for name in names},
             shown={

@@ -30,6 +30,7 @@ def measure_trade(setup: Setup, test: Sequence[Example], scorer: Scorer) -> Trad
                             max_shots=shots,
                             score=fmean(one.score for one in found),
                             mean_prompt_tokens=fmean(one.prompt_tokens for one in found),
+                            scores=[one.score for one in found],
                         )
                     )
             except (BudgetError, LLMError) as error:

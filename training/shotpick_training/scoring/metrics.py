@@ -69,7 +69,7 @@ def token_f1(answer: str, example: Example) -> float:
 def json_equal(answer: str, example: Example) -> float:
     """Key order, spacing, code fences and words around the value do not count."""
     wanted = wanted_json(example)
-    given = first_json(answer)
+    given = first_json(answer, wanted)
     return float(_same(given, wanted)) if wanted else exact_match(answer, example)
 
 

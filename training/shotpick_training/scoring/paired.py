@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 _LEVEL = 0.05
-_FEWEST_DIFFERENCES = 6  # With fewer, even winning them all has a p-value above the level.
+FEWEST_DIFFERENCES = 6  # With fewer, even winning them all has a p-value above the level.
 _RESAMPLES = 2**14
 
 
@@ -25,7 +25,7 @@ class PairedTest:
     def sentence(self, rival: str) -> str:
         """Return what may be claimed, to follow a method's name."""
         counts = f"{self.won} rows won and {self.lost} lost"
-        if self.won + self.lost < _FEWEST_DIFFERENCES:
+        if self.won + self.lost < FEWEST_DIFFERENCES:
             return f"differs from {rival} on too few rows to tell ({counts})"
         counts += ", p < 0.001" if self.p < 0.001 else f", p = {self.p:.3f}"
         if not self.significant:

@@ -65,6 +65,7 @@ class Scorer:
             labels = [label_form(option) for option in self.task.options(query)]
             no_label = (
                 labels
+                and not outcome.score
                 and reply.text is not None
                 and label_form(find_answer(self._answer(reply), labels[0])) not in labels
             )
@@ -176,7 +177,9 @@ class Scorer:
         spread = tuple(hit / sum(hits) if any(hits) else 1 / len(hits) for hit in hits)
         reward = metric.credit(answer, query) if metric.credit else score
         readable = any(hits) if hits else metric.readable(answer, query)
-        return TrialResult(score, reward, reply.prompt_tokens, answer, spread, not readable)
+        return TrialResult(
+            score, reward, reply.prompt_tokens, answer, spread, not (readable or score)
+        )
 
 
 def _label_reward(logprobs: np.ndarray, gold: int) -> float:

@@ -28,12 +28,21 @@ def json_values(text: str) -> Iterator[Any]:
                 return
 
 
-def first_json(text: str) -> list[Any]:
-    """Find the JSON value in `text`, as a list that is empty if there is none."""
+def first_json(text: str, like: Sequence[Any] = ()) -> list[Any]:
+    """Find the JSON value in `text`, as a list that is empty if there is none.
+
+    Of several, the first of the kind that `like` holds wins, so "[1]" in a sentence does not.
+    """
     try:
         return [json.loads(text)]
     except (ValueError, RecursionError):
-        return [*islice(json_values(text), 1)]
+        found = [*json_values(text)]
+        return ([one for one in found if _kind(one) in map(_kind, like)] or found)[:1]
+
+
+def _kind(value: Any) -> list[type]:
+    """Name a value's type, and for a list that of its first item too."""
+    return [list, *map(type, value[:1])] if isinstance(value, list) else [type(value)]
 
 
 def wanted_json(example: Example) -> list[Any]:
@@ -63,8 +72,8 @@ def f1(given: Counter[Any], wanted: Counter[Any]) -> float:
 
 def json_f1(answer: str, example: Example) -> float:
     """Score the share of values that are right. The order of a list does not count."""
-    given, wanted = first_json(answer), wanted_json(example) or [example.output]
-    if not given:
+    wanted = wanted_json(example) or [example.output]
+    if not (given := first_json(answer, wanted)):
         return 0.0
     return f1(*(Counter(_leaves(side[0], ordered=False)) for side in (given, wanted)))
 
@@ -73,7 +82,11 @@ def same_items(answer: str, example: Example) -> float:
     """Compare several labels in any order, given as a JSON list or with commas between them."""
 
     def labels(value: Any) -> set[str]:
-        found = (first_json(value) or [value])[0] if isinstance(value, str) else value
+        found = (
+            (first_json(value, wanted_json(example)) or [value])[0]
+            if isinstance(value, str)
+            else value
+        )
         items = (
             found if isinstance(found, list) else re.split(r"[,;|\n]", str(value).split("\n\n")[0])
         )
