@@ -142,7 +142,8 @@ class TrainSettings:
         option("The encoder's precision on CPUs. auto is int8 if the picks hold."),
     ] = "auto"
     encoder_layers: Annotated[
-        int | None, option("With --tune-encoder: distil it into this many layers.", ge=1)
+        int | None,
+        option("Distil the encoder into so many layers. Default: 3 if the picks hold.", ge=1),
     ] = None
     start: Annotated[
         Literal["paper", "nearest"] | None,
@@ -166,10 +167,8 @@ class TrainSettings:
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.encoder_layers and (not self.tune_encoder or fast_source(self.encoder)):
-            raise TrainingError(
-                "--encoder-layers needs --tune-encoder, and an encoder other than fast"
-            )
+        if self.encoder_layers and (fast_source(self.encoder) or self.init_from):
+            raise TrainingError("--encoder-layers cannot go with --encoder fast or --init-from")
         if self.init_from and (self.tune_encoder or self.encoder != DEFAULT_ENCODER):
             raise TrainingError(
                 "--init-from keeps that bundle's encoder as it is; "

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from shotpick.model import LoadedModel
 from shotpick.pool import Pool, Segment
 from shotpick.pool.index import Index, IndexKind, IndexSpec
+from shotpick.prompts.embedding import embedded_example
 from shotpick.schema.request import Request
 from shotpick.selecting.loop import run_loop
-from shotpick.selecting.policy import Policy
 
 _QUERIES = 256
 _WANTED, _HEDGES = 0.99, 0.95
@@ -20,14 +21,15 @@ _IVFPQ_EFFORT = 10  # The LSD paper's. Its codes lose more picks than further li
 
 
 def least_effort(
-    index: Any, kind: IndexKind, base: Segment, policy: Policy, shots: int
+    index: Any, kind: IndexKind, base: Segment, model: LoadedModel, shots: int
 ) -> IndexSpec:
     """Find the least search effort that is good enough, with pool rows as queries."""
     size = len(base.keys)
     rows = np.sort(np.random.default_rng(0).choice(size, min(size, _QUERIES), replace=False))
-    requests = [Request.about(base.examples[row]) for row in rows.tolist()]
-
-    queries = policy.features.as_queries(base.vectors[rows], base.features[rows])
+    examples, policy = [base.examples[row] for row in rows.tolist()], model.policy
+    requests = [*map(Request.about, examples)]
+    texts = [embedded_example(model.template, example) for example in examples]
+    queries = policy.features.of_queries(base.vectors[rows].astype(np.float32), texts)
 
     def picks(pool: Pool) -> list[list[int]]:
         states = run_loop(policy, pool, queries, requests, shots)

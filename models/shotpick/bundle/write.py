@@ -69,7 +69,9 @@ def write_bundle(
         search = Index.in_place(base.keys, loaded.policy.spec.metric)
         if spec.kind != "flat":
             built = build_approximate(base.keys, spec.kind, loaded.policy.spec.metric, progress)
-            spec = least_effort(built, spec.kind, base, loaded.policy, max_shots)
+            spec = least_effort(
+                built, spec.kind, base, replace(loaded, template=template), max_shots
+            )
             search = Index(built, spec)
             progress.note(f"Index: {spec.kind}; {spec.agreement:.1%} of picks are exact search's")
             with (folder / names.INDEX).open("wb") as file:

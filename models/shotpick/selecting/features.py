@@ -1,5 +1,6 @@
 """What a policy is told about queries and examples, besides their embeddings."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -10,6 +11,7 @@ from shotpick.runtime.arrays import Floats
 from shotpick.schema.contexts import masked_answer
 from shotpick.schema.examples import Example
 from shotpick.selecting.parts import QUERY_WIDTH, WIDTH, Vocabulary
+from shotpick.selecting.words import MAX_CUES, cues
 from shotpick.values import as_number, as_text
 
 
@@ -59,6 +61,34 @@ class PlainFeatures:
         return {}
 
 
+class WordFeatures:
+    """The plain features, and then the numbers of the input's `cues` that training has met."""
+
+    FILE = "cues.json"
+    width, stored = PlainFeatures.width + MAX_CUES, False
+
+    def __init__(self, known: Sequence[int]) -> None:
+        self._numbers = {cue: number for number, cue in enumerate(known, 1)}
+
+    def of_examples(self, examples: Sequence[Example], inputs: Sequence[str]) -> Floats:
+        return self.of_queries(PlainFeatures().of_examples(examples), inputs)
+
+    def of_queries(self, vectors: Floats, texts: Sequence[str]) -> Floats:
+        start = vectors.shape[1]
+        table = np.zeros((len(texts), start + MAX_CUES), np.float32)
+        table[:, :start] = vectors
+        for row, text in enumerate(texts):
+            numbers = [*filter(None, map(self._numbers.get, cues(text)))][:MAX_CUES]
+            table[row, start : start + len(numbers)] = numbers
+        return table
+
+    def as_queries(self, vectors: Floats, features: Floats) -> Floats:
+        return np.hstack([vectors, features[:, -MAX_CUES:]])
+
+    def files(self) -> dict[str, bytes]:
+        return {self.FILE: json.dumps([*self._numbers]).encode()}
+
+
 class PartFeatures:
     """The parts of an output, and the phrases and words of an input, by their numbers."""
 
@@ -71,7 +101,7 @@ class PartFeatures:
         return self._vocabulary.of_examples(inputs, [*map(answer_of, examples)])
 
     def of_queries(self, vectors: Floats, texts: Sequence[str]) -> Floats:
-        return np.hstack([vectors, self._vocabulary.of_queries(texts)])
+        return np.concatenate([vectors, self._vocabulary.of_queries(texts)], 1)
 
     def as_queries(self, vectors: Floats, features: Floats) -> Floats:
         return np.hstack([vectors, features[:, -QUERY_WIDTH:]])
@@ -90,4 +120,6 @@ def features_in(files: Mapping[str, bytes]) -> Features:
     """Open the features of the policy with these files."""
     if Vocabulary.FILE in files:
         return PartFeatures(Vocabulary.from_bytes(files[Vocabulary.FILE]))
+    if WordFeatures.FILE in files:
+        return WordFeatures(json.loads(files[WordFeatures.FILE]))
     return PlainFeatures()

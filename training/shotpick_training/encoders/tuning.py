@@ -75,16 +75,13 @@ def tune_encoder(
     weights = [parameter for group, _ in rates for parameter in group]
     groups = [{"params": group, "lr": lr} for group, lr in [*rates, ([*head], _HEAD_RATE)]]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.01, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer,
-        lambda step: min((step + 1) / (_WARM_UP * steps), (1 - step / steps) / (1 - _WARM_UP)),
-    )
+    schedule = warming_up(optimizer, steps)
     bank = vectors.inputs.clone()
     lengths = torch.tensor([len(ids) for ids in tokens], device=rows.device)
     with progress.stage(
         "Distilling the encoder" if layers else "Tuning the encoder", steps
     ) as advance:
-        for queries in islice(_batches(lengths, batch), steps):
+        for queries in islice(batches(lengths, batch), steps):
             with torch.autocast(rows.device.type, torch.bfloat16, halved):
                 fresh = encoder.embed([tokens[row] for row in queries.tolist()])
             loss = head_loss(queries, fresh, bank)
@@ -108,9 +105,17 @@ def tune_encoder(
     )
 
 
-def _batches(lengths: Tensor, size: int) -> Iterator[Tensor]:
-    """Epochs without end, in batches of roughly equal length to save on padding."""
+def warming_up(optimizer: torch.optim.Optimizer, steps: int) -> torch.optim.lr_scheduler.LambdaLR:
+    """Make a schedule on which the learning rate rises briefly, and then falls to zero."""
+    return torch.optim.lr_scheduler.LambdaLR(
+        optimizer,
+        lambda step: min((step + 1) / (_WARM_UP * steps), (1 - step / steps) / (1 - _WARM_UP)),
+    )
+
+
+def batches(lengths: Tensor, size: int) -> Iterator[Tensor]:
+    """Yield batches of rows without end. Each has about one length, to save on padding."""
     while True:
         jittered = lengths * (1 + 0.3 * torch.rand(len(lengths), device=lengths.device))
-        batches = jittered.argsort().split(size)
-        yield from (batches[i] for i in torch.randperm(len(batches)).tolist())
+        parts = jittered.argsort().split(size)
+        yield from (parts[i] for i in torch.randperm(len(parts)).tolist())

@@ -51,7 +51,7 @@ def likeness(template: Template, pool: Sequence[Example], kind: str) -> Likeness
 
 
 def conversations(steps: Sequence[Example]) -> list[Example]:
-    """Make one row of each conversation: its first call's step, with all its tools as the output."""
+    """Make one row of each conversation: its first call's step, with its tools as the output."""
     first: dict[str, Example] = {}
     called = defaultdict[str, set[str]](set)
     for step in steps:

@@ -14,6 +14,7 @@ from shotpick_training.methods.base import Run, TrainingMethod
 from shotpick_training.methods.compose.learning import Composing
 from shotpick_training.methods.compose.policy import ComposingPolicy
 from shotpick_training.methods.compose.warm_start import warm_start
+from shotpick_training.methods.shortening import shortened
 
 
 def train_default(run: Run) -> Fitted:
@@ -28,15 +29,14 @@ def train_default(run: Run) -> Fitted:
     else:
         # An encoder is tuned together with an aim, of which composing has no further use.
         tunes = not earlier and (settings.tune_encoder or fast_source(settings.encoder))
-        vectors = (
-            prepare(run, start).vectors
-            if tunes
-            else embedded_inputs(start, rows, run.device, progress)
-        )
+        if tunes:
+            vectors = prepare(run, start).vectors
+        else:
+            vectors = embedded_inputs(start, rows, run.device, progress)
+            vectors = vectors if earlier else shortened(vectors, run)
         torch.manual_seed(settings.seed)
-        listed = warm_start(
-            rows, vectors.vectors, settings, progress, tuned=vectors.encoder.spec.tuned
-        )
+        knows_outputs = vectors.encoder.spec.tuned and bool(tunes or earlier)
+        listed = warm_start(rows, vectors.vectors, settings, progress, tuned=knows_outputs)
     method = (Composing if composes else Aiming)(
         listed, inherited, settings, progress, same_keys=run.experience.taught is not None
     )
@@ -57,5 +57,14 @@ def _composes(run: Run, earlier: Model | None) -> bool:
 
 METHOD = TrainingMethod(
     train_default,
-    frozenset({"--init-from", "--tune-encoder", "--encoder fast", "--picks", "--precision int8"}),
+    frozenset(
+        {
+            "--init-from",
+            "--tune-encoder",
+            "--encoder-layers",
+            "--encoder fast",
+            "--picks",
+            "--precision int8",
+        }
+    ),
 )

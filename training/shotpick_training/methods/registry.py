@@ -36,6 +36,7 @@ def _special_options(settings: TrainSettings) -> set[str]:
         "--init-from": settings.init_from,
         "--tune-encoder": settings.tune_encoder,
         "--encoder fast": fast_source(settings.encoder),
+        "--encoder-layers": settings.encoder_layers,
         "--picks": settings.picks != usual.picks,
         "--precision int8": settings.precision == "int8",
         "--episodes": settings.episodes is not None,

@@ -1,9 +1,12 @@
 """The aim: a small network that makes keys, and points from a query at the key it expects."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import dropout, embedding_bag, normalize, pad
 
+from shotpick.selecting.features import Features, PlainFeatures, WordFeatures
 from shotpick_training.policy import principal_axes, zeroed
 
 ROW, DEEP = 64, 256
@@ -12,6 +15,7 @@ GAMMA = 10.0
 
 _SMALL = 0.2  # Scales the terms that should start out weak and learn slowly.
 _LENGTH_WEIGHT = 0.05
+_WORD_WEIGHT, _WORD_DROPOUT = 0.1, 0.4
 
 
 def logits(targets: Tensor, keys: Tensor) -> Tensor:
@@ -27,9 +31,13 @@ class Aim(nn.Module):
     feature_mean: Tensor
     feature_scale: Tensor
     output_weight: Tensor
+    cues: Tensor
+    """The hashes of the words that it reads. Row 0 of `words` is padding."""
 
-    def __init__(self, dimension: int) -> None:
+    def __init__(self, dimension: int, cues: Sequence[int] = ()) -> None:
         super().__init__()
+        self.register_buffer("cues", torch.tensor(cues, dtype=torch.long))
+        self.words = nn.Parameter(torch.zeros(1 + len(cues), ROW - 1))
         self.input_key = nn.Linear(dimension, ROW, bias=False)
         self.output_key = nn.Linear(dimension, ROW - 1)
         self.number_key = nn.Linear(1, ROW - 1, bias=False)
@@ -46,6 +54,11 @@ class Aim(nn.Module):
         self.register_buffer("feature_mean", torch.zeros(2))
         self.register_buffer("feature_scale", torch.ones(2))
         self.register_buffer("output_weight", torch.ones(1))
+
+    @property
+    def features(self) -> Features:
+        """What it must be told of a query, beside its vector."""
+        return WordFeatures(self.cues.tolist()) if len(self.cues) else PlainFeatures()
 
     @torch.no_grad()
     def start_as_knn(self, inputs: Tensor, outputs: Tensor) -> None:
@@ -64,7 +77,7 @@ class Aim(nn.Module):
         self.feature_scale[1] *= numeric
 
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor:
-        scaled = ((features - self.feature_mean) * self.feature_scale).clamp(-4, 4)
+        scaled = ((features[:, :2] - self.feature_mean) * self.feature_scale).clamp(-4, 4)
         answer = self.output_key(outputs) + _SMALL * self.number_key(scaled[:, 1:])
         question = self.input_key(inputs - self.centre)
         return torch.cat(
@@ -72,7 +85,11 @@ class Aim(nn.Module):
         )
 
     def forward(self, queries: Tensor) -> Tensor:
-        question, answer, deep = self.read(queries).split([ROW, ROW, DEEP], 1)
+        """Aim from embedded queries. Each may be followed by the numbers of its cues."""
+        dimension = len(self.centre)
+        question, answer, deep = self.read(queries[:, :dimension]).split([ROW, ROW, DEEP], 1)
+        if queries.shape[1] > dimension:
+            answer = answer + self.spell(self._summed(queries[:, dimension:].long()))
         question = question / (question.norm(dim=1, keepdim=True) + 1e-12)
         return torch.cat([question, answer + self.finish(deep.relu())], 1)
 
@@ -83,6 +100,18 @@ class Aim(nn.Module):
         question = self.input_key(centred) + self.input_shift(centred)
         answer = pad(self.output_weight * self.output_linear(noisy), (0, 1))
         return torch.cat([question, answer, self.output_deep[0](noisy / _SMALL)], 1)
+
+    def spell(self, words: Tensor) -> Tensor:
+        """Affine: what the query's words add to the output row."""
+        return pad(self.output_weight * _WORD_WEIGHT * words, (0, 1))
+
+    def _summed(self, numbers: Tensor) -> Tensor:
+        if not self.training:  # The same, in operations that ONNX has.
+            return self.words[numbers].sum(1)
+        weights = dropout((numbers > 0).float(), _WORD_DROPOUT)
+        return embedding_bag(
+            numbers, self.words, per_sample_weights=weights, mode="sum", padding_idx=0
+        )
 
     def finish(self, deep: Tensor) -> Tensor:
         """Affine: what the hidden layer adds to the output row."""

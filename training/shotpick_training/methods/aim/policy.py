@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from shotpick.selecting.policy import PolicySpec
+from shotpick.selecting.words import MAX_CUES
 from shotpick_training.data.rows import Embedded, TrainingRows
 from shotpick_training.methods.aim.network import DEEP, GAMMA, ROW, Aim
 from shotpick_training.shortlisting import (
@@ -48,6 +49,7 @@ class AimingPolicy(ShortlistingModule):
         """Build the policy around an aim that was trained on these rows."""
         super().__init__(len(aim.centre))
         self.aim, self._labels, self._shots = aim.eval().requires_grad_(False), labels, shots
+        self.features = aim.features
         outputs = rows.agreement.output_ids[rows.pool]
         firsts = np.unique(outputs.cpu(), return_index=True)[1][:_MOST_OUTPUTS].tolist()
         keys = aim.keys(vectors.inputs[firsts], vectors.outputs[firsts], rows.features[firsts])
@@ -57,8 +59,10 @@ class AimingPolicy(ShortlistingModule):
         self.believer, self.mixture = Believer([0.6, 3.0, -0.5]), self._mixture()
 
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor:
-        keys = self.aim.keys(inputs, outputs, features)
-        answer, expected = keys[:, ROW:-1], self._scale * self.aim(inputs)[:, ROW:-1]
+        keys, queries = self.aim.keys(inputs, outputs, features), inputs
+        if len(self.aim.cues):
+            queries = torch.cat([inputs, features[:, -MAX_CUES:]], 1)
+        answer, expected = keys[:, ROW:-1], self._scale * self.aim(queries)[:, ROW:-1]
         odds = (expected * answer).sum(1) - (expected @ self.known.T).logsumexp(1)
         familiar = ((answer @ self.known.T).amax(1) > _SAME_OUTPUT) & (odds > _SURPRISING)
         last = flags(self.representatives(inputs), familiar.float()[:, None], _MARK)
@@ -103,4 +107,6 @@ class AimingPolicy(ShortlistingModule):
         return {"aim.read": self.dimension, "aim.finish": DEEP, "targets": _KEY}
 
     def inheritable(self) -> dict[str, Tensor]:
-        return {n: w for n, w in self.state_dict().items() if n.startswith(("aim.", "mixture."))}
+        """Keep the aim and the mixture. What words mean is learned anew from each pool."""
+        kept = {n: w for n, w in self.state_dict().items() if n.startswith(("aim.", "mixture."))}
+        return {n: w for n, w in kept.items() if n not in ("aim.words", "aim.cues")}

@@ -21,8 +21,9 @@ from shotpick_training.encoders.int8 import with_int8
 from shotpick_training.encoders.preparing import StartingPoint, Vectors
 from shotpick_training.encoders.tuning import tune_encoder
 from shotpick_training.methods.aim.network import Aim
-from shotpick_training.methods.aim.warm_start import Teacher, warm_start
+from shotpick_training.methods.aim.warm_start import Teacher, common_cues, warm_start
 from shotpick_training.methods.base import Run
+from shotpick_training.methods.shortening import shortened
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class PreparedAim:
 def prepare(run: Run, start: StartingPoint) -> PreparedAim:
     """Embed the rows, train the aim, and tune the encoder if asked. Each stage can be resumed."""
     settings, steps = run.settings, _Steps(run, start)
-    if layers := None if start.weights else settings.encoder_layers:
+    if layers := settings.encoder_layers if settings.tune_encoder and not start.weights else None:
         TorchEncoder(start.stock.spec).keep_layers(layers)  # Refuse a wrong number before tuning.
 
     def stage(name: str, make: Callable[[], PreparedAim], layers: int | None = None) -> PreparedAim:
@@ -48,7 +49,7 @@ def prepare(run: Run, start: StartingPoint) -> PreparedAim:
     full = partial(stage, "the warm start", steps.first)
     prepared = stage("distilling", lambda: steps.distilled(full()), layers) if layers else full()
     found = prepared.vectors
-    if found.encoder.spec.kind == "table" or found.encoder.spec.layers:
+    if found.encoder.spec.kind == "table" or settings.encoder_layers:
         # A user who asks for a quick encoder must get it, even if kNN wins validation.
         found = replace(found, stock=found.encoder, stock_vectors=found.vectors)
     return PreparedAim(found, prepared.aim)
@@ -65,7 +66,8 @@ class _Steps:
         if fast := not weights and fast_source(run.settings.encoder) is not None:
             encoder = distil(stock, run.device, run.progress)
         vectors = stock_vectors if encoder is stock else self._embedded(encoder)
-        plain, agreement = self._warmed(Vectors(stock, stock_vectors, encoder, vectors))
+        given = Vectors(stock, stock_vectors, encoder, vectors)
+        plain, agreement = self._warmed(given if weights else shortened(given, run))
         if weights or not (run.settings.tune_encoder or fast):
             return plain
         tuned, tuned_agreement = self._tuned(plain, encoder)
@@ -105,9 +107,12 @@ class _Steps:
 
     def _warmed(self, given: Vectors) -> tuple[PreparedAim, float]:
         run, rows, vectors = self.run, self.run.rows, given.vectors
-        aim = Aim(vectors.inputs.shape[1]).to(rows.device)
+        reads_words = run.kind == "label" and not rows.template.images
+        cues = common_cues(rows.texts[0][: rows.size]) if reads_words else []
+        aim = Aim(vectors.inputs.shape[1], cues).to(rows.device)
         if self.start.weights:
-            aim.load_state_dict(_within(safetensors.torch.load(self.start.weights), "aim."))
+            inherited = _within(safetensors.torch.load(self.start.weights), "aim.")
+            aim.load_state_dict(aim.state_dict() | inherited)
         else:
             aim.start_as_knn(vectors.inputs[rows.pool], vectors.outputs[rows.pool])
         if not (taught := run.experience.taught is not None):
@@ -130,6 +135,7 @@ def _key(run: Run, start: StartingPoint, layers: int | None) -> str:
     recipe += [True] if fast_source(settings.encoder) else []
     recipe += filter(None, [spec.prefix, spec.windows - 1])
     recipe += [settings.precision] if settings.precision != "auto" else []
+    layers = layers if settings.tune_encoder else settings.encoder_layers
     recipe += [f"{layers} layers"] if layers else []
     recipe += ["taught"] if run.experience.taught else []
     weights = hashlib.sha256(start.encoder.weights + start.encoder.int8 + start.weights).hexdigest()
@@ -144,6 +150,8 @@ def _tensors(prepared: PreparedAim) -> dict[str, Tensor]:
         tensors["tuned"] = torch.stack([given.vectors.inputs, given.vectors.outputs])
         name = "table" if given.encoder.spec.kind == "table" else "graph"
         tensors[name] = bytes_as_tensor(given.encoder.weights)
+        if given.encoder.spec.layers:
+            tensors["layers"] = torch.tensor(given.encoder.spec.layers)
         if given.encoder.int8:
             tensors["int8"] = bytes_as_tensor(given.encoder.int8)
     return tensors
@@ -155,6 +163,7 @@ def _restored(
     encoder, device = stock, run.rows.device
     vectors = stock_vectors = Embedded(*saved.pop("stock").to(device))
     if "tuned" in saved:
+        layers = int(saved["layers"]) if "layers" in saved else layers
         vectors = Embedded(*saved.pop("tuned").to(device))
         spec = (
             as_table(stock.spec)
@@ -164,8 +173,9 @@ def _restored(
         weights = saved.pop("table" if "table" in saved else "graph").numpy().tobytes()
         int8 = saved.pop("int8").numpy().tobytes() if "int8" in saved else b""
         encoder = replace(stock, spec=spec, weights=weights, data=(), int8=int8)
-    aim = Aim(vectors.inputs.shape[1])
-    aim.load_state_dict(_within(saved, "policy.aim."))
+    weights_of_aim = _within(saved, "policy.aim.")
+    aim = Aim(vectors.inputs.shape[1], weights_of_aim.get("cues", torch.zeros(0)).tolist())
+    aim.load_state_dict(aim.state_dict() | weights_of_aim)
     return PreparedAim(Vectors(stock, stock_vectors, encoder, vectors), aim.to(device).eval())
 
 

@@ -1,11 +1,15 @@
 """The warm start: with no LLM, aim at near examples whose output agrees with the query's."""
 
 import copy
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from shotpick.progress import Progress
+from shotpick.selecting.words import cues
 from shotpick_training.data.rows import Embedded, TrainingRows
 from shotpick_training.methods.aim.network import ROW, Aim, logits
 
@@ -16,6 +20,7 @@ _NEAREST = 5  # Of each query's neighbours, always among the candidates.
 _TEMPERATURE, _SPREAD_SAMPLE = 0.5, 512  # In standard deviations of a sample's cosines.
 _RATE, _FINAL_RATE_SHARE, _WEIGHT_DECAY = 3e-3, 0.05, 0.05
 _CHECK_EVERY = 25
+_MOST_CUES = 12_000
 _OUTPUT_WEIGHTS = (0.5, 1.0, 2.0, 4.0, 8.0)
 
 
@@ -34,10 +39,14 @@ class Teacher:
         rows = self._rows
         if rows.size <= _CANDIDATES:
             return rows.pool
-        near = (self._stock[queries] @ self._stock[: rows.size].T).topk(_NEAREST).indices
         anywhere = torch.randint(rows.size, (_CANDIDATES,), device=rows.device)
-        chosen: Tensor = torch.cat([near.flatten(), anywhere]).unique()
+        chosen: Tensor = torch.cat([self._nearest[queries].flatten(), anywhere]).unique()
         return chosen
+
+    @cached_property
+    def _nearest(self) -> Tensor:
+        pool = self._stock[: self._rows.size]
+        return torch.cat([(part @ pool.T).topk(_NEAREST).indices for part in pool.split(1024)])
 
     def loss(self, queries: Tensor, candidates: Tensor, targets: Tensor, keys: Tensor) -> Tensor:
         agreement = _AGREEMENT_WEIGHT * self._rows.agreement(queries, candidates)
@@ -67,6 +76,12 @@ def practice_agreement(rows: TrainingRows, targets: Tensor, keys: Tensor, shots:
     return float(agreement[:, 0].mean() + agreement.mean()) / 2
 
 
+def common_cues(texts: Sequence[str]) -> list[int]:
+    """List the cues that several of the texts have, the commonest first."""
+    counts = Counter(cue for text in texts for cue in cues(text))
+    return [cue for cue, count in counts.most_common(_MOST_CUES) if count > 1]
+
+
 def warm_start(
     aim: Aim,
     rows: TrainingRows,
@@ -86,6 +101,9 @@ def warm_start(
     for layer in (aim.input_key, aim.output_key, aim.number_key):
         layer.requires_grad_(not keep_keys)
 
+    asked = aim.features.of_queries(vectors.inputs.cpu().numpy(), rows.texts[0])
+    as_queries = torch.from_numpy(asked).to(rows.device)
+
     def keys(of: Tensor) -> Tensor:
         return aim.keys(vectors.inputs[of], vectors.outputs[of], rows.features[of])
 
@@ -96,7 +114,7 @@ def warm_start(
         pool_keys, results = keys(rows.pool), []
         for weight in output_weights:
             aim.output_weight.fill_(weight)
-            targets = aim(vectors.inputs[rows.practice])
+            targets = aim(as_queries[rows.practice])
             results.append((practice_agreement(rows, targets, pool_keys), -weight))
         agreement, weight = max(results)
         aim.output_weight.fill_(-weight)
@@ -106,13 +124,13 @@ def warm_start(
         return agreement, state
 
     best = checked()
-    optimizer = torch.optim.AdamW(aim.parameters(), lr=_RATE, weight_decay=_WEIGHT_DECAY)
+    optimizer = torch.optim.AdamW(aim.parameters(), _RATE, weight_decay=_WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, _FINAL_RATE_SHARE, steps)
     with progress.stage("Learning from the pool", steps) as advance:
         for step in range(1, steps + 1):
             queries = torch.randint(rows.size, (_QUERIES,), device=rows.device)
             candidates = teacher.candidates(queries)
-            loss = teacher.loss(queries, candidates, aim(vectors.inputs[queries]), keys(candidates))
+            loss = teacher.loss(queries, candidates, aim(as_queries[queries]), keys(candidates))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
