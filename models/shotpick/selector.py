@@ -386,7 +386,7 @@ class Selector:
 
     def _placed(self, request: Request, choice: Choice, tools: Toolset) -> Selection:
         """Write a choice as a selection, with its examples placed in the request's prompt."""
-        shown, manifest = choice.demonstrations(request.context), self.manifest
+        (shown, text), manifest = choice.demonstrations(request.context), self.manifest
         picked = any(not one.pinned for one in shown)
         warnings = request_warnings(
             request, self.pool, self.model.template, picked=picked, pinned=bool(manifest.pinned)
@@ -405,7 +405,11 @@ class Selector:
             if request.needs_prompt() or tools.left_out
             else None,
             tools_left_out=tools.left_out or None,
-            **(formatted(self.model.template, request, shown) if request.needs_prompt() else {}),
+            **(
+                formatted(self.model.template, request, shown, text)
+                if request.needs_prompt()
+                else {}
+            ),
         )
 
 

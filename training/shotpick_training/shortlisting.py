@@ -37,6 +37,7 @@ _ABSENT = -100.0  # A lower nearness marks padding.
 _LEAST_CHANCE = 1e-6
 _FAINT = 1 / 1024
 _NEVER = -1e9
+_PARTS_ALONE = 12.0  # How much more a part is worth then.
 _SIGNATURE, _SAME_INPUT = 32, 0.99  # Enough to know an input again, in any precision.
 
 Weights = Mapping[str, float]
@@ -106,13 +107,15 @@ class Representatives(nn.Module):
 def flags(representative: Tensor, familiar: Tensor, mark: float) -> Tensor:
     """Make a key's last column. A target finds representatives by it, and hardly feels the rest.
 
-    One column serves for both, since FAISS is much quicker on widths such as 128 and 160.
+    One column serves for both, since FAISS is much quicker on widths such as 128 and 160. With a
+    `mark` that is a power of two, half precision holds each of its values exactly.
     """
-    return mark * representative + _FAINT * familiar
+    return mark * representative + _FAINT * familiar * (1 + (mark - 1) * representative)
 
 
 def is_familiar(column: Tensor) -> Tensor:
-    return (column - column.floor()) / _FAINT
+    """Read from a key's last column whether training saw its like: 1 or 0."""
+    return column.ceil() - column.floor()
 
 
 class Believer(nn.Module):
@@ -222,7 +225,10 @@ class ShortlistingModule(PolicyModule):
         )
         fixed = torch.cat([fixed, fixed * (4 * sure - 2.8), reading.content], 2)
         places, moving = (one.cumsum(1) - 1).long(), torch.cat([chances, zero], 2)
-        return Table(fixed, answers, places, moving, bias, reading.items, reading.needs), shares
+        needs = reading.needs
+        if needs is not None:  # Where no candidate has the answer, it must be built from parts.
+            needs = needs * (1 + _PARTS_ALONE * (1 - shares.sum(1)) ** 3)
+        return Table(fixed, answers, places, moving, bias, reading.items, needs), shares
 
     def criteria(self, table: Table) -> Tensor:
         """(B, M, criteria), in the order of the mixture's names."""

@@ -28,6 +28,15 @@ def growing_array(path: Path, width: int) -> Iterator[Callable[[Floats], object]
         npy.write_array_header_1_0(file, header)
 
 
+def halve(path: Path, rows: Floats) -> None:
+    """Replace a `.npy` file with its `rows` in half precision."""
+    partial = path.with_suffix(".half")
+    halved = npy.open_memmap(partial, "w+", np.float16, rows.shape)
+    halved[:] = rows
+    halved.flush()
+    partial.replace(path)
+
+
 def view_array(content: bytes | mmap.mmap) -> NDArray[Any]:
     """Return a `.npy` file's array, without a copy. Raises `ValueError` for anything else."""
     head = io.BytesIO(content[:4096])

@@ -12,9 +12,9 @@ import faiss
 import numpy as np
 
 from shotpick.bundle import manifest as names
-from shotpick.bundle.arrays import growing_array, view_array
+from shotpick.bundle.arrays import growing_array, halve, view_array
 from shotpick.bundle.calibrating import calibrated
-from shotpick.bundle.effort import least_effort
+from shotpick.bundle.effort import approximate_index
 from shotpick.bundle.manifest import Manifest, write_manifest
 from shotpick.bundle.model import Model
 from shotpick.bundle.publish import staged
@@ -22,7 +22,7 @@ from shotpick.errors import DataError
 from shotpick.limits import MAX_SHOTS
 from shotpick.model import LoadedModel
 from shotpick.pool import Pool, Segment
-from shotpick.pool.approximate import IndexChoice, build_approximate, choose_kind
+from shotpick.pool.approximate import HUGE_POOL, IndexChoice, choose_kind
 from shotpick.pool.index import Index, IndexSpec
 from shotpick.pool.stored import StoredExamples
 from shotpick.progress import SILENT, Progress
@@ -62,15 +62,16 @@ def write_bundle(
     loaded = model.open(device)
     with staged(out, redacts) as folder:
         template, base = _write_pool(folder, loaded, examples, progress)
+        loaded = replace(loaded, template=template)
         if not (len(base.keys) or may_be_empty):
             raise DataError("a bundle needs at least one example")
         searches = (model.policy.targets or max_shots) if model.policy else 1
         spec = IndexSpec(choose_kind(index if len(base.keys) else "flat", base.keys, searches))
         search = Index.in_place(base.keys, loaded.policy.spec.metric)
         if spec.kind != "flat":
-            built = build_approximate(base.keys, spec.kind, loaded.policy.spec.metric, progress)
-            spec = least_effort(
-                built, spec.kind, base, replace(loaded, template=template), max_shots
+            base = _halved(folder, base, loaded) if len(base.keys) >= HUGE_POOL else base
+            built, spec = approximate_index(
+                spec.kind, base, loaded, max_shots, unseen or (), progress
             )
             search = Index(built, spec)
             progress.note(f"Index: {spec.kind}; {spec.agreement:.1%} of picks are exact search's")
@@ -79,8 +80,7 @@ def write_bundle(
         encoder, calibration = model.encoder, model.calibration
         if unseen or not (calibration or training or redacts or model.policy):
             pool = Pool(base, loaded.policy.spec.metric, index=search)
-            fitted, task = replace(loaded, template=template), (training or {}).get("task")
-            calibration = calibrated(fitted, pool, unseen, task)
+            calibration = calibrated(loaded, pool, unseen, (training or {}).get("task"))
         files = dict(
             zip(encoder.spec.file_names, (encoder.weights, encoder.preprocessor), strict=True)
         )
@@ -147,6 +147,18 @@ def _write_pool(
         vectors=view_array(_mapped(folder / (names.VECTORS if trained else names.KEYS))),
         sparse=view_array(_mapped(folder / names.FEATURES)) if scoring else None,
     )
+
+
+def _halved(folder: Path, base: Segment, model: LoadedModel) -> Segment:
+    """Store a pool's vectors in half precision, and its keys too unless that would blur a flag."""
+    flags, keys = base.keys[:, -1], base.keys
+    if not model.policy.spec.targets or np.allclose(flags.astype(np.float16), flags, 1e-5, 0):
+        halve(folder / names.KEYS, keys)
+        keys = view_array(_mapped(folder / names.KEYS))
+    if not (path := folder / names.VECTORS).exists():
+        return replace(base, keys=keys, vectors=keys)
+    halve(path, base.vectors)
+    return replace(base, keys=keys, vectors=view_array(_mapped(path)))
 
 
 def _mapped(path: Path) -> mmap.mmap | bytes:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,9 +59,11 @@ class Chooser:
         while going:
             waiting: dict[tuple[Source, bool], dict[Choosing, Wanted]] = defaultdict(dict)
             for choosing, state in going.items():
-                with suppress(StopIteration):
+                try:
                     wanted = choosing.send(state)  # type: ignore[arg-type]
-                    waiting[wanted.source, not wanted.shown][choosing] = wanted
+                except StopIteration:
+                    continue
+                waiting[wanted.source, not wanted.shown][choosing] = wanted
             going = {
                 choosing: state
                 for (_, pinning), own in waiting.items()

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from pydantic_core import from_json, to_json
 
 from shotpick.agents.covering import CoveringPolicy
 from shotpick.agents.episodes import Episodes
@@ -19,7 +20,13 @@ from shotpick.prompts.contexts import grouped
 from shotpick.runtime.arrays import Floats, Ints, Mask
 from shotpick.schema.examples import Example
 from shotpick.schema.request import Request
-from shotpick.schema.selection import Demonstration, Step, StopReason, as_example
+from shotpick.schema.selection import (
+    Demonstration,
+    Step,
+    StopReason,
+    as_example,
+    trusted_demonstration,
+)
 from shotpick.selecting.belief import Belief
 from shotpick.selecting.policy import KnnPolicy, Policy
 from shotpick.selecting.query_state import QueryState
@@ -30,6 +37,7 @@ _UNRELATED = ("Hello there.", "Thank you, that is all.", "Yes, please go ahead."
 _RELEVANT, _NEW_TASK = 0.4, 0.85
 """How near an episode must be: from 0, as to unrelated text, to 1, as episodes to each other."""
 _SAMPLE, _EPISODES = 256, 2
+_KEPT_ROWS, _KEPT_BYTES = 10_000, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +58,19 @@ class Source:
     def shown(self, row: int) -> Example:
         """Return a row's example as a prompt shows it."""
         return self.model.template.shown(self.pool.example(row))
+
+    def written(self, row: int) -> tuple[bytes, str]:
+        """Write a row as JSON and as prompt text. For the bundle's own rows, that is done once."""
+        base = self.pool.base
+        if found := base.written.get(row):
+            return found
+        example = self.shown(row)
+        found = to_json(example), self.model.template.demonstration(example)
+        if row < len(base.keys) and len(found[0]) <= _KEPT_BYTES:
+            if len(base.written) >= _KEPT_ROWS:
+                base.written.clear()
+            base.written[row] = found
+        return found
 
     def rows_noted(self, references: Sequence[int]) -> Ints:
         """Find the rows that a caller's messages hold already."""
@@ -156,21 +177,23 @@ class Choice:
         self.distance = state.distance if self.distance is None else self.distance
         self.states.append(state)
 
-    def demonstrations(self, context: str | None) -> list[Demonstration]:
-        """Write the shots as a prompt shows them. Those with one context stand together."""
-        shown = [
-            Demonstration(
-                **vars(self.source.shown(row)),
-                score=round(score, 4),
-                turn=turn,
-                pinned=pinned or None,
-            )
-            for row, score, turn, pinned in self.shots
-        ]
-        if any(one.context for one in shown):
-            shown = [shown[place] for place in grouped([*map(as_example, shown)], context)]
-            shown.sort(key=lambda one: (one.turn or 0, not one.pinned))
-        return shown
+    def demonstrations(self, context: str | None) -> tuple[list[Demonstration], str | None]:
+        """Write the shots as a prompt shows them. Those with one context stand together.
+
+        Where no shot has a context, the text of them all comes too.
+        """
+        shown, texts, has_context = [], [], False
+        for row, score, turn, pinned in self.shots:
+            stored, text = self.source.written(row)
+            fields = from_json(stored)  # Each caller gets its own, and may change it.
+            has_context |= "context" in fields
+            fields |= {"score": round(score, 4), "turn": turn, "pinned": pinned or None}
+            shown.append(trusted_demonstration(fields))
+            texts.append(text)
+        if not has_context:
+            return shown, None if isinstance(self.source, EpisodeSource) else "".join(texts)
+        shown = [shown[place] for place in grouped([*map(as_example, shown)], context)]
+        return sorted(shown, key=lambda one: (one.turn or 0, not one.pinned)), None
 
     def steps(self) -> list[Step]:
         """List the policy's decisions, for an explanation."""

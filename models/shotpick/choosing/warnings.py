@@ -23,10 +23,10 @@ def request_warnings(
         picked: Whether any example was picked for it.
         pinned: Whether the bundle has pinned examples.
     """
-    wanted = request.filter or {}
-    # A key with one value has matched, if anything was picked.
-    doubtful = {k: v for k, v in wanted.items() if not picked or isinstance(v, list)}
-    found = _unmatched(doubtful, pool) + _unmatched(request.prefer or {}, pool)
+    wanted, found = request.filter or {}, list[str]()
+    if wanted or request.prefer:  # A key with one value has matched, if anything was picked.
+        doubtful = {k: v for k, v in wanted.items() if not picked or isinstance(v, list)}
+        found = _unmatched(doubtful, pool) + _unmatched(request.prefer or {}, pool)
     if wanted and not (picked or found or pool.matching(wanted).any()):
         found.append("no example matches all the keys of the filter at once")
     if isinstance(request.query, dict) and template.fields:

@@ -1,4 +1,4 @@
-"""What every encoder is, at rest and at work."""
+"""The encoder interface, and its stored files."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from shotpick.runtime.arrays import Floats
 
 Pooling = Literal["mean", "sqrt", "cls", "max", "last", "weighted"]
 
+_TINY = np.float32(1e-24)
 _FILE_NAMES = {
     "transformer": ("encoder.onnx", "tokenizer.json"),
     "table": ("encoder.npy", "tokenizer.json"),
@@ -92,6 +93,6 @@ class Encoder(ABC):
 
 
 def unit_length(vectors: Floats) -> Floats:
-    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    unit: Floats = vectors / np.maximum(norms, 1e-12)[:, None]
+    """Scale each row to length 1. A row of zeros stays as it is."""
+    unit: Floats = vectors / np.sqrt(np.vecdot(vectors, vectors) + _TINY)[:, None]
     return unit

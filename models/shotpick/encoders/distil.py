@@ -37,9 +37,7 @@ def distil(files: EncoderFiles, device: Device, progress: Progress = SILENT) -> 
     The vectors keep their lengths, which are short for words that say little.
     """
     encoder = TransformerEncoder(files, device)
-    frame = encoder.tokenizer.encode("a")
-    first, last = frame.special_tokens_mask[0], frame.special_tokens_mask[-1]
-    opening, closing = frame.ids[:first], frame.ids[len(frame.ids) - last :]
+    opening, closing = encoder.opening, encoder.closing
     size, parts = encoder.tokenizer.get_vocab_size(), []
     with progress.stage("Distilling token vectors", size) as advance:
         for start in range(0, size, _TOKENS_AT_ONCE):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime as ort
 
-from shotpick.encoders.base import EncoderFiles
+from shotpick.encoders.base import EncoderFiles, unit_length
 from shotpick.encoders.transformer import TransformerEncoder
 from shotpick.errors import DeviceError
 from shotpick.runtime.arrays import Floats, Ints
@@ -36,6 +36,8 @@ class _Slot(NamedTuple):
 
 
 class ResidentEncoder(TransformerEncoder):
+    """A transformer whose tensors stay on the device, with one set for each shape of a run."""
+
     def __init__(self, files: EncoderFiles, device: Device, width: int, *, replayed: bool) -> None:
         """Open it. `width` is that of its vectors, and `replayed` turns CUDA graphs on."""
         self._device, self._width, self._replayed = device, width, replayed
@@ -43,6 +45,11 @@ class ResidentEncoder(TransformerEncoder):
         # A slot takes one run at a time, and a CUDA graph belongs to the thread that captured it.
         self._thread = ThreadPoolExecutor(1, "encoder")
         super().__init__(files, device)
+
+    def shapes(self) -> list[tuple[int, int]]:
+        """List every shape that a run can have, as rows and tokens."""
+        lengths = {self._bucket(length) for length in range(1, self.spec.max_tokens + 1)}
+        return [(rows, length) for length in sorted(lengths) for rows in _ROWS]
 
     def _open(self, files: EncoderFiles, device: Device) -> None:
         self.session = open_graph(files.weights, device, replayed=self._replayed)
@@ -94,15 +101,25 @@ def resident_encoder(files: EncoderFiles, device: Device) -> TransformerEncoder:
         found = np.vstack([*alone, encoder.encode(_PROBES)])
         return bool(np.vecdot(found, np.tile(wanted, (3, 1))).min() > _AGREEMENT)
 
+    def every_shape_agrees(encoder: ResidentEncoder) -> bool:
+        """Capture each shape now, and replay it once: a capture during a reload could break."""
+        words = exact.tokenize(" ".join(_PROBES))[0]
+        for rows, length in encoder.shapes():
+            for shift in (0, 1):
+                ids = (words[shift:] * length)[:length]
+                found = unit_length(encoder.pooled([ids] * rows))
+                if not (found @ exact.encode_tokens([ids])[0]).min() > _AGREEMENT:
+                    return False
+        return True
+
     if not files.data and any(one.name == "attention_mask" for one in exact.session.get_inputs()):
         from shotpick.encoders.fusing import fused
 
         half = replace(files, weights=fused(files, half=True).SerializeToString())
         for replayed in (True, False):
             try:
-                if agrees(
-                    found := ResidentEncoder(half, device, exact.dimension, replayed=replayed)
-                ):
+                found = ResidentEncoder(half, device, exact.dimension, replayed=replayed)
+                if every_shape_agrees(found) and agrees(found):
                     return found
                 why = "its vectors differ from the CPU's"
             except Exception as error:  # ONNX Runtime raises bare Exceptions.

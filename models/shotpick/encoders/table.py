@@ -28,5 +28,5 @@ class TableEncoder(TextEncoder):
     def encode_tokens(self, sequences: Sequence[list[int]]) -> Floats:
         vectors = np.empty((len(sequences), self.dimension), np.float32)
         for row, ids in enumerate(sequences):
-            self.table.take(ids, axis=0).sum(axis=0, out=vectors[row])
+            np.add.reduce(self.table.take(ids, 0), out=vectors[row])
         return unit_length(vectors)

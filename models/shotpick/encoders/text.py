@@ -2,15 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import chain
 
 import numpy as np
-from tokenizers import Encoding
+from tokenizers import Encoding, Tokenizer
+from tokenizers.models import WordPiece
+from tokenizers.normalizers import BertNormalizer
+from tokenizers.pre_tokenizers import BertPreTokenizer
 
 from shotpick.encoders.base import Encoder, EncoderFiles, unit_length
 from shotpick.prompts.tokens import load_tokenizer
 from shotpick.runtime.arrays import Floats
 
 _CHARS_PER_TOKEN = 24  # More than any text needs. A tokenizer takes 500 bytes for each character.
+_REMEMBERED_WORDS, _LONGEST_WORD = 20_000, 40
 
 
 def unread_letters(encoding: Encoding) -> int:
@@ -19,10 +25,25 @@ def unread_letters(encoding: Encoding) -> int:
     return sum(end - start for token, (start, end) in spans if token in ("[UNK]", "<unk>"))
 
 
+def _ids_alone(tokenizer: Tokenizer, word: str) -> list[int]:
+    ids: list[int] = tokenizer.encode(word, add_special_tokens=False).ids
+    return ids
+
+
 class TextEncoder(Encoder):
+    """An encoder of text. It reads a long text in windows, and averages their vectors."""
+
     def __init__(self, files: EncoderFiles) -> None:
         self.spec = files.spec
         self.tokenizer = load_tokenizer(files.preprocessor)
+        # BERT's tokenizer reads each word alone, so a word that was met before costs a look-up.
+        parts = self.tokenizer.model, self.tokenizer.pre_tokenizer, self.tokenizer.normalizer
+        self._by_word = all(map(isinstance, parts, (WordPiece, BertPreTokenizer, BertNormalizer)))
+        frame = self.tokenizer.encode("a")
+        first, last = frame.special_tokens_mask[0], frame.special_tokens_mask[-1]
+        self.opening, self.closing = frame.ids[:first], frame.ids[len(frame.ids) - last :]
+        self._by_word &= sum(frame.special_tokens_mask) == first + last
+        self._word_ids = lru_cache(_REMEMBERED_WORDS)(partial(_ids_alone, self.tokenizer))
 
     def tokenize(self, text: str) -> tuple[list[int], bool]:
         """Token ids within the encoder's window, and whether any were cut off."""
@@ -52,14 +73,10 @@ class TextEncoder(Encoder):
     def _windows(self, text: str, most: int) -> tuple[list[list[int]], bool]:
         room = _CHARS_PER_TOKEN * most * self.spec.max_tokens
         text, clipped = self.spec.prefix + text[:room], len(text) > room
-        encoding = self.tokenizer.encode(text.lower() if self.spec.lowercase else text)
-        ids, window = encoding.ids or [0], self.spec.max_tokens
-        if len(ids) <= window:
+        ids = self._ids(text.lower() if self.spec.lowercase else text) or [0]
+        if len(ids) <= (window := self.spec.max_tokens):
             return [ids], clipped
-        opening, closing = (
-            ids[: encoding.special_tokens_mask[0]],
-            ids[len(ids) - encoding.special_tokens_mask[-1] :],
-        )
+        opening, closing = self.opening, self.closing
         body, room = (
             ids[len(opening) : len(ids) - len(closing)],
             window - len(opening) - len(closing),
@@ -67,6 +84,14 @@ class TextEncoder(Encoder):
         starts = range(0, len(body), room)
         windows = [opening + body[at : at + room] + closing for at in starts[:most]]
         return windows, clipped or len(starts) > most
+
+    def _ids(self, text: str) -> list[int]:
+        if self._by_word and text.isascii() and text.isprintable():
+            words = text.split()
+            if max(map(len, words), default=0) <= _LONGEST_WORD:
+                return [*self.opening, *chain(*map(self._word_ids, words)), *self.closing]
+        ids: list[int] = self.tokenizer.encode(text).ids
+        return ids
 
     @abstractmethod
     def encode_tokens(self, sequences: Sequence[list[int]]) -> Floats:

@@ -84,10 +84,13 @@ class TransformerEncoder(TextEncoder):
     def pooled(self, sequences: Sequence[list[int]]) -> Floats:
         """Run the graph once. The vectors are not normalised."""
         shape = self._shape(len(sequences), max(map(len, sequences)))
-        ids, mask = np.zeros((2, *shape), np.int64)
-        mask[:, 0] = 1  # A row of nothing but padding would have no mean.
-        for row, tokens in enumerate(sequences):
-            ids[row, : len(tokens)], mask[row, : len(tokens)] = tokens, 1
+        if shape == (1, len(sequences[0])):
+            ids, mask = np.array([sequences, [[1] * shape[1]]], np.int64)
+        else:
+            ids, mask = np.zeros((2, *shape), np.int64)
+            mask[:, 0] = 1  # A row of nothing but padding would have no mean.
+            for row, tokens in enumerate(sequences):
+                ids[row, : len(tokens)], mask[row, : len(tokens)] = tokens, 1
         vectors = self._run(self._feed(ids, mask))
         if vectors.ndim == 3:
             vectors = _POOLINGS[self.spec.pooling](vectors, mask[..., None].astype(np.float32))

@@ -3,14 +3,14 @@
 import threading
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, Literal, Self
 
 import faiss
 import numpy as np
 
-from shotpick.runtime.arrays import Floats, Ints, Metric
+from shotpick.runtime.arrays import Floats, Ints, Mask, Metric
 from shotpick.runtime.device import Device, cpu_count
 
 IndexKind = Literal["flat", "hnsw", "ivf", "ivfpq"]
@@ -21,6 +21,8 @@ METRICS = {"l2": faiss.METRIC_L2, "inner_product": faiss.METRIC_INNER_PRODUCT}
 _GPU_LOCK = threading.RLock()  # GPU FAISS is not thread-safe, even to search or to free.
 _GPU_SCRATCH = 128 << 20
 _WORTH_A_GPU = 1 << 22  # Numbers in all keys. Fewer are searched sooner than they are sent.
+_ROWS_AT_ONCE = 1 << 15
+_FILTERED_EFFORT = 4  # Times the usual. The rows that a filter passes lie further away.
 _WORTH_THREADS = 1 << 25  # Multiplications in one search.
 
 
@@ -57,7 +59,7 @@ class Threads:
 
 
 class Index:
-    """Never changed once built. It uses no removal and no `IDSelector`, which GPUs lack."""
+    """A FAISS index that never changes once it is built. GPUs could not remove a row."""
 
     def __init__(self, index: Any, spec: IndexSpec, device: Device = "cpu") -> None:
         self.faiss, self.spec, self.size = index, spec, int(index.ntotal)
@@ -87,14 +89,36 @@ class Index:
 
     @classmethod
     def in_place(cls, keys: Floats, metric: Metric = "l2") -> Self:
-        """Exact search that holds no copy of the keys, which may lie on disk."""
-        search = lambda targets, k, params: faiss.knn(targets, keys, k, METRICS[metric])  # noqa: E731
+        """Search exactly, with no copy of the keys. They may lie on disk, in half precision."""
+
+        def search(targets: Floats, k: int, params: None) -> Any:
+            if len(keys) <= _ROWS_AT_ONCE or keys.dtype == np.float32:
+                return faiss.knn(targets, keys, k, METRICS[metric])
+            best = faiss.ResultHeap(len(targets), k, keep_max=metric != "l2")
+            for start in range(0, len(keys), _ROWS_AT_ONCE):
+                scores, rows = search_part(targets, keys[start : start + _ROWS_AT_ONCE], k)
+                best.add_result(scores, rows + start * (rows >= 0))
+            best.finalize()
+            return best.D, best.I
+
+        search_part = partial(faiss.knn, metric=METRICS[metric])
         return cls(SimpleNamespace(ntotal=len(keys), d=keys.shape[1], search=search), IndexSpec())
 
-    def _effort(self, amount: int) -> Any:
+    def _effort(self, amount: int, **more: object) -> Any:
         if self.spec.kind == "hnsw":
-            return faiss.SearchParametersHNSW(efSearch=amount)
-        return faiss.SearchParametersIVF(nprobe=amount)
+            return faiss.SearchParametersHNSW(efSearch=amount, **more)
+        return faiss.SearchParametersIVF(nprobe=amount, **more)
+
+    def search_among(self, targets: Floats, k: int, allowed: Mask) -> Ints | None:
+        """Search only the `allowed` rows. Return None unless this is an `ivf` index on a CPU."""
+        if self.spec.kind != "ivf" or self._lock is _GPU_LOCK:
+            return None
+        bits = np.packbits(allowed, bitorder="little")
+        selector = faiss.IDSelectorBitmap(bits)
+        effort = self._effort(_FILTERED_EFFORT * self.spec.effort, sel=selector)
+        with Threads(1):
+            rows: Ints = self.faiss.search(targets, k, params=effort)[1]
+        return rows
 
     def search(self, targets: Floats, k: int, *, wide: bool = False) -> tuple[Floats, Ints]:
         """Distances or inner products, and rows, best first. A row of -1 is no example."""

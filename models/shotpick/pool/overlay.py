@@ -53,9 +53,15 @@ class Overlay(Pool):
     def described(self, rows: Ints) -> Floats:
         return self._from_both(Pool.described, rows)
 
-    def ranked(self, targets: Floats, k: int, wide: bool) -> tuple[Floats, Ints]:
-        shared, own = (pool.ranked(targets, k, wide) for pool in (self._shared, self._own))
+    def ranked(self, targets: Floats, k: int, *, wide: bool = False) -> tuple[Floats, Ints]:
+        shared, own = (pool.ranked(targets, k, wide=wide) for pool in (self._shared, self._own))
         return self._merged(shared, own, self._start, k)
+
+    def among(self, targets: Floats, k: int, allowed: Mask) -> list[Ints] | None:
+        found = self._shared.among(targets, k, allowed[: self._start])
+        own = np.flatnonzero(allowed[self._start :]) + self._start
+        lines = zip(targets, found or (), strict=False)
+        return found and [np.concatenate([rows, self.scan(one, own, k)]) for one, rows in lines]
 
     def _from_both(self, read: Callable[[Pool, Ints], Floats], rows: Ints) -> Floats:
         own = rows >= self._start

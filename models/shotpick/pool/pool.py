@@ -17,7 +17,7 @@ from shotpick.schema.examples import Example
 from shotpick.values import fingerprint
 
 _DEAD_ROWS = 64  # Removed additions are dropped once they outnumber the live ones by this many.
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE, _FEW_ADDED = 1024, 256
 _FLOATS_AT_ONCE = 1 << 16  # Few enough to stay in the cache while they are scored.
 
 
@@ -41,9 +41,7 @@ class Pool:
         self.alive: Mask = np.ones(self._base_size, np.bool_)
 
     def edited(self, add: Segment | None = None, remove: Iterable[str] = ()) -> "Pool":
-        """Return a pool without the ids in `remove`, in which `add` replaces examples with its
-        ids.
-        """
+        """Return a pool without the ids in `remove`. `add` replaces the examples with its ids."""
         pool, new = copy.copy(self), len(add.keys) if add else 0
         pool.alive = np.concatenate([self.alive, np.ones(new, np.bool_)])
         pool.alive[self.rows_of(remove)] = False
@@ -169,8 +167,8 @@ class Pool:
     def _gathered(self, base: Floats, added: Floats, rows: Ints) -> Floats:
         if not len(base):
             return added[rows]
-        found: Floats = base.take(rows, 0, mode="clip")
-        if len(added) and (new := rows >= self._base_size).any():
+        found: Floats = base.take(rows, 0, mode="clip").astype(np.float32, copy=False)
+        if len(added) and np.count_nonzero(new := rows >= self._base_size):
             found[new] = added[rows[new] - self._base_size]
         return found
 
@@ -201,15 +199,33 @@ class Pool:
 
     def nearest(self, targets: Floats, k: int, *, wide: bool = False) -> Ints:
         """Search, and return the rows as one array, padded with -1."""
-        return self.ranked(targets, k, wide)[1]
+        return self.ranked(targets, k, wide=wide)[1]
 
-    def ranked(self, targets: Floats, k: int, wide: bool) -> tuple[Floats, Ints]:
+    def ranked(self, targets: Floats, k: int, *, wide: bool = False) -> tuple[Floats, Ints]:
         """Search, and return FAISS's distances or inner products before the rows."""
         found = self.index.search(targets, k, wide=wide)
         if not len(self._added.keys):
             return found
-        more = Index.in_place(self._added.keys, self.metric).search(targets, k)
+        if len(added := self._added.keys) > _FEW_ADDED:
+            more = Index.in_place(added, self.metric).search(targets, k)
+        else:  # For so few, FAISS takes longer to begin than NumPy does to score them all.
+            scores = targets @ added.T
+            if self.metric == "l2":
+                scores = np.vecdot(targets, targets)[:, None] + np.vecdot(added, added) - 2 * scores
+            more = scores, np.arange(len(added))[None].repeat(len(targets), 0)
         return self._merged(found, more, self._base_size, k)
+
+    def among(self, targets: Floats, k: int, allowed: Mask) -> list[Ints] | None:
+        """Find at least each target's nearest `k` of the `allowed` rows, in no order.
+
+        Return None where the index cannot leave rows out as it searches.
+        """
+        found = self.index.search_among(targets, k, allowed[: self._base_size])
+        if found is None:
+            return None
+        added = np.flatnonzero(allowed[self._base_size :]) + self._base_size
+        lines = zip(targets, found, strict=True)
+        return [np.concatenate([own[own >= 0], self.scan(one, added, k)]) for one, own in lines]
 
     def _merged(
         self, first: tuple[Floats, Ints], second: tuple[Floats, Ints], offset: int, k: int

@@ -68,6 +68,11 @@ class Segment:
         """For a policy that scores candidates itself; for any other, they have no columns."""
         return self.keys[:, :0] if self.sparse is None else self.sparse
 
+    @cached_property
+    def written(self) -> dict[int, tuple[bytes, str]]:
+        """Rows that were shown lately: each as JSON, and as it stands in a text prompt."""
+        return {}
+
     @classmethod
     def of(
         cls,

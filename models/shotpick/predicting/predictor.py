@@ -92,9 +92,7 @@ class Predictor:
         if not (asked and isinstance(self._model.policy, KnnPolicy)):
             return [state.belief for state in looped(asked)] if asked else []
         pool, size = self._pool, self._model.policy.spec.candidates
-        distances, rows = pool.ranked(
-            np.array([one.query.vector for one in asked]), size, wide=False
-        )
+        distances, rows = pool.ranked(np.array([one.query.vector for one in asked]), size)
         beliefs: list[Belief | None] = []
         for i, (_, query, request, allowed, _) in enumerate(asked):
             found, rules = (

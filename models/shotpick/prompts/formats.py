@@ -70,9 +70,12 @@ def additions(
 
 
 def formatted(
-    template: Template, request: Request, shown: Sequence[Demonstration]
+    template: Template, request: Request, shown: Sequence[Demonstration], text: str | None = None
 ) -> dict[str, Any]:
-    """Fill the fields of a `Selection` that hold the prompt."""
+    """Fill the fields of a `Selection` that hold the prompt. `text` is `shown`, if written yet."""
+    if request.format == "text" and text is not None:
+        asked = request.query, request.choices, request.context, request.messages and request.turns
+        return {"prompt": template.around(text, *asked)}
     if request.format == "text":
         return {"prompt": _prompt(template, request, [*map(as_example, shown)])}
     given = _own(template, request)

@@ -171,12 +171,26 @@ class Template:
 
         `conversation`, if given, is the one whose last user turn is `value`.
         """
-        system = list(takewhile(lambda turn: turn["role"] in SYSTEM_ROLES, conversation or []))
-        turns = list(conversation or [])[len(system) :]
+        shown = "".join(map(self.demonstration, examples))
+        return self.around(shown, value, choices, context, conversation)
+
+    def around(
+        self,
+        shown: str,
+        value: Input,
+        choices: Sequence[str] | None,
+        context: str | None,
+        conversation: Sequence[Message] | None,
+    ) -> str:
+        """Do as `prompt` does, around demonstrations that are written already."""
+        if not conversation:
+            opening = self.introduced(self.instruction) + shown + self._mark
+            return opening + self.introduced(context) + self.question(value, choices)
+        system = list(takewhile(lambda turn: turn["role"] in SYSTEM_ROLES, conversation))
+        turns = list(conversation)[len(system) :]
         opening = "".join(
             text_of(turn) + self.separator for turn in instructed(system, self.instruction)
         )
-        shown = "".join(map(self.demonstration, examples))
         last = last_user_turn(turns) or 0
         asked = self.question(_with_steps(value, turns[last + 1 :]), choices)
         asked = self.introduced(context) + asked

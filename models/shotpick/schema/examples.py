@@ -1,7 +1,7 @@
 """An example: one input with the output that the LLM should give for it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -28,6 +28,7 @@ from shotpick.values import (
 from shotpick.values.images import Base64Image
 from shotpick.values.tools import Tool, as_tools
 
+_Model = TypeVar("_Model", bound=BaseModel)
 ACCEPTED = "accepted_answers"
 """The metadata key for a list of answers of which any one is right."""
 
@@ -159,14 +160,18 @@ _ABSENT = dict.fromkeys(Example.model_fields)
 _NO_EXTRAS = dict.fromkeys(["__pydantic_extra__", "__pydantic_private__"])
 
 
+def trusted(kind: type[_Model], defaults: dict[str, Any], fields: dict[str, Any]) -> _Model:
+    """Build a model without validation, as unpickling does. `model_construct` is much slower."""
+    model = kind.__new__(kind)
+    model.__setstate__(
+        {"__dict__": defaults | fields, "__pydantic_fields_set__": {*fields}} | _NO_EXTRAS
+    )
+    return model
+
+
 def trusted_example(fields: dict[str, Any]) -> Example:
     """Build an example that was validated before it was stored."""
-    # As unpickling does it, in a fifth of the time of `model_construct`.
-    example = Example.__new__(Example)
-    example.__setstate__(
-        {"__dict__": _ABSENT | fields, "__pydantic_fields_set__": {*fields}} | _NO_EXTRAS
-    )
-    return example
+    return trusted(Example, _ABSENT, fields)
 
 
 def conversation_of(example_id: str) -> str:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from shotpick.schema.examples import Example, is_none, trusted_example
+from shotpick.schema.examples import Example, is_none, trusted, trusted_example
 
 StopReason = Literal["eos", "max_shots", "max_demo_tokens", "max_distance", "pool_exhausted"]
 
@@ -27,6 +27,14 @@ class Demonstration(BaseModel):
     turn: int | None = Field(
         default=None, exclude_if=is_none, description="The index of the message that it is for."
     )
+
+
+_ABSENT = dict.fromkeys(Demonstration.model_fields)
+
+
+def trusted_demonstration(fields: dict[str, Any]) -> Demonstration:
+    """Build a demonstration from an example that was validated before it was stored."""
+    return trusted(Demonstration, _ABSENT, fields)
 
 
 def as_example(shown: Demonstration) -> Example:

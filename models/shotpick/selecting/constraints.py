@@ -46,13 +46,13 @@ class Constraints:
         """Tell whether one row is eligible. Most picks need no more than that."""
         if not self._allowed[row]:
             return False
-        facts = self._facts[:, row].tolist()
+        facts = self._facts
         for fact, value in self._banned:
-            if facts[fact] == value:
+            if facts.item(fact, row) == value:
                 return False
         if self._max_distance is not None and not self._near(np.array([row]))[0]:
             return False
-        return self._budget is None or facts[TOKENS] <= self._budget - self.tokens
+        return self._budget is None or facts.item(TOKENS, row) <= self._budget - self.tokens
 
     def prefer(self) -> None:
         """Keep the next pick to the most wanted set of rows that has an eligible one."""
@@ -76,9 +76,10 @@ class Constraints:
             allowed[allowed] = self._near(rows[allowed])
         return allowed
 
-    def allow_all(self, rows: Ints) -> bool:
-        """Tell whether a search found these rows, and all are eligible."""
-        return rows.item(rows.argmin()) >= 0 and np.count_nonzero(self.allow(rows)) == len(rows)
+    def filtered(self, least: int) -> Mask | None:
+        """Mark the rows that pass the request's filter, if it has one and over `least` pass it."""
+        has_filter = self._allowed is not self._pool.alive and self._max_distance is None
+        return self._allowed if has_filter and self.at_most() > least else None
 
     def _near(self, rows: Ints) -> Mask:
         assert self._query is not None

@@ -47,7 +47,8 @@ class OnnxShortlisting(OnnxPolicy):
 
     def steps(self, memory: Floats, candidates: Candidates, least: int, most: int) -> Steps:
         feed = {"memory": memory, "least": np.array(least), "most": np.array(most)}
-        return Steps(*self._steps.run(Steps._fields, feed | candidates._asdict()))
+        feed |= zip(Candidates._fields, candidates, strict=True)
+        return Steps(*self._steps.run(Steps._fields, feed))
 
 
 class OnnxStepping(OnnxPolicy):

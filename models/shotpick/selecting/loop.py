@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import TypeVar, cast
+from typing import cast
 
 from shotpick.pool import Pool
 from shotpick.runtime.arrays import Floats, Mask
@@ -13,7 +13,6 @@ from shotpick.selecting.shortlisting import ShortlistState, run_rounds
 from shotpick.selecting.stepping import FLOATS_PER_BATCH, SteppingState, step_through
 
 _SHORTLISTS_PER_BATCH = 32
-_State = TypeVar("_State", bound=QueryState)
 
 
 def run_loop(
@@ -30,19 +29,13 @@ def run_loop(
     `allowed` may name, for each request, the only rows that it can pick.
     """
     spec = policy.spec
-
-    def states_of(kind: type[_State]) -> list[_State]:
-        return [
-            kind(request, pool, spec, trained_shots, query, pinned, within)
-            for request, query, within in zip_longest(requests, queries, allowed)
-        ]
-
+    asked = [*zip_longest(requests, queries, allowed)]
     if spec.targets:
-        listing = states_of(ShortlistState)
+        listing = [ShortlistState(r, pool, spec, trained_shots, q, pinned, a) for r, q, a in asked]
         for part in _parts(len(listing), _SHORTLISTS_PER_BATCH):
             run_rounds(cast(ShortlistingPolicy, policy), pool, queries[part], listing[part])
         return listing
-    stepping = states_of(SteppingState)
+    stepping = [SteppingState(r, pool, spec, trained_shots, q, pinned, a) for r, q, a in asked]
     for part in _parts(len(stepping), max(1, FLOATS_PER_BATCH // spec.key_size)):
         step_through(cast(SteppingPolicy, policy), pool, queries[part], stepping[part])
     return stepping

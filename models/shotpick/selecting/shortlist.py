@@ -1,5 +1,7 @@
 """Finds the eligible rows nearest a policy's targets."""
 
+from itertools import compress
+
 import numpy as np
 
 from shotpick.pool import Pool
@@ -22,12 +24,31 @@ def shortlist(
     Ties go by a hash of the id, so the list is the same however the pool was built or searched.
     """
     scores, rows = found
-    if rows.shape[1] > size and constraints.allow_all(head := rows[:, :size].ravel()):
-        edges = scores[:, size - 1 : size + 1].tolist()
-        if all(abs(last - beyond) > ROUNDING * (1 + abs(last)) for last, beyond in edges):
-            return head.tolist()
-    lines = zip(targets, rows, strict=True)
-    return [row for line in lines for row in _exact(pool, *line, constraints, size).tolist()]
+    if rows.shape[1] > size and rows.item(rows.argmin()) >= 0:
+        lines = zip(rows.tolist(), scores.tolist(), constraints.allow(rows).tolist(), strict=True)
+        heads = [_head(*line, size) for line in lines]
+    else:
+        heads = [None] * len(rows)
+    if None in heads and (filtered := constraints.filtered(SCAN_ROWS)) is not None:
+        for i, own in enumerate(pool.among(targets, size + SPARE, filtered) or ()):
+            best = _nearest(pool, targets[i], own, constraints, size, complete=True)
+            if heads[i] is None and best is not None and len(best) == size:
+                heads[i] = best.tolist()
+    return [
+        row
+        for i, head in enumerate(heads)
+        for row in head or _exact(pool, targets[i], rows[i], constraints, size).tolist()
+    ]
+
+
+def _head(rows: list[int], scores: list[float], allowed: list[bool], size: int) -> list[int] | None:
+    """Take the first `size` eligible rows that a search found, unless a tie leaves it open."""
+    if False in allowed:
+        rows, scores = [*compress(rows, allowed)], [*compress(scores, allowed), scores[-1]]
+    if len(rows) < size:
+        return None
+    last, beyond = scores[size - 1 : size + 1]
+    return rows[:size] if abs(last - beyond) > ROUNDING * (1 + abs(last)) else None
 
 
 def _exact(pool: Pool, target: Floats, rows: Ints, constraints: Constraints, size: int) -> Ints:

@@ -97,7 +97,7 @@ def run_rounds(
     spec = policy.spec
     targets, memory = policy.read(queries)
     targets = targets.reshape(len(batch), spec.targets, -1)
-    scores, rows = pool.ranked(targets.reshape(-1, spec.key_size), spec.candidates + SPARE, False)
+    scores, rows = pool.ranked(targets.reshape(-1, spec.key_size), spec.candidates + SPARE)
     for i, state in enumerate(batch):
         own = slice(i * spec.targets, (i + 1) * spec.targets)
         state.begin(targets[i], (scores[own], rows[own]))

@@ -18,7 +18,7 @@ def cues(text: str) -> list[int]:
     text = text[:_READ_CHARS].casefold()
     words = pieces(_DIGITS.sub("0", text))
     found = [*_around_fields(text)] if "\n" in text else []
-    found += [f"^ {' '.join(words[:size])}" for size in (1, 2, 3)]
+    found += ["^ " + " ".join(words[:size]) for size in (1, 2, 3)]
     found += words
     found += map(" ".join, pairwise(words))
     return [*map(zlib.crc32, map(str.encode, dict.fromkeys(found)))]

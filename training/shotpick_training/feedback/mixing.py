@@ -127,6 +127,9 @@ class MixtureTraining(Trainable[Mixture]):
     def starts(self) -> dict[str, Mixture]:
         return copy.deepcopy(self._habits)
 
+    def like_knn(self) -> Mixture:
+        return copy.deepcopy(self.start).set([{"nearness": 6.0}])
+
     def simulate(self, start: Mixture, model: Reward) -> Mixture:
         """Learn the picks on the reward model, one step's weights at a time."""
         mixture = copy.deepcopy(start)

@@ -86,6 +86,10 @@ class Trainable(ABC, Generic[Part]):
     def starts(self) -> dict[str, Part]:
         """Make the parts, by name, that learning could begin from. The reward model chooses."""
 
+    def like_knn(self) -> Part | None:
+        """Make a part that picks about as nearest neighbours do, if the method has one."""
+        return None
+
     @abstractmethod
     def simulate(self, start: Part, model: Reward) -> Part:
         """Train a copy of `start` on the reward model, which is charged for length."""

@@ -22,14 +22,20 @@ _MARGIN = 0.004  # What a more trained policy must gain on the reward model to b
 
 @dataclass(frozen=True)
 class Learned:
+    """The policy that feedback gave, and what the reward model makes of it."""
+
     policy: PolicyModule
     how: str | None
     """Which steps gave it. None if nothing was learned."""
     correlation: float
     """Of the reward model's predictions with the calls that were held back."""
+    expected: dict[str, float] | None = None
+    """The reward that the model expects of `knn`, the start and `feedback`, where it can tell."""
 
 
 class Recipe(Generic[Part]):
+    """Trains a method's policy from the LLM's rewards, or from logged ones."""
+
     def __init__(
         self, method: Trainable[Part], settings: TrainSettings, progress: Progress
     ) -> None:
@@ -56,14 +62,16 @@ class Recipe(Generic[Part]):
         name, start = self._best(method.starts(), model)
         # Real episodes go where the favourite goes, so the refitted model sees its mistakes.
         tried = self._real_episodes(simulated := method.simulate(start, model), scorer)
-        model = self._charged((method.fit_reward_model() or fit).model)
+        model = self._charged(plain := (method.fit_reward_model() or fit).model)
         parts = {
             f"{name}, simulated": simulated,
             f"{name}, simulated, then real rewards": tried,
             f"{name}, simulated twice": method.simulate(simulated, model),
         }
         how, part = self._best(method.starts() | parts, model)
-        return Learned(method.policy(part), how, correlation)
+        rivals = {"knn": method.like_knn(), method.start_name: method.start, "feedback": part}
+        expected = {name: method.value(one, plain) for name, one in rivals.items() if one}
+        return Learned(method.policy(part), how, correlation, expected)
 
     def from_log(self, log: LoggedRewards) -> Learned:
         """Follow the same recipe on production's rewards, without real episodes."""

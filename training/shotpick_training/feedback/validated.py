@@ -1,12 +1,14 @@
 """Running the recipe, and letting the real LLM choose between its result, the start and kNN."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from torch import Tensor
 
 from shotpick.encoders import EncoderFiles
 from shotpick.progress import Progress
-from shotpick.selecting.policy import KnnPolicy
+from shotpick.selecting.policy import KnnPolicy, Policy
 from shotpick_training.data.experience import Logged
 from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.encoders.preparing import Vectors
@@ -14,12 +16,13 @@ from shotpick_training.feedback.logged import LoggedRewards
 from shotpick_training.feedback.protocol import Trainable
 from shotpick_training.feedback.recipe import Recipe
 from shotpick_training.policy import PolicyModule, TorchPolicy
-from shotpick_training.scoring.scorer import Scorer
+from shotpick_training.scoring.scorer import Scorer, Trial
 from shotpick_training.scoring.validation import compare
 from shotpick_training.settings import TrainSettings
 from shotpick_training.summary import MethodSummary
 
 _CANDIDATES = 3  # kNN, the warm start and the feedback policy.
+Candidates = Mapping[str, tuple[TrainingPool, Policy]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Fitted:
     policy: PolicyModule | None
     """None for nearest neighbours."""
     findings: MethodSummary
+    candidates: Candidates = field(default_factory=dict)
+    """All that validation compared."""
 
 
 def learn_and_validate(
@@ -70,13 +75,12 @@ def learn_and_validate(
         knn = KnnPolicy(vectors.stock_vectors.inputs.shape[1])
         stock = TrainingPool(rows, vectors.stock_vectors, knn, pool.shots)
         policies = {method.start_name: warm, "feedback": learned.policy}
-        trials = {"knn": stock.trials(queries, stock.select(knn, queries))} | {
-            name: pool.trials(queries, pool.select(TorchPolicy(policy), queries))
-            for name, policy in policies.items()
-        }
+        pickers: dict[str, tuple[TrainingPool, Policy]] = {"knn": (stock, knn)}
+        pickers |= {n: (pool, TorchPolicy(p)) for n, p in policies.items()}
         verdict = compare(
             replace(scorer, meter=meter),
-            trials,
+            trials_of(pickers, queries),
+            expected=learned.expected,
             prefer_short=settings.prefer_short,
             chosen=None if settings.gate else "feedback",
         )
@@ -89,5 +93,13 @@ def learn_and_validate(
         against_knn=verdict.against_knn,
     )
     if verdict.winner == "knn":
-        return Fitted(vectors.stock, stock, None, found)
-    return Fitted(vectors.encoder, pool, policies[verdict.winner], found)
+        return Fitted(vectors.stock, stock, None, found, pickers)
+    return Fitted(vectors.encoder, pool, policies[verdict.winner], found, pickers)
+
+
+def trials_of(candidates: Candidates, queries: Tensor) -> dict[str, list[Trial]]:
+    """Let each candidate pick for these rows."""
+    return {
+        name: pool.trials(queries, pool.select(policy, queries))
+        for name, (pool, policy) in candidates.items()
+    }

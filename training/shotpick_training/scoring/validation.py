@@ -4,18 +4,21 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from scipy import stats
-
+from shotpick.values import as_text
 from shotpick_training.errors import BudgetError
+from shotpick_training.scoring.evidence import Gap, estimate, in_turns
 from shotpick_training.scoring.paired import PairedTest, paired_test
 from shotpick_training.scoring.scorer import Scorer, Trial, TrialResult
 
-_ROWS_AT_ONCE = 16
-_CLEARLY = 0.005  # A p-value. It is strict, since it is looked at again after every few rows.
+_ROWS_AT_ONCE = 8
+_CLEARLY = 2.8  # Standard errors. It is strict, since it is looked at again after every few rows.
+_TIE = 0.005
 
 
 @dataclass(frozen=True)
 class CandidateScore:
+    """How one candidate did on the rows that it was scored on."""
+
     score: float
     mean_shots: float
     mean_prompt_tokens: float
@@ -25,6 +28,8 @@ class CandidateScore:
 
 @dataclass(frozen=True)
 class Validated:
+    """The winner of validation, and how each candidate did."""
+
     winner: str
     rows: int
     standings: dict[str, CandidateScore]
@@ -35,26 +40,50 @@ def compare(
     scorer: Scorer,
     candidates: Mapping[str, Sequence[Trial]],
     *,
+    expected: Mapping[str, float] | None = None,
     prefer_short: bool = False,
     chosen: str | None = None,
 ) -> Validated:
     """Race the candidates over as many rows as the budget allows, or until one is left.
 
-    A row on which all that still run show the same examples decides nothing, and is passed over.
+    Calls go mostly to rows on which the candidates show different answers, and none to a row on
+    which they show the same examples. What they find is weighed with the `expected` rewards.
     A `chosen` candidate runs to the end, and wins whatever it scores.
     """
     outcomes: dict[str, dict[int, TrialResult]] = {name: {} for name in candidates}
     sign, meter = -1 if scorer.task.metric.lower_is_better else 1, scorer.meter
-    running, waiting = [*candidates], [*range(len(next(iter(candidates.values()))))]
-    at_once = _ROWS_AT_ONCE
+    scale = scorer.task.span if scorer.task.metric.lower_is_better else 1.0
+    running, at_once = [*candidates], _ROWS_AT_ONCE
+    every = range(len(candidates[running[0]]))
 
     def differ(row: int) -> bool:
         return len({(*(e.content_hash for e in candidates[name][row][1]),) for name in running}) > 1
 
+    def is_contested(row: int) -> bool:
+        shown = (candidates[name][row][1] for name in candidates)
+        return len({frozenset(as_text(e.output) for e in own) for own in shown}) > 1
+
     def scores(name: str, rows: Iterable[int]) -> list[float]:
         return [sign * outcomes[name][row].score for row in rows]
 
-    waiting = [*filter(differ, waiting)] or waiting[:at_once]
+    def behind() -> dict[str, Gap]:
+        """Estimate how far each running candidate is behind the best."""
+
+        def gap(one: str, other: str) -> Gap:
+            rows = outcomes[other]
+            pairs = zip(rows, scores(one, rows), scores(other, rows), strict=True)
+            known = expected and {one, other} <= expected.keys()
+            prior = expected[one] - expected[other] if expected and known else None
+            return estimate(
+                {row: (a - b) / scale for row, a, b in pairs}, groups, len(every), prior
+            )
+
+        best = max(running, key=lambda name: sum(gap(name, other).mean for other in running))
+        return {name: gap(best, name) for name in running}
+
+    differing = [*filter(differ, every)]
+    groups = [[row for row in differing if is_contested(row) == wanted] for wanted in (True, False)]
+    waiting = in_turns(*groups) or [*every[:at_once]]
     while at_once and waiting and len(running) > 1:
         rows = waiting[:at_once]
         try:
@@ -66,8 +95,8 @@ def compare(
             own = found[i * len(running) : (i + 1) * len(running)]
             for name, result in zip(running, own, strict=True):
                 outcomes[name] |= {} if any(one.skipped for one in own) else {row: result}
-        ahead = _not_behind({name: scores(name, outcomes[name]) for name in running})
-        running = [name for name in running if name in ahead or name == chosen]
+        gaps = behind().items()
+        running = [n for n, gap in gaps if gap.mean <= _CLEARLY * gap.error or n == chosen]
         waiting = [*filter(differ, waiting[at_once:])]
     if not outcomes[running[0]]:
         raise BudgetError(
@@ -83,28 +112,8 @@ def compare(
         )
         for name, found in outcomes.items()
     }
-    tokens = {name: standings[name].mean_prompt_tokens for name in running}
-    finished = {name: scores(name, outcomes[name]) for name in running}
-    winner = chosen or choose(finished, tokens, float(prefer_short))
+    tied = [n for n, gap in behind().items() if gap.mean <= max(_TIE, prefer_short * gap.error)]
+    winner = chosen or min(tied, key=lambda name: standings[name].mean_prompt_tokens)
     shared = outcomes.get("knn")
     against = paired_test(scores(winner, shared), scores("knn", shared)) if shared else None
     return Validated(winner, len(outcomes[winner]), standings, against)
-
-
-def _not_behind(scores: Mapping[str, Sequence[float]]) -> list[str]:
-    best = max(scores.values(), key=sum)
-    return [name for name, own in scores.items() if paired_test(best, own).p > _CLEARLY]
-
-
-def choose(
-    scores: Mapping[str, Sequence[float]], tokens: Mapping[str, float], errors: float = 1.0
-) -> str:
-    """Name the shortest prompt within `errors` paired standard errors of the best score."""
-    best = max(scores, key=lambda name: sum(scores[name]))
-
-    def tied(name: str) -> bool:
-        gaps = [a - b for a, b in zip(scores[best], scores[name], strict=True)]
-        error = stats.sem(gaps) if len(gaps) > 1 else 0
-        return bool(statistics.fmean(gaps) <= errors * error + 1e-9)
-
-    return min(filter(tied, scores), key=lambda name: (tokens[name], -sum(scores[name])))
