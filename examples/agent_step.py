@@ -1,4 +1,4 @@
-"""Learns from an agent's log, and prints the note for the step after a tool's result."""
+"""Learns from an agent's log, and prints a new request with the episode that it gets."""
 
 from shotpick import Selector
 
@@ -22,5 +22,5 @@ log = [
         ("M20918", "Error: no such order", "I cannot find M20918. Could you check the number?"),
     ]
 ]
-found = Selector.from_examples(log).select(looked_up("Z55102", "Error: no such order"), max_shots=1)
-print(found.messages[-1]["content"])
+asked = [{"role": "user", "content": "Where is my order Z55102?"}]
+print(Selector.from_examples(log).select(asked).messages[0]["content"])

@@ -52,7 +52,8 @@ def rendered(name, found):
     ],
 )
 def test_nothing_is_refused_or_dropped(selector, name, placement):
-    found = selector.select(OWN, placement=placement, context="A plan", parallel_calls=False)
+    options = {"context": "A plan", "parallel_calls": False, "min_shots": 2}
+    found = selector.select(OWN, placement=placement, **options)
     prompt = rendered(name, found)
     for text in ("Be brief", "Use the tools", "A plan", "porch", "attic", "fortnights"):
         assert text in prompt

@@ -10,7 +10,7 @@ import shotpick_training as training
 from support.quick_cli import FEW_STEPS
 
 PRINTS = {
-    "agent_step.py": "I cannot find <order_id_1>",
+    "agent_step.py": "calls: find_order",
     "classify.py": "Input: I was charged twice\nOutput: billing",
     "own_llm.py": "Output: billing",
 }

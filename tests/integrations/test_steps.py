@@ -138,7 +138,8 @@ def test_a_later_turn_on_a_new_topic_gets_its_own_episode(encoder):
 
 
 def test_eval_asks_the_llm_with_the_episodes_that_are_served(bundle, tmp_path):
-    rows = [{"messages": FOUND}]
+    asked = {"role": "user", "content": "I want my 25 euros back for ref_1. Call me on line_1."}
+    rows = [{"messages": [asked, *FOUND[1:]]}]
     with Provider(answer=lambda body: "no") as mock:
         llm = open_llm("openai:m", format="messages", connection=Connection(mock.url))
         evaluate(

@@ -210,12 +210,13 @@ def test_whatever_is_added_to_one_conversation_spares_the_rest_and_is_reported(
     path = write_rows(tmp_path_factory.mktemp("odd") / "log.jsonl", rows)
     before, rows[1] = pairs(path), copy.deepcopy(rows[1])
     taught = [m for m in _messages_in(rows[1]) if m in find_log(rows[1]).messages]
+    taught = [one for one in taught if one.get("type") != "reasoning"]  # It is left out whole.
     message = taught[place % len(taught)]
     message = message.get("kwargs") or message.get("data") or message
     key = next((name for name in ("parts", "value") if name in message), "content")
     if oddity == "field":
         message["novelty"] = [{"call": "x"}]
-    elif oddity == "role" or "call_id" in message or message.get("type") == "reasoning":
+    elif oddity == "role" or "call_id" in message:
         message["role"] = "critic"
     else:
         part = {"type": "novelty"} | ({"text": "x"} if oddity == "text part" else {})

@@ -15,7 +15,8 @@ PROBES = {"GET /healthz", "GET /readyz", "GET /metrics"}
 SHARED = {"POST /select", "POST /select/batch", "GET /access", "GET /selectors", f"GET {AT}"} | {
     f"GET {AT}/{part}" for part in ("examples", "examples/{id}", "metadata", "export", "versions")
 }
-OWN = {"POST /feedback"} | {
+CALLS = {f"GET /calls{part}" for part in ("", "/summary", "/export", "/{id}")}
+OWN = {"POST /feedback", f"GET {AT}/proposals/dismissed", *CALLS} | {
     f"GET {AT}/{part}"
     for part in ("outcomes", "outcomes/export", "queries", "proposals", "audit", "audit/fine")
 }
@@ -73,7 +74,7 @@ def test_no_route_is_open_by_accident(operate, read_key):
         whole = {
             name for name in passed if name.endswith(("reload", "purge", "traffic", "default"))
         }
-        assert passed == wanted if wanted else not whole
+        assert passed == (wanted or passed - whole)
     if read_key:
         headers = {"Authorization": "Bearer read"}
         passed = {

@@ -23,7 +23,7 @@ from support.shop import shop_log
 from support.upstream import CALLS, Upstream
 
 CHAT, KEY, SAID = "/v1/chat/completions", "provider-key", "It is done."
-QUESTION = "I want my 5 euros back for KKLLMNP. Call me on 5."
+QUESTION = "I want my 25 euros back for ref_1. Call me on line_1."
 NAMED = {"X-Shotpick-Selector": "topics"}
 APIS = ("chat", "responses", "anthropic")
 

@@ -20,7 +20,7 @@ from support.planted import topic
 from support.providers import Provider
 from support.redis_server import RedisServer
 from support.rows import topic_rows, write_rows
-from support.servers import ADMIN_KEY, client_of, metric, wait_for
+from support.servers import ADMIN, ADMIN_KEY, client_of, metric, wait_for
 from support.upstream import Upstream, saying
 
 CHAT, SURE = "/v1/chat/completions", "dog cat horse red"
@@ -248,7 +248,8 @@ def test_an_edit_is_certified_again_before_anything_is_skipped(gateway, bundle):
     client.add([e.model_copy(update={"output": "tool"}) for e in animals])
     reason = lambda: http.post(CHAT, json=call(SURE)).headers["x-shotpick-reason"]  # noqa: E731
     wait_for(lambda: "no threshold is certified" in reason())
-    client.add(animals)
+    restored = {"examples": [e.model_dump() for e in animals], "overwrite": True}
+    http.post(f"/selectors/{client.describe()['name']}/examples", json=restored, headers=ADMIN)
     wait_for(lambda: status(http, call(SURE)) == "answered")
 
 

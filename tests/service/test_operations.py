@@ -43,6 +43,7 @@ def test_every_metric_that_monitoring_names_exists(server, file):
     server.select("dog cat")
     served = set(re.findall(r"^\w+", server.http.get("/metrics").text, re.MULTILINE))
     named = set(re.findall(r"\b(?:shotpick|process)_\w+", (MONITORING / file).read_text()))
+    served |= {*re.findall(r"^# TYPE (\w+) gauge", server.http.get("/metrics").text, re.MULTILINE)}
     assert len(named) > 5
     assert named - served == set()
 

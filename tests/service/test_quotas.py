@@ -33,7 +33,7 @@ def test_a_namespace_fills_only_its_own_quotas(operate, store):
         with pytest.raises(ServiceError, match="--namespace-megabytes"):
             list(map(fill, range(40)))
 
-    until_full(lambda n: acme.feedback(acme.select("dog").selection_id, 0, answer="x" * 60_000))
+    until_full(lambda n: acme.feedback(acme.select("dog").selection_id, 0, answer="dog " * 15_000))
     until_full(lambda n: acme.add([{"id": n, "input": "dog", "output": f"{n} " * 20_000}]))
     acme.remove("0")
     acme.select_many(["cat"] * 64)
@@ -50,7 +50,7 @@ def test_metadata_is_limited_and_pages_are_bounded_in_bytes(operate):
         client_of(http).add([{"input": "dog", "output": 1, "metadata": {"a": "x" * 20_000}}])
     page = http.get("/selectors/topics/examples").json()
     assert (len(page["examples"]), page["next_offset"]) == (2, 2)
-    assert http.get("/selectors/topics/metadata").json() == {"metadata": {"a": []}}
+    assert http.get("/selectors/topics/metadata").json()["metadata"] == {"a": []}
 
 
 def test_a_response_that_is_too_large_is_never_built(operate, monkeypatch):
@@ -58,7 +58,7 @@ def test_a_response_that_is_too_large_is_never_built(operate, monkeypatch):
         [{"input": f"dog {n}", "output": "x" * 200_000} for n in range(9)],
         max_response_bytes=1 << 20,
     )
-    monkeypatch.setattr(Selector, "_render", None)
+    monkeypatch.setattr(Selector, "_placed", None)
     assert "1,048,576 bytes" in http.post("/select", json={"query": "dog"}).text
 
 

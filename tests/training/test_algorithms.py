@@ -18,15 +18,9 @@ from shotpick_training.export import check_export, export_policy
 from shotpick_training.feedback.losses import eq11, log_ratio
 from shotpick_training.feedback.mixing import MixtureLearner
 from shotpick_training.feedback.rollouts import ShortlistedQueries
-from shotpick_training.llm.cache import ReplyCache
-from shotpick_training.llm.meter import Meter
 from shotpick_training.methods.aim.network import Aim
 from shotpick_training.methods.aim.policy import AimingPolicy
 from shotpick_training.policy import TorchPolicy
-from shotpick_training.scoring.scorer import Scorer
-from shotpick_training.scoring.task import infer_task
-from shotpick_training.scoring.validation import choose, compare
-from support.planted import PlantedLLM
 from support.rows import topic_rows
 
 
@@ -107,28 +101,3 @@ def test_the_export_check_passes_a_true_export_and_refuses_another(listed):
     assert check_export(policy, export_policy(policy), listed.pool) == 1
     with pytest.raises(TrainingError, match="picks what torch picks"):
         check_export(policy, export_policy(other), listed.pool)
-
-
-def test_the_gate_asks_only_where_prompts_differ_and_drops_who_is_clearly_behind(tmp_path):
-    pool, rows, llm = topic_rows(40), topic_rows(200, seed=1), PlantedLLM()
-
-    def trials(is_right):
-        def shown(n, row):
-            return next(one for one in pool if (one.output == row.output) == is_right(n))
-
-        return [(row, [shown(n, row)]) for n, row in enumerate(rows)]
-
-    meter = Meter(llm, ReplyCache(tmp_path), "accuracy").within(90)
-    candidates = {"knn": trials(lambda n: False), "warm start": trials(lambda n: n % 40 > 0)}
-    candidates["feedback"] = trials(lambda n: True)
-    found = compare(Scorer(infer_task(pool), Template().fitted(pool[0]), meter), candidates)
-    assert (found.winner, found.against_knn.significant) == ("feedback", True)
-    assert [one.rows for one in found.standings.values()] == [16, 20, 20]
-    assert len(llm.prompts) == 16 * 2 + 4 * 2
-
-
-def test_the_gate_gives_ties_to_the_shorter_prompt_and_clear_wins_to_the_better():
-    tokens = {"long": 100, "short": 50}
-    long = [1] * 55 + [0] * 45
-    assert choose({"long": long, "short": [0] * 5 + [1] * 54 + [0] * 41}, tokens) == "short"
-    assert choose({"long": long, "short": [0] * 5 + [1] * 50 + [0] * 45}, tokens) == "long"

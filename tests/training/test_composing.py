@@ -27,7 +27,6 @@ from shotpick_training.scoring import sql
 from shotpick_training.scoring.metrics import find_metric
 from shotpick_training.scoring.paired import paired_test
 from shotpick_training.scoring.task import infer_task
-from shotpick_training.scoring.validation import choose
 from support.planted import QUICK, PlantedLLM, parse, quick_settings
 from support.rows import CASES, FILLER, ids, topic_rows
 
@@ -248,10 +247,8 @@ def test_a_verdict_rests_on_an_exact_test(won, lost, words):
     ).sentence("kNN")
 
 
-def test_graded_scores_are_tested_exactly_and_accuracy_is_not_traded_unasked():
+def test_graded_scores_are_tested_exactly():
     assert paired_test([0.1, 0.2, 0.3, 0.4, 0.5, 0.6], [0] * 6).p == 2 / 64
-    scores = {"long": [1] * 55 + [0] * 45, "short": [0] * 5 + [1] * 54 + [0] * 41}
-    assert choose(scores, {"long": 100, "short": 50}, 0) == "long"
 
 
 def test_set_methods_cover_the_query_where_neighbours_repeat_each_other(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from shotpick import Example
 from shotpick_training import EvalSettings, TrainingError, evaluate, train
+from shotpick_training.evaluation.page import render
 from shotpick_training.llm import Price
 from shotpick_training.scoring.task import infer_task
 from support.planted import PlantedLLM, quick_settings
@@ -70,25 +71,26 @@ def test_eval_without_an_llm_says_how_often_the_answer_is_shown_and_what_that_sa
         evaluate(warm.path, UNSEEN, llm=None, settings=EvalSettings(["greedy-oracle"]))
 
 
-def test_the_cascade_names_the_threshold_at_which_nothing_is_lost(knn_bundle, tmp_path):
+def test_the_cascade_names_a_certified_threshold(knn_bundle, tmp_path):
     def always(shown, query):
         return True
 
-    settings = EvalSettings(["policy"], cache_dir=tmp_path)
+    def report_on(rows):
+        settings = EvalSettings(["policy"], cache_dir=tmp_path)
+        llm = PlantedLLM(always)
+        return evaluate(knn_bundle, rows, llm=llm, settings=settings, price=Price(2, 8))
+
     odd = "dog saw saw quartz lumen opera vivid"
-    muddled = [Example(input=f"{odd} {n}", output="animal") for n in range(3)]
-    report = evaluate(
-        knn_bundle,
-        [*UNSEEN, *muddled],
-        llm=PlantedLLM(always),
-        settings=settings,
-        price=Price(2, 8),
-    )
-    point, everything = report.cascade.lossless, report.cascade.thresholds[-1]
-    assert (point.score, 0.2 < point.skipped < 1, everything.skipped) == (1, True, 1)
-    assert everything.score == everything.right < 1
+    muddled = [Example(input=f"{odd} {n}", output="animal") for n in range(20)]
+    report = report_on([*topic_rows(200, seed=7), *muddled])
+    point, everything = report.cascade.certified, report.cascade.thresholds[-1]
+    assert (point.right > 0.95, 0.2 < point.skipped < 1, everything.skipped) == (True, True, 1)
+    assert everything.score == everything.right < 0.95
     assert f"${point.tokens_saved * 2 / 1000:.3f}" in report.savings()[-1]
-    assert report.trade is None
+    assert f"certified from a confidence of {point.confidence:g}" in render(report)
+    few = report_on([*UNSEEN[:25], *muddled[:5]])
+    assert (few.cascade.certified, few.trade) == (None, None)
+    assert "too few rows" in few.savings()[-1]
 
 
 def test_a_folder_of_databases_is_chosen_from_by_each_row(tmp_path):

@@ -72,7 +72,9 @@ def test_fewer_layers_in_int8_answer_alike_in_any_batch_and_resume(tmp_path):
     assert again.manifest.files == trained.manifest.files
 
 
-@pytest.mark.parametrize("layers", [{"tune_encoder": False}, {"encoder_layers": 6}])
+@pytest.mark.parametrize(
+    "layers", [{"tune_encoder": False, "encoder_layers": 7}, {"encoder_layers": 6}]
+)
 def test_a_number_of_layers_that_cannot_be_had_is_refused(tmp_path, layers):
     options = {"tune_encoder": True, "encoder_layers": 2, "precision": "float32", **layers}
     with pytest.raises(ShotpickError, match="--encoder-layers"):
@@ -117,7 +119,7 @@ def test_a_batch_of_32_makes_few_calls_also_after_edits_and_with_a_filter(minilm
         assert len(calls) <= 20
     calls.clear()
     edited.select(QUERIES[0], min_shots=8)
-    assert calls == ["run", "run", "search", "search", "run"]
+    assert calls == ["run", "run", "search", "run"]
 
 
 def test_a_conversation_s_earlier_turns_are_not_embedded_again(minilm, calls):
@@ -135,6 +137,7 @@ def test_the_gpu_s_encoder_agrees_with_the_cpu_s_in_few_runs_of_fixed_shapes(min
     bundle = Bundle(minilm.path)
     files = bundle.model()
     encoder = resident_encoder(files.encoder, "cpu")
+    assert {*encoder._slots} == {*encoder.shapes()}  # No request will have to capture one.
     calls.clear()
     vectors = encoder.encode(QUERIES)
     assert calls in (["run_with_iobinding"], ["run_with_iobinding"] * 2)

@@ -64,7 +64,7 @@ class Source:
     ) -> list[Demonstration]:
         """Select for a query.
 
-        Return None for an empty one, which frameworks send to measure their prompts.
+        Return no examples for an empty one, which frameworks send to measure their prompts.
         """
         query: Query = _as_messages(variables.get(input_key)) or self._input(variables, input_key)
         if query != {} and cells.is_empty(query):
@@ -72,6 +72,9 @@ class Source:
         if earlier and isinstance(query, str):
             query = [*earlier, {"role": "user", "content": query}]
         options: Options = {**self._options, "image": self._image(variables)}
+        if isinstance(query, list) and not self.template.images:
+            # The framework writes the prompt afresh at each turn, so it gets the last turn's.
+            options = {"placement": "note", **options}
         if not (isinstance(self._selector, Client) and (block := CURRENT.get())):
             return self._selector.select(query, **options).demonstrations
         selection = self._selector.select(query, unit=block.unit, **options)

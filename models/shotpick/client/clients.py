@@ -1,7 +1,7 @@
 """`Client` and `AsyncClient`."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, Unpack
 
@@ -343,6 +343,13 @@ class AsyncClient(_Connection[httpx.AsyncClient]):
 
     async def recorded_queries(self) -> list[dict[str, Any]]:
         return await self._send(self._routes.recorded_queries(await self._name()))
+
+    async def recorded_calls(self) -> AsyncIterator[CallRecord]:
+        page: dict[str, Any] = {"next": ""}
+        while page["next"] is not None:
+            page = await self._send(self._routes.calls(page["next"]))
+            for call in page["calls"]:
+                yield CallRecord.model_validate(call)
 
     async def purge_outcomes(self) -> None:
         await self._send(self._routes.purge_outcomes(await self._name()))

@@ -112,8 +112,6 @@ def evaluate(
     if rival != "knn":
         named = _method_names(["policy", *([] if other else [rival])], setup, config.meter.llm)
         names = list(dict.fromkeys([*names, *named]))
-    if answering_llm and "policy" in names:
-        names = list(dict.fromkeys([*names, "zero-shot"]))
     methods = {name: METHODS[name](setup, config, settings.budget) for name in names}
     if not answering_llm:
         methods = _without_an_llm(methods, settings.methods, consulting=bool(config_llm))
