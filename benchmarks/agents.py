@@ -1,4 +1,4 @@
-"""Replays agents' test conversations step by step: the tables of docs/agents.md.
+"""Replays agents' test conversations step by step.
 
 `--rows validation` prints the figures for those rows, and saves nothing. Only `--llm` calls one.
 """
@@ -16,7 +16,6 @@ from tokenizers import Tokenizer
 
 import results
 from masking import PRIVATE_KEY, rows_of
-from quality_tables import markdown
 from shotpick import Selector, Template, build_index
 from shotpick.agents.toolbox import described
 from shotpick.conversations.episode import tools_called
@@ -24,6 +23,7 @@ from shotpick.conversations.reading import BLOCK
 from shotpick.conversations.turns import text_of
 from shotpick.conversations.writing import spoken
 from shotpick.values.tools import called_names, tool_names
+from tables import markdown
 
 LOGS = ("sgd_agent", "tau_airline", "state_support")
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
@@ -208,7 +208,8 @@ def measure(data: Path, work: Path, split: str, only: list[str]) -> dict:
     return found
 
 
-def tables(found: dict) -> str:
+def tables() -> str:
+    found = results.load("agents")
     shown = [
         [name, way, f"{own['with an episode']:.0%}", f"{own['F1']:.2f}", f"{own['tokens']:.0f}"]
         for name in LOGS
@@ -251,7 +252,7 @@ def main() -> None:
         return
     for name, figures in found.items():
         results.save("agents", name, figures)
-    print(tables(results.load("agents")))
+    print(tables())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A large batch job on one process, on Dask, and killed halfway: the figures of docs/batch.md."""
+"""A large batch job on one process, on Dask, and killed halfway."""
 
 import argparse
 import hashlib
@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 from measure import serving
-from quality_tables import markdown
 from scale import generated
 from shotpick import Client
+from tables import markdown
 
 ROWS = 100_000
 

@@ -1,4 +1,4 @@
-"""What the gateway adds to a selection's time, and what open streams cost: in docs/gateway.md.
+"""What the gateway adds to a selection's time, and what open streams cost.
 
 The upstream is a mock on loopback, and the pool is the demo's. Run it on an idle machine.
 """
@@ -18,9 +18,9 @@ from aiohttp import ClientSession, TCPConnector, web
 
 import results
 from measure import SERVE, alternate, hardware, serving
-from quality_tables import markdown
 from shotpick import build_index, read_examples
 from shotpick_cli.commands.demo import TICKETS
+from tables import markdown
 
 CHAT, STREAMS, EVENTS_A_SECOND = "/v1/chat/completions", 200, 10
 EVENT = b'data: {"choices":[{"index":0,"delta":{"content":"word "}}]}\n\n'

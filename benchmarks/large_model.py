@@ -1,55 +1,68 @@
-"""A frontier model's recorded answers, as the table of docs/quality.md. No LLM is called.
+"""Tallies a frontier model's recorded answers, to single queries and as an agent.
 
-Without --data, it prints the table from the saved results.
+No LLM is called. Without --data, it prints the tables from the saved results.
 """
 
 import argparse
-import json
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
 import results
-from papers_tables import gap
-from quality_tables import markdown
+from masking import rows_of
 from shotpick import Template, read_examples
 from shotpick.prompts.tokens import estimate_tokens
+from tables import gap, markdown, right
+
+WAYS = {"knn4": "kNN, 4 shots", "knn16": "kNN, 16 shots", "shotpick": "Shotpick"}
+ARMS = {
+    "none": "nothing",
+    "calls": "the calls of two similar conversations",
+    "episodes": "those two conversations, whole",
+    "note": "a note at each step",
+    "guide": "500 tokens of rules",
+}
 
 
 def tally(data: Path) -> None:
-    lines = (data / "large_model/answers.jsonl").read_text().splitlines()
-    answers = sorted(map(json.loads, lines), key=lambda answer: answer["query"])
-    tasks, ways = {answer["task"] for answer in answers}, defaultdict(list)
+    answers, ways = rows_of(data / "large_model/queries.jsonl"), defaultdict(list)
+    tasks = {answer["task"] for answer in answers}
     pools = {e.id: e for task in tasks for e in read_examples(data / task / "pool.jsonl")}
-    for answer in answers:
-        ways[f"{answer['picked_by']} {len(answer['shown'])}"].append(answer)
-    for way, own in ways.items():
-        written = ("".join(Template().demonstration(pools[i]) for i in a["shown"]) for a in own)
-        right = "".join(str(int(answer["right"])) for answer in own)
-        results.save(
-            "large_model",
-            way,
-            {"right": right, "tokens": round(fmean(map(estimate_tokens, written)))},
-        )
+    for answer in sorted(answers, key=lambda answer: answer["query"]):
+        written = "".join(Template().demonstration(pools[name]) for name in answer["shown"])
+        ways[answer["task"], answer["picked_by"]].append((answer, estimate_tokens(written)))
+    steps = rows_of(data / "large_model/steps.jsonl")
+    for step in sorted(steps, key=lambda step: (step["run"], step["place"])):
+        ways[step["task"], step["arm"]].append((step, 0))
+    found = defaultdict(dict)
+    for (task, way), own in ways.items():
+        marks = "".join(str(int(answer["right"])) for answer, _ in own)
+        found[task][way] = {"right": marks, "tokens": round(fmean(size for _, size in own))}
+    for task, figures in found.items():
+        results.save("large_model", task, figures)
 
 
-def table() -> str:
-    saved, rows = (
-        results.load("large_model"),
-        [["shots", "kNN", "policy", "points over kNN", "tokens of kNN's examples"]],
-    )
-    for shots in (1, 4, 12):
-        knn, policy = ([*map(int, saved[f"{way} {shots}"]["right"])] for way in ("knn", "shotpick"))
-        rows.append(
-            [
-                shots,
-                f"{fmean(knn):.3f}",
-                f"{fmean(policy):.3f}",
-                gap(policy, knn),
-                saved[f"knn {shots}"]["tokens"],
-            ]
-        )
-    return markdown("A frontier model", rows)
+def tables() -> str:
+    saved = results.load("large_model")
+    tasks = [found for found in saved.values() if "knn4" in found]
+    labels = [found for found in tasks if "none" in found]
+    queries = [["tasks", "rows", "examples", "exact match", "points over kNN, 4 shots", "tokens"]]
+    for name, own, ways in (
+        ("all five", tasks, WAYS),
+        ("the two with labels", labels, WAYS | {"none": "none"}),
+    ):
+        marks = {way: right(*(found[way] for found in own)) for way in ways}
+        for way, title in ways.items():
+            tokens = f"{fmean(found[way]['tokens'] for found in own):,.0f}"
+            figures = [f"{fmean(marks[way]):.3f}", gap(marks[way], marks["knn4"]), tokens]
+            queries.append([name, len(marks[way]), title, *figures])
+    steps = [["log", "steps", "the model is given", "takes the logged step", "points over nothing"]]
+    for task in ("state_support", "sgd_agent"):
+        marks = {arm: right(saved[task][arm]) for arm in ARMS}
+        for arm, title in ARMS.items():
+            figures = [f"{fmean(marks[arm]):.2f}", gap(marks[arm], marks["none"])]
+            steps.append([task, len(marks[arm]), title, *figures])
+    return markdown("Single queries", queries) + markdown("Steps", steps)
 
 
 if __name__ == "__main__":
@@ -57,4 +70,4 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, help="holds large_model/, and each task's folder")
     if data := parser.parse_args().data:
         tally(data)
-    print(table())
+    print(tables())

@@ -1,4 +1,4 @@
-"""Measures what masking lets through and what it keeps: the tables of docs/privacy.md."""
+"""Measures what masking lets through and what it keeps."""
 
 import argparse
 import json
@@ -8,13 +8,13 @@ from collections import Counter
 from pathlib import Path
 
 import results
-from quality_tables import markdown
 from secrets_corpus import cases
 from shotpick import read_examples
 from shotpick.conversations.turns import calling
 from shotpick.privacy.masking import Mask
 from shotpick.privacy.tokens import texts_in
 from shotpick.values import PLACEHOLDER
+from tables import markdown
 
 PRIVATE_KEY = re.compile(
     r'"(?:user_id|email|address1|dob|payment_id|id|reservation_id)": "([^"]{5,})"'
@@ -85,7 +85,8 @@ def airline(path: Path) -> dict:
     return {"values": len(private), "left": sum(value in text for value in private)}
 
 
-def tables(found: dict) -> str:
+def tables() -> str:
+    found = results.load("masking")
     left = [[kind, one["values"], len(one["left"])] for kind, one in found["corpus"].items()]
     left.append(["all", *(sum(row[column] for row in left) for column in (1, 2))])
     kept = [[name, f"{one['kept']:.1%}", one["whole"]] for name, one in found["kept"].items()]
@@ -118,7 +119,7 @@ def main() -> None:
         results.save("masking", "kept", kept)
         results.save("masking", "tau_airline", airline(data / "tau_airline/pool.jsonl"))
         results.save("masking", "corpus", corpus())
-    print(tables(results.load("masking")))
+    print(tables())
 
 
 if __name__ == "__main__":

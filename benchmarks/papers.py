@@ -1,7 +1,6 @@
-"""The tables of docs/papers.md: the ViT on TREC, LSD on images, and AutoSelect's nine tasks.
+"""The papers' own models: the ViT on TREC, and LSD on images.
 
-It can be stopped and started again, like quality.py. Without --data, it prints the tables from the
-saved results.
+It can be stopped and started again. Without --data, it prints the tables from the saved results.
 """
 
 import argparse
@@ -11,11 +10,9 @@ from statistics import fmean
 
 import distorted
 import results
-from papers_tables import TABLE_1, tables
-from quality import SMALL, shotpick
-from quality_tables import load
-from shotpick import Selector
-from shotpick.bundle import read_manifest
+from commands import SMALL, shotpick
+from shotpick_training.evaluation import Report
+from tables import gap, markdown
 
 VISION = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
 VIT = ("--method", "autoselect-vit", "--pad-length", 32, "--budget", 1500)
@@ -66,31 +63,9 @@ class Trial:
                 "shots": round(found.mean_shots, 2),
                 "unparseable": found.unparseable,
             }
-            for method, found in load(self.folder.parent, self.name, name).methods.items()
-        }
-
-    def picks(self, name: str) -> dict:
-        """How the picks depend on the query."""
-        selector, test = Selector.load(self.folder / name), self.rows["test"]
-        shown = [
-            selector.select(
-                row["input"], image=Path(row["image"]) if "image" in row else None
-            ).demonstrations
-            for row in test
-        ]
-        alike = [
-            str(example.output) == row["output"]
-            for row, examples in zip(test, shown, strict=True)
-            for example in examples
-        ]
-        # LSD's first pick is always the nearest neighbour, so it is left out.
-        later = slice(-1) if selector.manifest.policy.order == "reversed" else slice(1, None)
-        training = selector.manifest.training or {}
-        return {
-            "later_picks": len({example.id for examples in shown for example in examples[later]}),
-            "same_output": round(fmean(alike), 3),
-            "correlation": training["reward_model_correlation"],
-            "validation": {name: one["score"] for name, one in training["validation"].items()},
+            for method, found in Report.model_validate_json(
+                (out / "report.json").read_bytes()
+            ).methods.items()
         }
 
     def policies(self, variants: dict[str, tuple], baselines: list[str]) -> None:
@@ -98,7 +73,7 @@ class Trial:
             name = "".join(filter(str.isalnum, variant))
             self.train(name, *options)
             found = self.evaluate(name, ["policy", *baselines])
-            self.save(variant, found.pop("policy") | self.picks(name))
+            self.save(variant, found.pop("policy"))
             for baseline, figures in found.items():
                 self.save(baseline, figures)
 
@@ -112,25 +87,28 @@ def run(data: Path, out: Path, part: str) -> None:
         Trial(part, data / "trec", out, SMALL, protocol | {"test": 400}).policies(VITS, ["random"])
     elif part == "solarcells":
         Trial(part, data / part, out, VISION, SOLAR_CELLS).policies(LSD, ["constant"])
-    elif part == "distorted":
+    else:
         distorted.generate(data / "solarcells/images", out / "generated", DISTORTED)
         Trial(part, out / "generated", out, VISION, DISTORTED).policies(LSD, ["constant"])
-    else:
-        rows = 50 if part == "timedial" else 100  # Its prompts are four times the others'.
-        trial = Trial(part, data / part, out, SMALL, protocol | {"test": rows})
-        trial.train("default", "--budget", 200)
-        for method, figures in trial.evaluate("default", ["policy", "random"]).items():
-            trial.save(method, figures)
-        trial.save("winner", read_manifest(trial.folder / "default").training["winner"])
-        test = trial.rows["test"]
-        outputs = [row["output"] for row in test]
-        # Guessing among a row's own choices; or else, always giving the commonest answer.
-        guess = fmean(1 / len(row["choices"]) for row in test) if "choices" in test[0] else None
-        trial.save("chance", round(guess or max(map(outputs.count, outputs)) / len(test), 3))
+
+
+def table(part: str, score: str, rival: str) -> str:
+    saved = results.load("papers").items()
+    found = {key.partition(": ")[2]: one for key, one in saved if key.startswith(f"{part}: ")}
+    sign, rows = -1 if score == "accuracy" else 1, [["method", score, f"against {rival}", "calls"]]
+    for name, m in sorted(found.items(), key=lambda item: sign * fmean(item[1]["scores"])):
+        against = gap(m["scores"], found[rival]["scores"], 100 if score == "accuracy" else 1)
+        rows.append([name, f"{fmean(m['scores']):.3f}", against, m.get("calls", 0)])
+    return markdown(part, rows)
+
+
+def tables() -> str:
+    images = (table(part, "MAE", "knn") for part in ("solarcells", "distorted"))
+    return "".join([table("vit", "accuracy", "ViT, untrained"), *images])
 
 
 def main() -> None:
-    parts = ["vit", "solarcells", "distorted", *TABLE_1]
+    parts = ["vit", "solarcells", "distorted"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder for each data set")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks/papers"))

@@ -15,7 +15,6 @@ import torch
 from matplotlib.figure import Figure
 
 import results
-from quality_tables import markdown
 from shotpick import Example, Template
 from shotpick.encoders import fetch_encoder, open_encoder
 from shotpick.progress import SILENT
@@ -31,6 +30,7 @@ from shotpick_training.methods.vit import learning as vit
 from shotpick_training.methods.vit.train import EMBEDDINGS
 from shotpick_training.methods.vit.train import untrained as untrained_vit
 from shotpick_training.policy import TorchPolicy
+from tables import markdown
 
 TOPICS = {
     "fruit": "apple pear plum grape lemon cherry peach melon",
@@ -140,34 +140,39 @@ def closed(run: dict) -> list[float]:
     return [(x - run["curve"][0]) / (run["best"] - run["curve"][0]) for x in run["curve"]]
 
 
-def report(picture: Path) -> str:
+def plot(picture: Path) -> None:
     saved = results.load("planted")
     figure = Figure(figsize=(8.5, 4), layout="constrained")
     panels = dict(zip(("ViT", "LSD"), figure.subplots(1, 2, sharey=True), strict=True))
-    rows = [["", "start", "end", "best", "gap closed"]]
     for name in filter(saved.__contains__, RUNS):
         run, (model, _, label) = saved[name], name.partition(": ")
         panels[model].plot([i / POINTS for i in range(POINTS + 1)], closed(run), label=label)
-        rewards = (run["curve"][0], run["curve"][-1], run["best"])
-        rows.append([name, *(f"{x:.2f}" for x in rewards), f"{closed(run)[-1]:.0%}"])
     for model, axes in panels.items():
         axes.set(title=model, xlabel="share of the training")
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(0, -0.2))
     panels["ViT"].set_ylabel("gap closed, on unseen queries")
     figure.savefig(picture, dpi=110)
+
+
+def tables() -> str:
+    saved, rows = results.load("planted"), [["learner", "start", "end", "best", "gap closed"]]
+    for name in filter(saved.__contains__, RUNS):
+        rewards = ((run := saved[name])["curve"][0], run["curve"][-1], run["best"])
+        rows.append([name, *(f"{x:.2f}" for x in rewards), f"{closed(run)[-1]:.0%}"])
     return markdown("planted", rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", default=[""], help="runs with this in their name")
-    parser.add_argument("--plot", type=Path, default=Path("docs/planted.png"))
+    parser.add_argument("--plot", type=Path, default=Path("docs/results/planted.png"))
     arguments = parser.parse_args()
     for name in RUNS:
         if any(part in name for part in arguments.only):
             measure(name)
-    print(report(arguments.plot))
+    plot(arguments.plot)
+    print(tables())
 
 
 if __name__ == "__main__":

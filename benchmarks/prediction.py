@@ -1,4 +1,4 @@
-"""How far `prediction` can be trusted, and what `shotpick label` gains: in docs/prediction.md.
+"""How far `prediction` can be trusted, and what `shotpick label` gains.
 
 No LLM is called, and no bundle sees a row that is out of scope. `--rows validation` prints the
 figures for those rows, and saves nothing. Without --data, it prints the saved tables.
@@ -12,14 +12,13 @@ from statistics import fmean
 import numpy as np
 
 import results
-from quality_tables import markdown
-from shotpick import Example, Selector, Template, build_index, read_examples
+from shotpick import Example, Selector, build_index, read_examples
 from shotpick.labelling.queries import worth_labelling
-from shotpick_training import train
 from shotpick_training.evaluation.cascade import calibration_error
+from tables import markdown
 from tokens import OUT_OF_SCOPE, in_scope, warm_start
 
-TASKS = ("banking77", "clinc150", "trec")
+TASKS = ("banking77", "clinc150", "trec", "finer")
 SURE, SEEDS = 0.95, (0, 1, 2)
 
 
@@ -31,21 +30,9 @@ def strays(data: Path, *parts: str) -> list[Example]:
 
 def bundles(data: Path, out: Path, task: str) -> dict[str, Selector]:
     pool = in_scope(data, task, "pool")
-    few, declared = (
-        random.Random(0).sample(pool, 200),
-        Template(labels=sorted({e.output for e in pool})),
-    )
-    makers = {
-        "`index`": lambda to: build_index(pool, to),
-        "`train`, 200 rows": lambda to: train(few, to, llm=None, template=declared),
-        "`index`, 200 rows": lambda to: build_index(few, to, template=declared),
-    }
-    found = {"`train`": warm_start(data, out, task)}
-    for name, make in makers.items():
-        if not (bundle := out / f"{task}-{''.join(filter(str.isalnum, name))}").exists():
-            make(bundle)
-        found[name] = Selector.load(bundle)
-    return found
+    if not (plain := out / f"{task}-index").exists():
+        build_index(pool, plain)
+    return {"`train`": warm_start(data, out, task), "`index`": Selector.load(plain)}
 
 
 def predicted(selector: Selector, rows: list[Example]) -> tuple[np.ndarray, ...]:
@@ -67,13 +54,8 @@ def trust(selector: Selector, rows: list[Example], outside: list[Example]) -> di
     }
     found |= {"right": right[sure].mean()} if sure.any() else {}
     if outside:
-        others, wrong, flagged = predicted(selector, outside)
-        mixed = calibration_error(np.append(confidence, others), np.append(right, wrong))
-        found |= {
-            "through": (others >= SURE).mean(),
-            "flagged": flagged.mean(),
-            "mixed error": mixed,
-        }
+        others, _, flagged = predicted(selector, outside)
+        found |= {"through": (others >= SURE).mean(), "flagged": flagged.mean()}
     return {name: round(float(value), 3) for name, value in found.items()}
 
 
@@ -97,25 +79,22 @@ def labelling(data: Path, part: str, seed: int) -> dict[str, float]:
     return {name: accuracy(more) for name, more in ways.items()}
 
 
-def tables(saved: dict) -> str:
-    shares = ("accuracy", "answered", "right", "through", "flagged")
-    rows = [["", *shares, "calibration error", "with those out of scope"]]
+def tables(saved: dict | None = None) -> str:
+    saved, shares = (
+        saved or results.load("prediction"),
+        ("accuracy", "answered", "right", "through", "flagged"),
+    )
+    rows = [
+        ["bundle", "accuracy", "sure", "of those, right", "strays taken", "strays flagged", "error"]
+    ]
     for name, found in saved.items():
         if name != "labelling":
-            errors = [
-                f"{found[key]:.3f}" if key in found else "" for key in ("error", "mixed error")
-            ]
-            rows.append(
-                [name, *(f"{found[key]:.1%}" if key in found else "" for key in shares), *errors]
-            )
+            figures = (f"{found[key]:.1%}" if key in found else "" for key in shares)
+            rows.append([name, *figures, f"{found['error']:.3f}"])
     runs = saved.get("labelling", [])
-    means = [
-        [way, *(run[way] for run in runs), f"{fmean(run[way] for run in runs):.3f}"]
-        for way in (runs[0] if runs else ())
-    ]
-    return markdown(f"At a confidence of {SURE}", rows) + markdown(
-        "Labelling", [["", *SEEDS, "mean"], *means]
-    )
+    ways = {"start": "30", "random": "200 more, at random", "chosen": "200 more, by `label`"}
+    means = [[ways[way], f"{fmean(run[way] for run in runs):.1%}"] for way in ways if runs]
+    return markdown("Predictions", rows) + markdown("Labelling", [["labels", "accuracy"], *means])
 
 
 def main() -> None:
@@ -131,12 +110,15 @@ def main() -> None:
         if task == "labelling":
             found[task] = [labelling(data, part, seed) for seed in SEEDS]
             continue
-        rows, outside = in_scope(data, task, part), [] if task == "trec" else strays(data, part)
+        rows, outside = (
+            in_scope(data, task, part),
+            [] if task in ("trec", "finer") else strays(data, part),
+        )
         for name, selector in bundles(data, arguments.out, task).items():
             found[f"{task}, {name}"] = trust(selector, rows, outside)
     for name, figures in found.items() if part == "test" else ():
         results.save("prediction", name, figures)
-    print(tables(results.load("prediction") if part == "test" else found))
+    print(tables(None if part == "test" else found))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Reads logs at one size and at ten times it: the table of docs/examples.md."""
+"""Reads logs at one size and at ten times it."""
 
 import json
 import resource
@@ -49,7 +49,15 @@ def main() -> None:
                 command = ["sh", "-c", '"$@"; true', "sh", sys.executable, __file__, path]
                 found.append(json.loads(subprocess.check_output(command)))
         results.save("reading", name, found)
-        print(f"| {name} | " + " | ".join(f"{s} s, {mb} MB" for s, mb in found) + " |")
+    print(tables())
+
+
+def tables() -> str:
+    from tables import markdown  # Its imports would add to the reader's time and memory.
+
+    saved = results.load("reading").items()
+    rows = ([name, *(f"{s} s, {mb} MB" for s, mb in found)] for name, found in saved)
+    return markdown("Reading", [["log", "as it is", "ten times as large"], *rows])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Pools of 10,000 to 1,000,000 generated examples: the last tables of docs/speed.md.
+"""Pools of 100,000 and 1,000,000 generated examples.
 
 Builds are kept in --out, so it can be stopped and started again. Run it on an idle machine.
 """
@@ -18,15 +18,14 @@ from pathlib import Path
 import numpy as np
 
 import results
+from encoders import trained
 from measure import SHOTS, alternate, hardware, serving
-from quality import Benchmark
-from quality_tables import markdown
 from shotpick import Selector, read_examples
-from shotpick.bundle import Bundle, write_bundle
+from shotpick.bundle import Bundle
 from shotpick.pool import Pool
-from speed import speed_bundle
+from tables import markdown
 
-KINDS = {10_000: ("ivf", "hnsw", "flat"), 100_000: ("ivf", "hnsw"), 1_000_000: ("ivf",)}
+SIZES = (100_000, 1_000_000)
 FILTERS = {"no filter": None, "1 in 10": {"tenth": 3}, "1 in 1,000": {"thousandth": 7}}
 
 
@@ -48,7 +47,7 @@ def generated(source: Path) -> Iterator[dict[str, object]]:
 
 
 def build(size: int, source: Path, start: Path, folder: Path) -> None:
-    """Time `shotpick train` on one core. The other kinds of index get the same policy."""
+    """Time `shotpick train` on one core."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "build.json").exists():
         with (folder / "pool.jsonl").open("w") as file:
@@ -70,10 +69,6 @@ def build(size: int, source: Path, start: Path, folder: Path) -> None:
         assert status == 0
         cost = {"seconds": usage.ru_utime + usage.ru_stime, "megabytes": usage.ru_maxrss / 1000}
         (folder / "build.json").write_text(json.dumps(cost))
-    for kind in KINDS[size]:
-        if not (folder / kind).exists():
-            bundle = Bundle(folder / "ivf")
-            write_bundle(folder / kind, bundle.model(), bundle.pool(), max_shots=4, index=kind)
 
 
 def agreement(selector: Selector, folder: Path, queries: list[str]) -> list[str]:
@@ -88,9 +83,7 @@ def agreement(selector: Selector, folder: Path, queries: list[str]) -> list[str]
 
 
 def serving_table(out: Path, queries: list[str]) -> list[list[str]]:
-    folders = {
-        f"{n:,}, {kind}": out / str(n) / kind for n, kinds in KINDS.items() for kind in kinds
-    }
+    folders = {f"{size:,}": out / str(size) / "ivf" for size in SIZES}
     selectors = {name: Selector.load(folder, device="cpu") for name, folder in folders.items()}
     times = [
         alternate(
@@ -103,9 +96,15 @@ def serving_table(out: Path, queries: list[str]) -> list[list[str]]:
         for wanted in FILTERS.values()
     ]
     header = [f"p50 ms, {name}" for name in FILTERS]
-    header += ["first picks", "sequences", "server MB", "without mapped files", "start-up s"]
-    rows, serve = [["examples, index", *header]], (sys.executable, "-m", "shotpick_cli", "serve")
-    with serving(*serve, folders["10,000, flat"]):
+    header += [
+        "first picks agree",
+        "sequences agree",
+        "server MB",
+        "without mapped files",
+        "start-up s",
+    ]
+    rows, serve = [["examples", *header]], (sys.executable, "-m", "shotpick_cli", "serve")
+    with serving(*serve, folders["100,000"]):
         pass  # The first start also compiles Python's modules, so it is not timed.
     for name, folder in folders.items():
         with serving(*serve, folder, "--no-cache") as server:
@@ -117,23 +116,27 @@ def serving_table(out: Path, queries: list[str]) -> list[list[str]]:
     return rows
 
 
+def tables() -> str:
+    return "".join(markdown(*table) for table in results.load("scale").items())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds banking77/")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks"))
-    parser.add_argument("--build", type=int, nargs="+", choices=KINDS, help="only build these")
+    parser.add_argument("--build", type=int, nargs="+", choices=SIZES, help="only build these")
     arguments = parser.parse_args()
     data, out = arguments.data / "banking77", arguments.out / "scale"
-    start = speed_bundle(Benchmark(arguments.data, arguments.out / "quality"), "banking77", "fast")
-    for size in arguments.build or KINDS:
+    start = trained(arguments.data, arguments.out / "tokens", "banking77", "fast")
+    for size in arguments.build or SIZES:
         build(size, data / "pool.jsonl", start, out / str(size))
     if not arguments.build:
-        costs = {size: json.loads((out / f"{size}/build.json").read_text()) for size in KINDS}
+        costs = {size: json.loads((out / f"{size}/build.json").read_text()) for size in SIZES}
         rows = [[f"{n:,}", *(f"{value:,.0f}" for value in c.values())] for n, c in costs.items()]
         results.save("scale", "Building", [["examples", "CPU seconds", "peak MB"], *rows])
         queries = [example.input for example in read_examples(data / "validation.jsonl")]
         results.save("scale", "Serving", serving_table(out, queries))
-        print(hardware(), *(markdown(*table) for table in results.load("scale").items()), sep="\n")
+        print(hardware(), tables(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Long edit logs, many namespaces, shared encoders and overload: the tables of docs/speed.md.
+"""Long edit logs, many namespaces, shared encoders and overload.
 
 It uses the demo tickets, so it needs no data. Run it on an idle machine.
 """
@@ -26,13 +26,13 @@ from PIL import Image
 
 import results
 from measure import Served, alternate, serving
-from quality_tables import markdown
 from shotpick import Example, Selector, build_index, read_examples
 from shotpick_cli.commands.demo import TICKETS
 from shotpick_service.edits.keyed import pack
 from shotpick_service.edits.log import Edit
 from shotpick_service.edits.sqlite_log import SqliteLog
 from shotpick_training import train
+from tables import markdown
 
 SERVE = [sys.executable, "-m", "shotpick_cli", "serve", "--admin-key", "key", "--no-cache"]
 ROWS = read_examples(TICKETS)

@@ -1,4 +1,4 @@
-"""Shotpick beside LangChain's selector and model2vec: the first tables of docs/speed.md.
+"""Shotpick beside LangChain's selector and model2vec.
 
 It trains the bundles that it needs, once. Run it on an idle machine. Without --data, it prints the
 tables from the saved results.
@@ -14,27 +14,18 @@ from pathlib import Path
 
 import numpy as np
 
-import langchain_rival
 import results
-from encoders import FORMS, STATIC
+from encoders import trained
 from measure import CONNECTIONS, SERVE, SHOTS, alternate, hardware, serving
-from quality import Benchmark
-from quality_tables import markdown
 from shotpick import Request, Selector, read_examples
 from shotpick.values import as_text
-from static_rival import StaticKnn
+from tables import markdown
 
 TASKS = {"banking77": ("default", "fast"), "snips": ("default",)}
-RIVAL = "LangChain"
+RIVAL, STATIC = "LangChain", "kNN on model2vec"
 ROUNDS, SECONDS = 4, 3
 BATCH, TURNS = 32, 40
 GPU_PYTHON = ".venv-gpu/bin/python"
-
-
-def speed_bundle(benchmark: Benchmark, task: str, form: str) -> Path:
-    """Feedback changes only a policy's weights, and so not its time at a fixed length."""
-    benchmark.train(task, name := f"none-{form}", "none", *FORMS[form])
-    return benchmark.out / task / name
 
 
 def in_process(rivals: dict, selectors: dict[str, Selector], queries: list[str]) -> dict:
@@ -80,6 +71,8 @@ def ratios(rival: Callable[[str], object], selector: Selector, queries: list[str
 
 
 def over_http(bundles: dict[str, Path], rival: Path, queries: list[str], device: str) -> dict:
+    import langchain_rival
+
     commands = {RIVAL: [sys.executable, langchain_rival.__file__, rival]}
     serve = [GPU_PYTHON, *SERVE[1:]] if device == "cuda" else SERVE
     commands |= {name: [*serve, bundle, "--no-cache"] for name, bundle in bundles.items()}
@@ -105,24 +98,28 @@ def over_http(bundles: dict[str, Path], rival: Path, queries: list[str], device:
     return figures
 
 
-def measure(benchmark: Benchmark, task: str, device: str) -> None:
-    bundles = {form: speed_bundle(benchmark, task, form) for form in TASKS[task]}
-    pool = list(read_examples(benchmark.data / task / "pool.jsonl"))
-    if not (saved := benchmark.out / task / "langchain").exists():
+def measure(data: Path, out: Path, task: str, device: str) -> None:
+    import langchain_rival  # The tables alone need neither rival.
+    from static_rival import StaticKnn
+
+    # Feedback changes only a policy's weights, and so not its time at a fixed length.
+    bundles = {form: trained(data, out, task, form) for form in TASKS[task]}
+    pool = list(read_examples(data / task / "pool.jsonl"))
+    if not (saved := out / f"{task}-langchain").exists():
         rows = [{"input": example.input, "output": as_text(example.output)} for example in pool]
         langchain_rival.build(rows, saved, device)
-    queries = [row.input for row in read_examples(benchmark.data / task / "validation.jsonl")]
+    queries = [row.input for row in read_examples(data / task / "validation.jsonl")]
     figures = {"machine": f"{hardware()}; device {device}", "in process": {}, "ratios": {}}
     if device == "cpu":  # The GPU wheels cannot share a process with torch.
         langchain = langchain_rival.load(saved, device)
         rivals = {
             RIVAL: lambda query: langchain.select_examples({"input": query}),
-            STATIC: StaticKnn(pool, benchmark.out / "model2vec").select,
+            STATIC: StaticKnn(pool, out / "model2vec").select,
         }
         selectors = {name: Selector.load(folder, device=device) for name, folder in bundles.items()}
         figures["ratios"] = {n: ratios(rivals[RIVAL], s, queries) for n, s in selectors.items()}
         if "fast" in selectors:
-            more = read_examples(benchmark.data / task / "test.jsonl")[:100]
+            more = read_examples(data / task / "test.jsonl")[:100]
             gone = [example.id for example in pool[:100]]
             selectors["fast, after 200 edits"] = selectors["fast"].edited(add=more, remove=gone)
         figures["in process"] = in_process(rivals, selectors, queries)
@@ -138,7 +135,7 @@ def tables() -> str:
             "p99 ms",
             "times faster",
             "encode, loop, render ms",
-            "of the encoder's",
+            "times the encoder's time",
         ]
     ]
     others = [["", "`select_many`, times faster", f"a step of {TURNS} turns", "with `prediction`"]]
@@ -170,12 +167,12 @@ def tables() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder for each data set")
-    parser.add_argument("--out", type=Path, default=Path(".benchmarks/quality"))
+    parser.add_argument("--out", type=Path, default=Path(".benchmarks/tokens"))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--only", nargs="*", choices=TASKS, default=TASKS)
     arguments = parser.parse_args()
     for task in arguments.only if arguments.data else ():
-        measure(Benchmark(arguments.data, arguments.out), task, arguments.device)
+        measure(arguments.data, arguments.out, task, arguments.device)
     print(tables())
 
 

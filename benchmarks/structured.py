@@ -1,138 +1,81 @@
-"""The default recipe on structured outputs and on labels, and its gain by the LLM's size.
+"""The default recipe on SQL, programs and tool calls, with a real LLM.
 
-It can be stopped and started again, like quality.py. Without --data, it prints the tables from the
-saved results.
+It can be stopped and started again: bundles and replies are kept, and so are the baselines' scores,
+which do not depend on the policy. Without --data, it prints the table from the saved results.
 """
 
 import argparse
-import json
-from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 
 import results
-from papers_tables import gap
-from quality import LARGER, SEEN, SMALL, Benchmark, shotpick
-from quality_tables import markdown
+from commands import CALLS, LARGER, shotpick
 from shotpick import Selector, read_examples
-from shotpick_training import EvalSettings
-from shotpick_training.evaluation.setup import picks
-from shotpick_training.llm import llm_for
+from shotpick_training import EvalSettings, open_llm
+from shotpick_training.evaluation.methods import METHODS
+from shotpick_training.evaluation.setup import Setup
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.task import infer_task
+from tables import gap, markdown, right
 
 TASKS = ("geosql", "overnight_template", "smcalflow", "snips")
-LABELS = ("trec", "banking77")
-SIZED = ("geosql", "trec")
-SIZES = {"135M": SMALL, "360M": LARGER, "1.7B": "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"}
-BASELINES = ("knn", "bm25", "set-bsr")
-CALLS = 300
-METRIC = ("--metric", "exact_match")
+BASELINES, ROWS, METRIC = ("knn", "bm25", "set-bsr"), 240, "exact_match"
 
 
-class Structured(Benchmark):
-    def task(self, task: str) -> None:
-        """Score the policy, and the baselines unless they are saved: they do not change with it."""
-        self.train_feedback(task)
-        file, llm, rows = ("labels", SMALL, 300) if task in LABELS else ("structured", LARGER, 120)
-        baselines = ["knn"] if task in LABELS else [*BASELINES]
-        saved = results.load(file).get(task) or self.scores(task, "feedback", baselines, llm, rows)
-        selector = Selector.load(self.out / task / "feedback")
-        found = {name: saved[name] for name in baselines}
-        found["policy"] = self.answered(selector, task, llm, rows)
-        results.save(file, task, found | {"winner": selector.manifest.training["winner"]})
-
-    def train_feedback(self, task: str) -> None:
-        recipe = (SMALL, "--tune-encoder") if task in LABELS else (LARGER, *METRIC)
-        self.train(task, "feedback", *recipe, "--budget", CALLS, "--max-shots", 4)
-
-    def answered(self, selector: Selector, task: str, llm: str, rows: int) -> dict:
-        """Score the policy alone, as `eval` would."""
-        test = read_examples(self.data / task / "test.jsonl")[SEEN.get(task, 0) :][:rows]
-        template, metric = selector.manifest.template, selector.manifest.training["metric"]
-        meter = Meter(llm_for(llm, template), ReplyCache(EvalSettings().cache_dir), metric)
-        trials = [(row, picks(selector, row, selector.manifest.max_shots)) for row in test]
-        found = Scorer(infer_task(list(selector.pool), metric=metric), template, meter)(trials)
-        return {
-            "right": "".join(str(round(one.score)) for one in found),
-            "tokens": round(fmean(one.prompt_tokens for one in found), 1),
-            "shots": round(fmean(len(shown) for _, shown in trials), 2),
-        }
-
-    def size(self, task: str, size: str) -> None:
-        """One bundle for each task, trained on one LLM, and answered by each."""
-        self.train_feedback(task)
-        results.save(
-            "sizes", f"{task} {size}", self.scores(task, "feedback", ["policy"], SIZES[size], 100)
-        )
-
-    def scores(self, task: str, name: str, methods: list[str], llm: str, rows: int) -> dict:
-        out = self.out / task / f"report-{name}-{llm.partition('-')[2]}-{rows}"
-        if not (out / "report.html").exists():
-            files = [self.out / task / name, self.data / task / "test.jsonl", "--out", out]
-            chosen = ["--skip", SEEN.get(task, 0), "--limit", rows, "--methods", ",".join(methods)]
-            shotpick("eval", *files, *chosen, "--llm", llm)
-        return {
-            method: {
-                "right": "".join(str(round(score)) for score in found["scores"]),
-                "tokens": round(found["mean_prompt_tokens"], 1),
-                "shots": round(found["mean_shots"], 2),
+def measure(data: Path, bundle: Path, name: str) -> None:
+    if not (bundle / "manifest.json").exists():
+        files = [data / "pool.jsonl", "--validation", data / "validation.jsonl", "--out", bundle]
+        recipe = ["--metric", METRIC, "--budget", CALLS, "--max-shots", 4, "--resume"]
+        shotpick("train", *files, "--llm", LARGER, *recipe)
+    selector, test = Selector.load(bundle), read_examples(data / "test.jsonl")[:ROWS]
+    task = infer_task(list(selector.pool), metric=METRIC)
+    meter = Meter(open_llm(LARGER), ReplyCache(EvalSettings().cache_dir), METRIC)
+    scorer, setup = Scorer(task, selector.manifest.template, meter), Setup(selector, task, ROWS)
+    saved = results.load("structured").get(name, {})
+    saved |= {"policy": None, "winner": selector.manifest.training["winner"]}
+    for method in ("policy", *BASELINES):
+        before = saved.get(method) or {"right": "", "tokens": 0, "shots": 0}
+        if rows := test[(done := len(before["right"])) :]:
+            (picker := METHODS[method](setup, scorer, None)).configure()
+            found = scorer(trials := [(row, picker.select(row)) for row in rows])
+            sums = {
+                "tokens": sum(one.prompt_tokens for one in found),
+                "shots": sum(len(shown) for _, shown in trials),
             }
-            for method, found in json.loads((out / "report.json").read_text())["methods"].items()
-        }
-
-
-def right(*runs: dict) -> list[int]:
-    return [int(mark) for run in runs for mark in run["right"]]
-
-
-def against_knn(file: str, names: Iterable[str]) -> list[list[str]]:
-    saved, rows = results.load(file), [["", "kNN", "policy", "points over kNN", "shots"]]
-    for name in filter(saved.__contains__, names):
-        found = saved[name]
-        knn, policy = right(found["knn"]), right(found["policy"])
-        figures = [f"{fmean(knn):.3f}", f"{fmean(policy):.3f}", gap(policy, knn)]
-        rows.append([name, *figures, f"{found['policy']['shots']:.1f}"])
-    return rows
+            saved[method] = {
+                "right": before["right"] + "".join(str(round(one.score)) for one in found),
+                **{k: round((done * before[k] + sums[k]) / len(test), 2) for k in sums},
+            }
+            results.save("structured", name, saved)
 
 
 def tables() -> str:
     saved, names = results.load("structured"), [*BASELINES, "policy"]
-    groups = {task: [found] for task, found in saved.items() if "policy" in found}
-    if len(groups) == len(TASKS):
-        groups["mean"] = list(saved.values())
-    scores = [["task", *names, "points over the best baseline", "shots", "tokens, of kNN's"]]
-    for task, found in groups.items():
-        marks = {name: right(*(one[name] for one in found)) for name in names}
-        best = right(
-            *(max((one[b] for b in BASELINES), key=lambda r: sum(right(r))) for one in found)
-        )
-        shots = fmean(one["policy"]["shots"] for one in found)
-        tokens = fmean(one["policy"]["tokens"] / one["knn"]["tokens"] for one in found)
-        figures = [gap(marks["policy"], best), f"{shots:.1f}", f"{tokens:.0%}"]
-        scores.append([task, *(f"{fmean(marks[name]):.3f}" for name in names), *figures])
-    sizes = (f"{task} {size}" for task in SIZED for size in SIZES)
-    titled = {"Labels": against_knn("labels", LABELS), "By size": against_knn("sizes", sizes)}
-    return "\n".join(
-        markdown(title, rows) for title, rows in ({"Exact match": scores} | titled).items()
-    )
+    header = ["task", "rows", "kNN", "BM25", "Set-BSR", "Shotpick", "points over the best baseline"]
+    rows, means = [[*header, "shots", "tokens, of kNN's"]], []
+    for task, found in saved.items():
+        marks = {name: right(found[name]) for name in names}
+        best, policy = max((marks[name] for name in BASELINES), key=sum), found["policy"]
+        scores = [fmean(marks[name]) for name in names]
+        means.append([*scores, 100 * (scores[-1] - fmean(best))])
+        costs = [f"{policy['shots']:.1f}", f"{policy['tokens'] / found['knn']['tokens']:.0%}"]
+        shown = [f"{score:.3f}" for score in scores]
+        rows.append([task, len(best), *shown, gap(marks["policy"], best), *costs])
+    *scores, lead = map(fmean, zip(*means, strict=True))
+    rows.append(["mean", "", *(f"{score:.3f}" for score in scores), f"{lead:+.1f}", "", ""])
+    return markdown("Exact match", rows)
 
 
 def main() -> None:
-    parts = [*TASKS, *LABELS, *(f"{task}:{size}" for task in SIZED for size in SIZES)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder for each data set")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks/structured"))
-    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    parser.add_argument("--only", nargs="*", choices=TASKS, default=TASKS)
     arguments = parser.parse_args()
-    benchmark = Structured(arguments.data, arguments.out)
-    for part in arguments.only if arguments.data else ():
-        if ":" in part:
-            benchmark.size(*part.split(":"))
-        else:
-            benchmark.task(part)
+    for name in arguments.only if arguments.data else ():
+        measure(arguments.data / name, arguments.out / name, name)
     print(tables())
 
 

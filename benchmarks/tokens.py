@@ -1,4 +1,4 @@
-"""How often the warm start shows the answer, and in how many tokens: in docs/quality.md.
+"""How often the warm start shows the answer, and in how many tokens.
 
 No LLM is called. `--rows validation` prints the figures for those rows, and saves nothing.
 Without --data, it prints the tables from the saved results.
@@ -7,16 +7,18 @@ Without --data, it prints the tables from the saved results.
 import argparse
 import random
 import re
+import time
 from pathlib import Path
 from statistics import fmean
 
 import results
-from quality_tables import markdown
 from shotpick import Example, Request, Selector, read_examples
 from shotpick_training import TrainSettings, train
 from shotpick_training.evaluation.shown import likeness
+from tables import markdown
 
 TASKS = ("banking77", "clinc150", "trec", "spider", "geosql", "smcalflow", "snips")
+TASKS += ("finer", "ehrsql")
 ADDED = "banking77, ten new labels"
 OUT_OF_SCOPE = "out_of_scope"
 FOUR = {"min_shots": 4, "max_shots": 4}
@@ -30,11 +32,15 @@ def in_scope(data: Path, task: str, part: str) -> list[Example]:
     return [e for e in read_examples(data / task / f"{part}.jsonl") if e.output != OUT_OF_SCOPE]
 
 
-def warm_start(data: Path, out: Path, task: str, name: str = "", keep=lambda row: True) -> Selector:
+def warm_start(
+    data: Path, out: Path, task: str, name: str = "", keep=lambda row: True, **options
+) -> Selector:
     """Train with the default recipe and no LLM, once."""
     if not (bundle := out / (name or task)).exists():
         pool, unseen = ([*filter(keep, in_scope(data, task, p))] for p in ("pool", "validation"))
-        train(pool, bundle, llm=None, validation=unseen, settings=TrainSettings(resume=True))
+        began = time.process_time()
+        train(pool, bundle, llm=None, validation=unseen, settings=TrainSettings(**options))
+        Path(f"{bundle}.seconds").write_text(str(round(time.process_time() - began)))
     return Selector.load(bundle)
 
 
@@ -52,6 +58,7 @@ def compared(selector: Selector, rows: list[Example], alike) -> dict:
     pooled = {*map(alike, selector.pool)}
     return {
         "rows": len(rows),
+        "layers": selector.manifest.encoder.layers or 6,
         "in the pool": round(fmean(alike(row) in pooled for row in rows), 3),
         "knn": shown(selector.as_knn, rows, alike, **FOUR),
         "four": shown(selector, rows, alike, **FOUR),
@@ -85,26 +92,28 @@ def added_labels(data: Path, out: Path, part: str) -> dict[str, dict]:
     }
 
 
-def table(saved: dict) -> str:
+def tables(saved: dict | None = None) -> str:
     rows = [
         [
-            "",
+            "task",
             "rows",
+            "layers",
             "in the pool",
             "kNN, 4 shots",
-            "policy, 4 shots",
-            "policy",
+            "Shotpick, 4 shots",
+            "Shotpick",
             "its shots",
             "tokens, of kNN's",
         ]
     ]
-    for name, found in saved.items():
+    for name, found in (saved or results.load("tokens")).items():
         hits = [f"{found[way]['shown']:.3f}" for way in ("knn", "four", "policy")]
         share = found["policy"]["tokens"] / found["knn"]["tokens"]
         rows.append(
             [
                 name,
                 found["rows"],
+                found["layers"],
                 f"{found['in the pool']:.3f}",
                 *hits,
                 f"{found['policy']['shots']:.1f}",
@@ -130,7 +139,7 @@ def main() -> None:
             found[task] = compared(selector, in_scope(data, task, part), alike_in(task, selector))
         for name, figures in found.items() if part == "test" else ():
             results.save("tokens", name, figures)
-    print(table(results.load("tokens") if part == "test" else found))
+    print(tables(None if part == "test" else found))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Replays recorded traffic through the gateway: the tables of docs/skipping.md.
+"""Replays recorded traffic through the gateway, to see how many calls are skipped.
 
 The upstream is a mock that gives each query the answer that a frontier model once gave it.
 """
@@ -23,12 +23,12 @@ from pydantic import create_model
 
 import results
 from masking import rows_of
-from quality_tables import markdown
 from shotpick import Selector
 from shotpick.conversations.apis import CHAT
 from shotpick.traffic.bounds import Checks, certified_threshold
 from shotpick.traffic.calls import Question
 from shotpick.traffic.records import CallMasker
+from tables import markdown
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.servers import COMMAND, WRITABLE, Server
@@ -266,7 +266,9 @@ def cheaper(data: Path, work: Path, llm: str) -> dict:
     return found
 
 
-def tables(found: dict) -> str:
+def tables() -> str:
+    found = results.load("traffic")
+
     def share(value: float | None) -> str:
         return "" if value is None else f"{value:.1%}"
 
@@ -282,7 +284,13 @@ def tables(found: dict) -> str:
         for size, one in found[task]["after"].items()
     ]
     checks = [
-        [task, name, share(one["agreement"]), share(one["stopped"]), f"{one['calls'] or 0:,.0f}"]
+        [
+            task,
+            name,
+            share(one["agreement"]),
+            share(one["stopped"]),
+            f"{one['calls']:,.0f}" if one["calls"] else "",
+        ]
         for task in tasks
         for name, one in found[task]["stops"].items()
     ]
@@ -290,6 +298,13 @@ def tables(found: dict) -> str:
         [task, way["name"], share(way["agreement"]), f"{way['input_tokens'] or 0:,.0f}"]
         for task, report in found.get("cheaper", {}).items()
         for way in report["ways"][1:]
+    ]
+    bounds = [[name, share(failed)] for name, failed in found.get("bound", {}).items()]
+    ms, memory = found.get("latency", {}), found.get("memory", {})
+    costs = [
+        ["`/select`, median", f"{ms.get('select')} ms"],
+        ["a skipped call, median", f"{ms.get('skipped')} ms"],
+        ["`learn` on 100,000 calls", f"{memory.get('MB')} MB, {memory.get('seconds')} s"],
     ]
     head = [
         "traffic",
@@ -307,7 +322,8 @@ def tables(found: dict) -> str:
                 "Checks", [["traffic", "case", "agreement", "stopped", "median calls"], *checks]
             ),
             markdown("A cheaper model", [["task", "model", "agrees", "input tokens"], *ways]),
-            *(f"{name}: {found.get(name)}" for name in ("bound", "latency", "memory")),
+            markdown("The bound", [["confidences", "the bound fails in"], *bounds]),
+            markdown("Costs", [["what", "takes"], *costs]),
         ]
     )
 
@@ -330,7 +346,7 @@ def main() -> None:
     }
     for name in (options.only or parts) if data else ():
         results.save("traffic", name, parts[name]())
-    print(tables(results.load("traffic")))
+    print(tables())
 
 
 if __name__ == "__main__":

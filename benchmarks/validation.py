@@ -11,10 +11,9 @@ from pathlib import Path
 from statistics import fmean
 
 import torch
-from tables import gap, markdown, right
 
 import results
-from quality import CALLS, SEEN, SMALL
+from commands import CALLS, SEEN, SMALL
 from shotpick import Template, read_examples
 from shotpick.progress import SILENT
 from shotpick.prompts.tokens import TokenCounter
@@ -31,6 +30,7 @@ from shotpick_training.methods.aim.preparing import prepare
 from shotpick_training.methods.base import Run
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.task import infer_task
+from tables import gap, markdown, right
 
 TASKS, SEEDS, ROWS, CLEARLY = ("trec", "banking77"), 6, 200, 0.03
 
@@ -70,7 +70,7 @@ def measure(data: Path, name: str) -> None:
         results.save("validation", f"{name} {seed}", found)
 
 
-def table() -> str:
+def tables() -> str:
     saved = results.load("validation")
     rows = [["task", "kNN", "warm start", "exported", "points over kNN, seed 0", "shots", "misses"]]
     for name in TASKS:
@@ -101,7 +101,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for name in arguments.only if arguments.data else ():
         measure(arguments.data, name)
-    print(table())
+    print(tables())
 
 
 if __name__ == "__main__":
