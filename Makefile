@@ -12,11 +12,11 @@ EVERYTHING := train,otel,dask,langchain,dspy,llamaindex,dev
 # bytecode of those that are. Some images forbid that, and then every process would compile anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run install test pytest test-quick test-slow lint install-gpu test-gpu
+.PHONY: help run install test pytest test-quick test-slow lint docs install-gpu test-gpu
 .PHONY: test-install test-manifests test-llama-server test-images
-.PHONY: benchmark-quality benchmark-papers benchmark-speed benchmark-scale
+.PHONY: benchmark-validation benchmark-papers benchmark-speed benchmark-scale
 .PHONY: benchmark-tokens benchmark-prediction benchmark-gateway benchmark-gpu
-.PHONY: benchmark-masking benchmark-traffic
+.PHONY: benchmark-masking benchmark-traffic benchmark-calls
 .PHONY: benchmark-agents benchmark-structured benchmark-serving benchmark-production benchmark-encoders
 
 run: .venv/runnable  ## Train on the demo set, once, and serve it
@@ -54,6 +54,10 @@ lint: install  ## ruff, mypy and the import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+docs: install  ## Write the page of commands and the results' tables
+	$(BIN)/python docs/options.py
+	$(BIN)/python benchmarks/publish.py
+
 test-install: install  ## Install from a wheel and from git, outside the checkout
 	bash tests/deploy/install.sh
 
@@ -68,38 +72,41 @@ test-images: install  ## Replay each Dockerfile's commands; downloads the GPU wh
 	for file in docker/Dockerfile*; do \
 		$(BIN)/python tests/deploy/replay_image.py $$file bundles/image-test || exit; done
 
-benchmark-quality: install  ## Short prompts and the equal budget, in docs/quality.md
-	$(BIN)/python benchmarks/quality.py $(WITH_DATA)
+benchmark-validation: install  ## Labels with a small LLM, and what validation exports
+	$(BIN)/python benchmarks/validation.py $(WITH_DATA)
 
-benchmark-structured: install  ## Structured outputs, and gains by the LLM's size
+benchmark-structured: install  ## SQL, programs and tool calls with a small LLM
 	$(BIN)/python benchmarks/structured.py $(WITH_DATA)
 
 benchmark-tokens: install  ## How often the answer is shown, and a frontier model's table
 	$(BIN)/python benchmarks/tokens.py $(WITH_DATA)
 	$(BIN)/python benchmarks/large_model.py $(WITH_DATA)
 
-benchmark-prediction: install  ## The tables of docs/prediction.md
+benchmark-prediction: install  ## How far predictions can be trusted
 	$(BIN)/python benchmarks/prediction.py $(WITH_DATA)
 
-benchmark-masking: install  ## The tables of docs/privacy.md
+benchmark-masking: install  ## What masking lets through, and what it keeps
 	$(BIN)/python benchmarks/masking.py $(WITH_DATA)
 
-benchmark-traffic: install  ## The tables of docs/skipping.md
+benchmark-traffic: install  ## How many calls are skipped, and how well
 	$(BIN)/python benchmarks/traffic.py $(WITH_DATA)
 
-benchmark-gateway: install  ## The tables of docs/gateway.md
+benchmark-calls: install  ## The Calls screen with 100,000 records
+	$(BIN)/python benchmarks/calls.py
+
+benchmark-gateway: install  ## The time that the gateway adds
 	$(BIN)/python benchmarks/gateway.py
 
-benchmark-serving: install  ## Edits, namespaces and overload, in docs/speed.md
+benchmark-serving: install  ## Edits, namespaces and overload
 	$(BIN)/python benchmarks/serving.py
 
-benchmark-production: install  ## The figures of docs/production.md
+benchmark-production: install  ## The guard and the audit
 	$(BIN)/python benchmarks/production.py $(WITH_DATA)
 
-benchmark-agents: install  ## The tables of docs/agents.md
-	$(BIN)/python benchmarks/agents.py $(WITH_DATA)
+benchmark-agents: install  ## Episodes and notes, also with a small LLM
+	$(BIN)/python benchmarks/agents.py $(WITH_DATA) --llm hf:HuggingFaceTB/SmolLM2-360M-Instruct
 
-benchmark-papers: install  ## The tables of docs/papers.md
+benchmark-papers: install  ## The ViT and LSD
 	$(BIN)/python benchmarks/planted.py
 	$(BIN)/python benchmarks/papers.py $(WITH_DATA)
 
@@ -107,7 +114,7 @@ benchmark-papers: install  ## The tables of docs/papers.md
 	$(BIN)/pip install --quiet $(PINS) --requirement requirements/benchmarks.txt
 	touch $@
 
-benchmark-encoders: .venv/rivals  ## Accuracy with each form of the encoder, in docs/speed.md
+benchmark-encoders: install  ## Accuracy with each form of the encoder
 	$(BIN)/python benchmarks/encoders.py $(WITH_DATA)
 
 benchmark-speed: .venv/rivals $(if $(filter cuda,$(DEVICE)),install-gpu)  ## Against LangChain

@@ -19,7 +19,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Users' text with its terminal control characters spelled out."""
+    """Spell out the terminal control characters in a user's text."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -50,7 +50,7 @@ def progress() -> Progress:
 
 
 class _Lines(Progress):
-    """For logs: a line when a stage starts, and one now and then with the time left."""
+    """Shows progress in a log: a line when a stage starts, and then the time left now and then."""
 
     def note(self, text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
@@ -73,7 +73,7 @@ class _Lines(Progress):
 
 
 class _Bars(Progress):
-    """For terminals: a bar for each running stage."""
+    """Shows progress in a terminal, with a bar for each running stage."""
 
     def __init__(self) -> None:
         self._bars = rich.progress.Progress(

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Llms:
+    """Opens the LLMs that a command names, or stand-ins for a dry run."""
+
     concurrency: int
     timeout: float
     device: str

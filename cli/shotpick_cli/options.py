@@ -150,7 +150,7 @@ def make_template(
     *,
     prose: bool = False,
 ) -> Template:
-    r"""Shells pass `\n` as two characters, so the template's escapes are read here."""
+    """Build a template from the command line's options. `\\n` in them becomes a line break."""
     unescaped = re.sub(r"\\([nt\\])", lambda match: _ESCAPES[match[1]], text or Template.text)
     fields = tuple(name.strip() for name in embed_fields.split(",") if name.strip())
     schemas = _read_tools(tools) if tools else ()

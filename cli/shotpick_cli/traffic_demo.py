@@ -19,7 +19,7 @@ from shotpick import Client, Example, ShotpickError, read_examples
 
 MODEL = "mock-model"
 _RECORDED, _LATER, _PRICE = 1000, 400, "2,8"
-_OPENINGS = ("", "Hi. ", "Hello, ", "Quick question: ", "Sorry to bother you. ")
+_OPENINGS = ("", "Hi. ", "Hello. ", "One more thing. ", "Sorry to bother you. ")
 _CLOSINGS = ("", " Thanks!", " Please help.", " Regards, Hannah Weiss", " My order is KX-48213.")
 _COMMAND = [sys.executable, "-m", "shotpick_cli"]
 
@@ -107,7 +107,9 @@ def _calls(tickets: list[Example]) -> Iterator[dict[str, Any]]:
     schema = {"type": "object", "properties": {"queue": {"enum": queues}}, "required": ["queue"]}
     sorting = {"type": "json_schema", "json_schema": {"name": "ticket", "schema": schema}}
     while True:
-        ticket = f"{rng.choice(_OPENINGS)}{rng.choice(tickets).input}{rng.choice(_CLOSINGS)}"
+        said = str(rng.choice(tickets).input)
+        said += "." if said[-1].isalnum() else ""
+        ticket = f"{rng.choice(_OPENINGS)}{said}{rng.choice(_CLOSINGS)}"
         system, more = (
             f"Sort support tickets. Today is 2026-03-{rng.randint(10, 28)}.",
             {"response_format": sorting},
@@ -134,7 +136,7 @@ def _review(client: Client, tickets: list[Example]) -> None:
         client.set_traffic({client.describe()["version"]: 4, "knn": 1})
         for ticket in tickets[:40]:
             found = client.select(ticket.input)
-            right = bool(found.prediction and found.prediction.output == ticket.output)
+            right = found.demonstrations[-1].output == ticket.output  # As if an LLM copied it.
             client.feedback(
                 found.selection_id or "", right * 1.0, correction=None if right else ticket.output
             )

@@ -1,5 +1,5 @@
 # The training Job writes bundles here, and every serving pod reads them.
-# User 10001 must be able to write it; see docs/deployment.md.
+# User 10001 must be able to write it; see docs/guides/deployment.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: bundles}

@@ -15,7 +15,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
-        # Many ReadWriteMany drivers ignore this; see docs/deployment.md.
+        # Many ReadWriteMany drivers ignore this; see docs/guides/deployment.md.
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
       initContainers:

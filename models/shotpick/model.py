@@ -31,7 +31,7 @@ def texts_of(template: Template, examples: Sequence[Example]) -> tuple[list[str]
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """The parts that turn examples into rows of a pool."""
+    """A bundle's template, encoder and policy, ready to run."""
 
     template: Template
     encoder: Encoder

@@ -7,14 +7,14 @@ Advance = Callable[[int], None]
 
 
 class Progress:
-    """Says nothing. Subclass it to show progress."""
+    """Is told how a long job goes on. This class shows nothing, and a subclass may."""
 
     def note(self, text: str) -> None:
         """Show a line that stays on the screen."""
 
     @contextmanager
     def stage(self, name: str, total: int | None) -> Iterator[Advance]:
-        """Yields a function to call with the amount of work just done."""
+        """Begin a stage, and yield a function to call with each amount of work that is done."""
         yield lambda amount: None
 
 

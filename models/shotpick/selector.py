@@ -49,7 +49,7 @@ _BATCH, _DECLARED_ANSWERS = 256, 2000
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Selector:
-    """Immutable and safe to share between threads.
+    """A loaded bundle that selects examples. It never changes, and threads may share it.
 
     >>> Selector.load("bundles/support").select("My card never arrived").prompt
     """
@@ -224,7 +224,7 @@ class Selector:
         return f"<Selector {self.name!r} {self.manifest.version}, {len(self.pool)} examples>"
 
     def select(self, query: Query = None, **options: Unpack[Options]) -> Selection:
-        """Demonstrations and a prompt for one query.
+        """Select demonstrations for one query, and build its prompt.
 
         Args:
             query: Text, or an object of named fields, like the pool's inputs; or chat messages.
@@ -367,7 +367,7 @@ class Selector:
 
     @cached_property
     def _predictor(self) -> Predictor | None:
-        """None without a calibration. A log's next step cannot be told from neighbours alone."""
+        """What predicts answers, or None if this bundle cannot."""
         calibration, model = self.manifest.calibration, self.model
         if not calibration or (model.template.is_agent and not model.actions):
             return None

@@ -66,6 +66,8 @@ class _Call:
 
 
 class Answering:
+    """Takes requests for selections through admission, the cache and the worker."""
+
     def __init__(self, service: Service) -> None:
         self._service, self._settings = service, service.settings
         self._queue = Share(self._settings.max_queue, "the queue is full")

@@ -23,6 +23,8 @@ _NAMESPACE_PART = 4  # In Redis, a namespace may write this part of --cache-mega
 
 
 class CacheKey(NamedTuple):
+    """Names a cached response, and whose it is."""
+
     namespace: str
     name: str
 
@@ -54,6 +56,8 @@ def _hashed(text: str, size: int) -> str:
 
 
 class Cache(Protocol):
+    """A cache of responses, in this process or in Redis."""
+
     async def get(self, key: CacheKey) -> bytes | None: ...
 
     def put(self, key: CacheKey, body: bytes) -> None: ...
@@ -65,7 +69,10 @@ class Cache(Protocol):
 
 
 class MemoryCache:
-    """When it is full, the namespace that holds the most loses its least recently used entry."""
+    """A cache of responses in this process.
+
+    When it is full, the namespace that holds the most loses its least recently used entry.
+    """
 
     def __init__(self, megabytes: int) -> None:
         self._free = megabytes << 20
@@ -110,7 +117,10 @@ class MemoryCache:
 
 
 class RedisCache:
-    """A failure is a miss, and pauses the cache. Writes happen behind the response."""
+    """A cache of responses that all replicas share.
+
+    A failure is a miss, and pauses the cache. Writes happen behind the response.
+    """
 
     def __init__(self, url: str, ttl: int, megabytes: int, metrics: Metrics) -> None:
         self._redis, self._patient = RedisLink(url, _REDIS_TIMEOUT), RedisLink(url)

@@ -27,6 +27,8 @@ Location = tuple[str | int, ...]
 
 
 class Service:
+    """All that a running server holds: its selectors, cache, worker and metrics."""
+
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.metrics = metrics = Metrics(settings.bundles)

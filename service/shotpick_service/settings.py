@@ -27,11 +27,14 @@ Secret = Annotated[str, StringConstraints(strip_whitespace=True)] | None
 
 @dataclass(frozen=True)
 class ServerSettings:
-    """Each field but `bundles` is an option of `shotpick serve`, and a `SHOTPICK_*` variable."""
+    """A server's settings.
+
+    Each field but `bundles` is an option of `shotpick serve`, and a `SHOTPICK_*` variable.
+    """
 
     bundles: Mapping[str, Path]
     host: str = _option("127.0.0.1", "The address to listen on.")
-    port: int = _option(8000, "0 takes a free one.", ge=0, le=65535)
+    port: int = _option(8000, "The port to listen on. 0 takes a free one.", ge=0, le=65535)
     device: DeviceChoice = _option("auto", "cuda fails without a GPU.")
     api_key: Secret = _option(
         None, "The read key. With it set, every caller needs a key.", repr=False
@@ -49,10 +52,10 @@ class ServerSettings:
     """The command has it as `--no-cache`."""
     cache_megabytes: int = _option(32, "The size of the cache in this process.", ge=1)
     cache_ttl: int = _option(3600, "Seconds that a response stays cached in Redis.", ge=1)
-    max_queue: int = _option(256, "Selections held before 429.", ge=1)
-    max_batch: int = _option(32, "Selections run together.", ge=1)
+    max_queue: int = _option(256, "How many selections may wait. More get 429.", ge=1)
+    max_batch: int = _option(32, "The most selections that run in one batch.", ge=1)
     max_body_bytes: int | None = _option(
-        None, "More gets 413. Default: 4 MiB, or 12 with images.", ge=1
+        None, "A larger request gets 413. Default: 4 MiB, or 12 with images.", ge=1
     )
     drain_seconds: int = _option(20, "How long SIGTERM waits for open requests.", ge=0)
     log_level: str = _option(
@@ -109,7 +112,7 @@ class ServerSettings:
         False, "Answer calls of a learned kind from its certified threshold on. Implies --record."
     )
     check_share: float = _option(
-        0.02, "The share of such calls that go to the LLM anyway, as a check.", gt=0, le=1
+        0.02, "The share of sure calls that go to the LLM anyway, as a check.", gt=0, le=1
     )
     every_call: bool = _option(False, "Add examples also to calls that do not name the selector.")
     price: str | None = _option(

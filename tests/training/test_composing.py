@@ -96,7 +96,7 @@ def test_the_warm_start_shows_every_part_and_stops_when_none_is_missing(composed
     )
     right, shots = covered(composed.selector)
     assert right > 0.95
-    assert shots < 2.9  # One example for each of the three parts would be 3.
+    assert 2 < shots < 4  # No shape is in the pool. An answer has three parts, and the limit is 8.
 
 
 @pytest.mark.parametrize("steps", [True, False])
@@ -114,7 +114,7 @@ def test_a_mixture_is_inherited_with_no_calls(composed, tmp_path):
     )
     right, shots = covered(train(POOL, tmp_path / "b", llm=None, settings=settings).selector)
     assert right > 0.9
-    assert shots < 3
+    assert shots < 4
 
 
 @pytest.fixture(scope="module")

@@ -122,13 +122,14 @@ def test_a_batch_of_32_makes_few_calls_also_after_edits_and_with_a_filter(minilm
     assert calls == ["run", "run", "search", "run"]
 
 
-def test_a_conversation_s_earlier_turns_are_not_embedded_again(minilm, calls):
+def test_a_conversation_s_earlier_turns_are_not_embedded_again(minilm):
     selector, messages = minilm.selector, []
+    encoder = selector.model.encoder
     for query in QUERIES[:6]:
         messages += [{"role": "user", "content": query}]
-        calls.clear()
-        selector.select(messages)
-        assert calls.count("run") == 3
+        with patch.object(encoder, "embed", wraps=encoder.embed) as embed:
+            selector.select(messages)
+        assert [text for call in embed.call_args_list for text in call.args[0]] == [query]
         messages += [{"role": "assistant", "content": "I see."}]
 
 

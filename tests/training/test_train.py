@@ -5,6 +5,7 @@ import pytest
 from shotpick import Selector
 from shotpick_training import TrainingError, train
 from shotpick_training import trainer as trainer_module
+from shotpick_training.scoring.validation import compare
 from support.planted import PlantedLLM, quick_settings
 from support.rows import topic_rows
 
@@ -68,7 +69,10 @@ def test_a_failed_run_leaves_the_old_bundle(run, tmp_path, monkeypatch):
 
 
 def test_knn_is_exported_when_it_wins(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("shotpick_training.scoring.validation.choose", lambda *_: "knn")
+    def preferring_knn(scorer, candidates, **options):
+        return compare(scorer, candidates, **options | {"chosen": "knn"})
+
+    monkeypatch.setattr("shotpick_training.feedback.validated.compare", preferring_knn)
     assert run(PlantedLLM()).summary.winner == "knn"
     selector = Selector.load(tmp_path / "out")
     assert selector.manifest.policy.method == "knn"

@@ -19,7 +19,7 @@ _PENALTY, _VECTOR_SCALE = 1.5, 3.0
 
 
 def learn_actions(examples: Sequence[Example], vectors: Floats) -> ActionModel:
-    """Fit the logistic regression.
+    """Learn which action follows each step of an agent, by a logistic regression.
 
     Args:
         examples: The steps of the log.

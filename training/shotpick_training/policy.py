@@ -21,6 +21,8 @@ StateTensors = tuple[Tensor, Tensor, Tensor]
 
 
 class PolicyModule(nn.Module, ABC):
+    """A policy in torch, which can be trained and exported."""
+
     spec: PolicySpec
     dimension: int
     """Of the encoder's vectors."""
@@ -30,7 +32,7 @@ class PolicyModule(nn.Module, ABC):
     def keys(self, inputs: Tensor, outputs: Tensor, features: Tensor) -> Tensor: ...
 
     def affine_stages(self) -> dict[str, int]:
-        """Methods that export may replace with one linear layer, and the width of their input."""
+        """Name the methods that export may replace with a linear layer, and their input widths."""
         return {}
 
     def inheritable(self) -> dict[str, Tensor]:

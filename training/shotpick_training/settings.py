@@ -29,7 +29,7 @@ _Task = Annotated[
 _Metric = Annotated[
     str | Callable[[str, Example], float] | None,
     option(
-        "accuracy, exact_match, token_f1, mae, json, json_f1, tool_call, sql, final_number or "
+        "accuracy, exact_match, token_f1, mae, json, json_f1, set, tool_call, sql, final_number or "
         "MODULE:FUNCTION. Default: inferred."
     ),
     OnCommandLine(kind=str | None),
@@ -75,15 +75,13 @@ class TrainSettings:
     token_cost: Annotated[
         float, option("What one average example must add to the reward to be shown.", ge=0, le=1)
     ] = 0.01
-    method: Annotated[str, option("autoselect; or a paper's own model: autoselect-vit or lsd.")] = (
-        "autoselect"
-    )
+    method: Annotated[
+        str, option("How to train: autoselect, or a paper's autoselect-vit or lsd.")
+    ] = "autoselect"
     pad_length: Annotated[int, option("For autoselect-vit: the tokens in a matrix.")] = 320
     episodes: Annotated[
         int | None,
-        option(
-            "For autoselect-vit and lsd: on the reward model, or real with --recipe paper.", ge=0
-        ),
+        option("How many episodes autoselect-vit or lsd trains for.", ge=0),
     ] = None
     task: _Task = None
     metric: _Metric = None
@@ -91,11 +89,13 @@ class TrainSettings:
         str, option("A hub name or a folder; or fast, for a table of token vectors.")
     ] = DEFAULT_ENCODER
     tune_encoder: Annotated[bool, option("Fine-tune the encoder with the policy.")] = False
-    index: Annotated[IndexChoice, option("auto is exact for as long as that is quick.")] = "auto"
+    index: Annotated[
+        IndexChoice, option("The kind of index. auto searches exactly while that is quick.")
+    ] = "auto"
     init_from: Annotated[
         Path | None, option("Start from this bundle's policy and encoder."), OnCommandLine("BUNDLE")
     ] = None
-    resume: Annotated[bool, option("Reuse the warm start too, as LLM replies always are.")] = False
+    resume: Annotated[bool, option("Reuse an earlier run's work that needed no LLM.")] = False
     seed: _Seed = 0
     device: Annotated[DeviceChoice, option("cuda fails where there is no GPU.")] = "auto"
     cache_dir: Path = field(default_factory=default_cache_dir)
@@ -147,7 +147,7 @@ class TrainSettings:
     ] = None
     start: Annotated[
         Literal["paper", "nearest"] | None,
-        option("For autoselect-vit and lsd. Default: nearest for lsd's shared recipe, else paper."),
+        option("Where a paper's model starts. Default: nearest for lsd's shared recipe."),
     ] = None
     reward: Annotated[
         Literal["aggregate", "query"],
@@ -160,7 +160,7 @@ class TrainSettings:
         option("For autoselect-vit and lsd: paper learns from real calls alone, unvalidated."),
     ] = "shared"
     gate: Annotated[
-        bool, option("Export what validation prefers. With --no-gate, the trained policy.")
+        bool, option("Export the trained policy even if validation prefers another.")
     ] = True
 
     _explain = model_validator(mode="wrap")(classmethod(_explained))  # type: ignore[arg-type]
@@ -209,9 +209,7 @@ class EvalSettings:
         option("What the verdict compares the policy with: a method, or another bundle."),
         OnCommandLine("METHOD|BUNDLE", str),
     ] = "knn"
-    lengths: Annotated[
-        bool, option("Score 1 to 16 shots too, as is done anyway unless --methods names some.")
-    ] = False
+    lengths: Annotated[bool, option("Score 1 to 16 shots too, even if --methods is given.")] = False
     margin: Annotated[
         float, option("How much worse than --against the policy's score may be.", ge=0)
     ] = 0.02

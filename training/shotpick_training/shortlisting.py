@@ -99,7 +99,7 @@ class Representatives(nn.Module):
         self.register_buffer("marked", normalize(inputs[chosen] @ axes).T.contiguous())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """(n, 1): 1 for a representative's input, else 0."""
+        """Mark the inputs that are a representative's with 1, as (n, 1)."""
         likeness = (normalize(inputs @ self.axes) @ self.marked).amax(1, keepdim=True)
         return (likeness > _SAME_INPUT).float()
 
@@ -126,14 +126,14 @@ class Believer(nn.Module):
     """
 
     def __init__(self, usual: Sequence[float]) -> None:
-        """`usual` weighs the evidence, then nearness, then how many candidates share the answer."""
+        """Start from `usual` weights: of the evidence, of nearness, and of an answer's count."""
         super().__init__()
         self.weights = nn.Parameter(torch.tensor(usual)[:, None])
         self.reach = nn.Parameter(torch.tensor([[0.0], [3.0]]))
         self.base = nn.Parameter(torch.zeros(1))
 
     def forward(self, reading: Reading, nearness: Tensor, same: Tensor) -> Tensor:
-        """(B, M, 1). With a `sureness`, some belief is left for answers that no candidate has."""
+        """Share the belief out, as (B, M, 1). A `sureness` leaves some for unlisted answers."""
         present, familiar = nearness > _ABSENT, reading.familiar
         counts = (same @ present.float() + _LEAST_CHANCE).log()
         logits = torch.cat([reading.evidence, nearness, counts], 2) @ self.weights
@@ -183,7 +183,7 @@ class Mixture(nn.Module):
 
 
 class ShortlistingModule(PolicyModule):
-    """`shotpick.selecting.policy.ShortlistingPolicy` on tensors."""
+    """A policy in torch that searches once, and takes all its steps among what it found."""
 
     believer: Believer
     mixture: Mixture
@@ -231,7 +231,7 @@ class ShortlistingModule(PolicyModule):
         return Table(fixed, answers, places, moving, bias, reading.items, needs), shares
 
     def criteria(self, table: Table) -> Tensor:
-        """(B, M, criteria), in the order of the mixture's names."""
+        """Give each candidate's criteria, as (B, M, criteria) in the mixture's order."""
         return torch.cat([table.fixed, table.moving], 2)
 
     def taken(self, table: Table, pick: Tensor) -> Table:

@@ -42,6 +42,8 @@ from shotpick_training.summary import Summary
 
 @dataclass(frozen=True)
 class Trained:
+    """What a training run has written and spent."""
+
     manifest: Manifest
     summary: Summary
     paid: Usage

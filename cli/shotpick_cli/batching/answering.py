@@ -24,6 +24,8 @@ _LOADING = threading.Lock()
 
 @dataclass(frozen=True)
 class Job:
+    """The bundle and the options that every row of a batch job shares."""
+
     bundle: str
     version: str
     device: DeviceChoice
@@ -35,11 +37,15 @@ class Job:
 
 
 class Chunk(NamedTuple):
+    """Some rows of a batch job, for one worker."""
+
     records: list[Record]
     is_table: bool
 
 
 class Answers(NamedTuple):
+    """The output lines and the rejected rows of one chunk."""
+
     responses: list[bytes]
     rejects: list[bytes]
 

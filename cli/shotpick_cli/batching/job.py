@@ -24,6 +24,8 @@ _CHUNK, _IMAGE_CHUNK = 256, 8  # The same however the job is run, so that its by
 
 @dataclass(frozen=True)
 class Done:
+    """What a finished batch job has written."""
+
     files: list[Path]
     answered: int
     rejects: Path

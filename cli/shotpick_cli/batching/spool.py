@@ -28,7 +28,10 @@ class Mark:
 
 
 class Spool:
-    """Whatever lies past the mark is cut off on opening, so a kill loses and doubles nothing."""
+    """The files of a batch job that is still running.
+
+    Whatever lies past the mark is cut off on opening, so a kill loses and doubles nothing.
+    """
 
     def __init__(self, out: Path, job: str) -> None:
         self.folder = out.with_name(f"{out.name}.partial")

@@ -31,7 +31,7 @@ def audit(
     encoding: options.Encoding = None,
     encoder: options.EncoderName = DEFAULT_ENCODER,
     selector: options.SelectorName = None,
-    namespace: Annotated[str | None, Option(help="Audit this one's own examples.")] = None,
+    namespace: Annotated[str | None, Option(help="Audit this namespace's own examples.")] = None,
     api_key: options.ApiKey = None,
     device: options.Device = "auto",
 ) -> None:

@@ -16,6 +16,8 @@ _COMMAND = [sys.executable, "-m", "shotpick_cli"]
 
 
 class Demo(NamedTuple):
+    """The examples and the options of one demo."""
+
     examples: Path
     out: Path
     llm: str
@@ -43,7 +45,9 @@ _DEMOS = {
 
 
 def demo(
-    port: Annotated[int, Option(envvar="SHOTPICK_PORT", help="0 takes a free one.")] = 8000,
+    port: Annotated[
+        int, Option(envvar="SHOTPICK_PORT", help="The port. 0 takes a free one.")
+    ] = 8000,
     host: Annotated[
         str, Option(envvar="SHOTPICK_HOST", help="The address to listen on.")
     ] = "127.0.0.1",

@@ -8,11 +8,13 @@ from shotpick import ShotpickError
 
 
 def key(
-    namespace: Annotated[str, Argument(metavar="NAMESPACE", help="The only one that it works in.")],
+    namespace: Annotated[
+        str, Argument(metavar="NAMESPACE", help="The only namespace that the key works in.")
+    ],
     write: Annotated[
         bool, Option("--write", help="Let it edit that namespace's examples.")
     ] = False,
-    days: Annotated[float, Option(min=0, max=3650, help="Until it expires.")] = 30,
+    days: Annotated[float, Option(min=0, max=3650, help="Days until the key expires.")] = 30,
     admin_key: Annotated[
         str,
         Option(

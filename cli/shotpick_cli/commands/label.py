@@ -42,7 +42,9 @@ def label(
     encoding: options.Encoding = None,
     encoder: options.EncoderName = DEFAULT_ENCODER,
     selector: options.SelectorName = None,
-    namespace: Annotated[str | None, Option(help="Take this one's queries and examples.")] = None,
+    namespace: Annotated[
+        str | None, Option(help="Use this namespace's queries and examples.")
+    ] = None,
     api_key: options.ApiKey = None,
     llm_url: options.LlmUrl = None,
     llm_option: options.LlmOption = None,

@@ -21,7 +21,8 @@ def retrain(
     selector: options.SelectorName = None,
     api_key: options.ApiKey = None,
     tune_encoder: Annotated[
-        bool | None, Option("--tune-encoder/--stock-encoder", help="Default: as the bundle's.")
+        bool | None,
+        Option("--tune-encoder/--stock-encoder", help="Fine-tune the encoder. Default: as before."),
     ] = None,
     force: Annotated[bool, Option("--force", help="Write it even if it is worse.")] = False,
     device: options.Device = "auto",

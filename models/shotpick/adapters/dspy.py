@@ -13,7 +13,7 @@ _ABSENT = "Not given for this example."
 
 
 class ShotpickPredict(dspy.Module):  # type: ignore[misc]
-    """Wraps a signature, a `dspy.Predict` or a `dspy.ChainOfThought`, and passes it `demos=`.
+    """A DSPy module that gives a signature or a predictor its `demos=` for each call.
 
     By default the query is the signature's last input, and an example's output fills its last
     output; or, if it is an object, the outputs that it names. Metadata fills other fields.
@@ -46,7 +46,7 @@ class ShotpickPredict(dspy.Module):  # type: ignore[misc]
         return await self.predict.acall(**{"demos": demos, **inputs})
 
     def _demos(self, inputs: dict[str, Any]) -> list[Any]:
-        """Return those that an optimiser compiled into the program, and then the picks."""
+        """List the demos that an optimiser compiled into the program, and then Shotpick's picks."""
         predictor = self.predict.predictors()[0]
         signature = predictor.signature
         histories = [

@@ -21,7 +21,9 @@ _BRACES = {
 
 
 class ShotpickExampleSelector(BaseExampleSelector):
-    """Examples come in prompt order, as text under `input_key` and `output_key`.
+    """A LangChain example selector that picks with Shotpick.
+
+    Examples come in prompt order, as text under `input_key` and `output_key`.
 
     An input with named fields uses those names instead of `input_key`. `options` are those of
     `Selector.select`.
@@ -44,7 +46,10 @@ class ShotpickExampleSelector(BaseExampleSelector):
         return await run_in_executor(None, self._select, input_variables, self._second_pass())
 
     def add_example(self, example: dict[str, str]) -> str:
-        """Returns its id. On a server it is durable; over a local bundle, it is kept in memory."""
+        """Add an example and return its id.
+
+        A server stores it; a local bundle keeps it in memory.
+        """
         return self._source.add(example, *self._keys)
 
     def _select(self, variables: dict[str, str], second_pass: str | None) -> list[dict[str, Any]]:

@@ -27,6 +27,8 @@ Location = str | os.PathLike[str] | Selector | Client
 
 
 class Source:
+    """The selector behind an adapter, which is either a local bundle or a server."""
+
     def __init__(self, location: Location, options: Options) -> None:
         make_request("Refuses a wrong option now, not at the first query.", options)
         self._folder = None
@@ -37,7 +39,7 @@ class Source:
         self._selector, self._options, self._editing = location, options, threading.Lock()
 
     def __deepcopy__(self, memo: object) -> Self:
-        """Frameworks copy their prompts and modules. The copies share one selector."""
+        """Return this very source, so that a framework's copies of a prompt share one selector."""
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -12,6 +12,8 @@ from shotpick.errors import RequestError
 
 @dataclass
 class Tracked:
+    """The selections that adapters have made within a `tracked` block."""
+
     unit: str | None = None
     made: list[tuple[Client, str]] = field(default_factory=list)
 

@@ -17,7 +17,7 @@ Action = tuple[str, ...]
 
 @dataclass(frozen=True, eq=False)
 class ActionModel:
-    """A logistic regression on the signs of a situation and on the query's vector."""
+    """Predicts an agent's next action, by a logistic regression on the conversation so far."""
 
     actions: list[Action]
     weights: Floats

@@ -14,7 +14,7 @@ _LEAST_GAIN = 0.03
 
 
 class CoveringPolicy:
-    """Expects the tools that the nearest past conversations called. It needs no training.
+    """Picks episodes that cover the tools that similar conversations called. It is untrained.
 
     Each pick is the episode that most raises the expected F1 between the tools that are shown and
     those that will be called. A query is a vector, followed by a mark for each tool shown so far.

@@ -19,6 +19,8 @@ from shotpick.values.tools import Tool, called_names
 
 @dataclass(frozen=True, eq=False)
 class StepTable:
+    """What each row of an agent's pool does, and which conversation it is from."""
+
     names: dict[Action, int]
     """The number of each action."""
     columns: Ints

@@ -30,6 +30,8 @@ _FEWEST_OUTCOMES, _STANDARD_ERRORS = 5, 3.0
 
 
 class Reason(BaseModel):
+    """One piece of evidence against an example."""
+
     kind: Literal["odd_output", "conflict", "near_duplicate", "low_outcomes"]
     text: str
     suspicion: float

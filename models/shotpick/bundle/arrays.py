@@ -17,7 +17,7 @@ from shotpick.runtime.arrays import Floats
 
 @contextmanager
 def growing_array(path: Path, width: int) -> Iterator[Callable[[Floats], object]]:
-    """Yields a function that appends rows to a `.npy` file."""
+    """Yield a function that appends rows to a `.npy` file."""
     header: dict[str, Any] = {"descr": "<f4", "fortran_order": False, "shape": (0, width)}
     with path.open("wb") as file:
         npy.write_array_header_1_0(file, header)  # NumPy leaves room for the row count to grow.

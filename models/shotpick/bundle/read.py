@@ -108,7 +108,7 @@ class Bundle:
         return content
 
     def _view(self, name: str) -> bytes | mmap.mmap:
-        """Read a file.
+        """Read a file, or map it if it is large.
 
         A large file stays on disk, as a nameless copy: the original may be overwritten.
         """

@@ -38,7 +38,7 @@ class Toolset(NamedTuple):
 
 
 class Chooser:
-    """A model and a pool, ready to pick."""
+    """Chooses examples and tools for requests, from one model and one pool."""
 
     def __init__(
         self, model: LoadedModel, pool: Pool, shots: int, pinned: Sequence[str] = ()

@@ -51,7 +51,7 @@ class Source:
     pinned: Sequence[int] = ()
 
     def queries(self, asked: Sequence["Wanted"]) -> Floats:
-        """Make what the policy reads."""
+        """Turn embedded queries into the input of this source's policy."""
         vectors = np.array([one.query.vector for one in asked])
         return self.policy.features.of_queries(vectors, [one.query.text for one in asked])
 
@@ -122,7 +122,7 @@ class EpisodeSource(Source):
 
     @cached_property
     def _scale(self) -> tuple[float, float]:
-        """Two cosines with the episodes: of unrelated text, and of an episode's own neighbour."""
+        """Measure the episodes' typical cosine with unrelated text, and with each other."""
         vectors = self.pool.base.vectors
         low = float((self.model.turns.vectors(_UNRELATED) @ vectors.T).mean())
         others = np.sort(vectors[:: 1 + len(vectors) // _SAMPLE] @ vectors.T)[:, -2:]

@@ -14,7 +14,10 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.1, 60.0
 
 
 def rules(retries: int) -> dict[str, Any]:
-    """Tenacity's settings for `send(request)`. When tries run out, the last answer is returned."""
+    """Make tenacity's settings for retrying a request.
+
+    After the last try, its answer is returned.
+    """
 
     def busy(response: httpx.Response) -> bool:
         return response.status_code in RETRIED and retry_after(response) <= _LONGEST_WAIT
@@ -40,7 +43,7 @@ def _give_up(state: Any) -> Any:
 
 
 def backoff(first: float, attempt: int) -> float:
-    """Doubles with each attempt, with jitter so that clients do not return together."""
+    """Choose a wait that doubles with each attempt, with jitter so that clients spread out."""
     state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
     state.attempt_number = attempt + 1
     return tenacity.wait_random_exponential(first, _LONGEST_WAIT, min=first / 2)(state)

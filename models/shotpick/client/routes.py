@@ -34,7 +34,7 @@ _READ_OWN_EDIT_SECONDS = 30.0  # Not for ever: a wiped store would never reach t
 
 
 class ServedOptions(Options, total=False):
-    """With those that only a server takes."""
+    """Selection options, plus those that only a server takes, such as `unit` and `version`."""
 
     unit: str | None
     version: str | None
@@ -43,7 +43,7 @@ class ServedOptions(Options, total=False):
 
 @dataclass(frozen=True)
 class Call(Generic[T]):
-    """One request, and what to make of its answer."""
+    """One HTTP request, with the function that reads its answer."""
 
     method: str
     path: str

@@ -53,7 +53,7 @@ def with_text(turn: Message, *, before: str = "", after: str = "") -> Message:
 
 
 def fresh_ids(turns: Iterable[Message]) -> Iterator[str]:
-    """Ids that `turns` do not use. They have nine letters and digits, as some servers demand."""
+    """Yield call ids that `turns` do not use. Each has nine characters, as some servers demand."""
     used = as_text(list(turns))
     return (id for number in count(1) if (id := f"demo{number:05}") not in used)
 

@@ -68,7 +68,10 @@ class EncoderFiles:
 
 
 class Encoder(ABC):
-    """An item's vector must not depend on the items that come with it."""
+    """Turns texts or images into unit vectors.
+
+    An item's vector must not depend on the items that come with it.
+    """
 
     spec: EncoderSpec
     dimension: int

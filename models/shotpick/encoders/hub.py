@@ -82,7 +82,7 @@ def settings_of(name: str, file: str) -> Any:
 
 
 class _WithheldError(EncoderError):
-    """Offline or on a mirror, this is what a file that does not exist looks like."""
+    """A file cannot be fetched. Offline or on a mirror, a missing file looks like this too."""
 
 
 def _with_data(

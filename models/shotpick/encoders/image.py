@@ -15,7 +15,7 @@ from shotpick.values.images import decode
 
 
 class ImageEncoder(Encoder):
-    """Its items are images in base64."""
+    """An encoder of images, which it takes in base64."""
 
     chunk = 8
 

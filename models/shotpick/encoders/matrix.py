@@ -10,7 +10,7 @@ from shotpick.runtime.arrays import Floats
 
 
 class MatrixEncoder(TableEncoder):
-    """Its vectors are flattened matrices of `max_tokens` rows, padded with zeros."""
+    """Encodes a text as the flattened matrix of its tokens' vectors, padded with zeros."""
 
     chunk = 64
 

@@ -14,7 +14,7 @@ _REMEMBERED = 8192
 
 
 class Remembering:
-    """Keeps the latest vectors, by a hash of their text."""
+    """Wraps an encoder, and keeps its latest vectors under a hash of their text."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._lock = encoder, threading.Lock()

@@ -39,7 +39,7 @@ class ResidentEncoder(TransformerEncoder):
     """A transformer whose tensors stay on the device, with one set for each shape of a run."""
 
     def __init__(self, files: EncoderFiles, device: Device, width: int, *, replayed: bool) -> None:
-        """Open it. `width` is that of its vectors, and `replayed` turns CUDA graphs on."""
+        """Open the encoder. `width` is that of its vectors, and `replayed` turns CUDA graphs on."""
         self._device, self._width, self._replayed = device, width, replayed
         self._slots: dict[tuple[int, ...], _Slot] = {}
         # A slot takes one run at a time, and a CUDA graph belongs to the thread that captured it.

@@ -18,7 +18,10 @@ def table_bytes(table: NDArray[np.floating]) -> bytes:
 
 
 class TableEncoder(TextEncoder):
-    """Runs on the CPU whatever the device: a look-up is quicker than a copy to a GPU."""
+    """Encodes a text as the sum of its tokens' vectors.
+
+    Runs on the CPU whatever the device: a look-up is quicker than a copy to a GPU.
+    """
 
     def __init__(self, files: EncoderFiles) -> None:
         super().__init__(files)

@@ -46,7 +46,7 @@ class TextEncoder(Encoder):
         self._word_ids = lru_cache(_REMEMBERED_WORDS)(partial(_ids_alone, self.tokenizer))
 
     def tokenize(self, text: str) -> tuple[list[int], bool]:
-        """Token ids within the encoder's window, and whether any were cut off."""
+        """Return the token ids that fit the encoder's window, and whether any were cut off."""
         windows, cut = self._windows(text, 1)
         return windows[0], cut
 

@@ -32,7 +32,7 @@ _POOLINGS: dict[str, Callable[[Floats, Floats], Floats]] = {
 
 
 class TransformerEncoder(TextEncoder):
-    """It runs the int8 graph if there is one, and that only on a CPU."""
+    """Encodes texts with an ONNX transformer. If it has an int8 graph, a CPU runs that."""
 
     def __init__(self, files: EncoderFiles, device: Device = "cpu") -> None:
         super().__init__(files)

@@ -25,7 +25,7 @@ WRONG = object()
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
-    """One recorded call."""
+    """One recorded call, reduced to what learning needs."""
 
     time: float
     model: str

@@ -14,7 +14,7 @@ _GROWTH = 1.5
 
 
 class _Growing:
-    """Room for more along one axis. What is filled never changes, so views of it stay true."""
+    """An array that grows along one axis. Its filled part never changes, so views stay valid."""
 
     def __init__(self, start: NDArray[Any], axis: int = 0) -> None:
         self._array, self._axis, self._size = start, axis, start.shape[axis]

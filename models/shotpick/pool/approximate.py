@@ -23,7 +23,7 @@ ROWS_PER_LIST = 40  # To place IVF's centroids.
 
 
 def choose_kind(choice: IndexChoice, keys: Floats, searches: int) -> IndexKind:
-    """Exact for as long as that is quick. `searches` is how many one request may need."""
+    """Choose an exact index while that is quick. One request may need `searches` searches."""
     if choice != "auto":
         return choice
     quick = len(keys) < _FEWEST_ROWS or searches * keys.nbytes <= _FLAT_BYTES

@@ -121,7 +121,7 @@ class Index:
         return rows
 
     def search(self, targets: Floats, k: int, *, wide: bool = False) -> tuple[Floats, Ints]:
-        """Distances or inner products, and rows, best first. A row of -1 is no example."""
+        """Find each target's nearest rows, with their scores first. A row of -1 is no example."""
         k = min(k, MAX_K, self.size)
         if k == 0:
             return np.empty((len(targets), 0), np.float32), np.empty((len(targets), 0), np.int64)

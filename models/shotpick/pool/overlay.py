@@ -12,7 +12,10 @@ from shotpick.schema.examples import Example
 
 
 class Overlay(Pool):
-    """For selecting only. It copies no keys, and an own example hides a shared one with its id."""
+    """A namespace's view of the pool: the shared examples, and its own.
+
+    For selecting only. It copies no keys, and an own example hides a shared one with its id.
+    """
 
     def __init__(self, shared: Pool, own: Pool) -> None:
         self._shared, self._own, self._start = shared, own, len(shared.alive)

@@ -22,7 +22,9 @@ _FLOATS_AT_ONCE = 1 << 16  # Few enough to stay in the cache while they are scor
 
 
 class Pool:
-    """An edit makes a new pool that shares the base, so searches need no lock.
+    """The examples that can be picked, with the index that finds them.
+
+    An edit makes a new pool that shares the base, so searches need no lock.
 
     Rows number the base's examples first and then the additions.
     """
@@ -125,7 +127,7 @@ class Pool:
         return rows[self.alive[rows]]
 
     def matching(self, wanted: Mapping[str, Any]) -> Mask:
-        """Live rows whose metadata has, for every key, one of its wanted values."""
+        """Mark the live rows whose metadata has, for every key, one of its wanted values."""
         mask = self.alive.copy()
         for key, values in wanted.items():
             found = np.zeros_like(mask)
@@ -144,7 +146,7 @@ class Pool:
         return self._gathered(self.base.vectors, self._added.vectors, rows)
 
     def distances(self, rows: Ints, query: Floats) -> Floats:
-        """Cosine distances from an embedded query to these rows' inputs."""
+        """Compute the cosine distances from an embedded query to these rows' inputs."""
         query = query[: self.base.vectors.shape[1]]
         parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
         return cast(Floats, 1 - np.concatenate([np.vecdot(self.vectors(p), query) for p in parts]))
@@ -158,7 +160,7 @@ class Pool:
         )
 
     def described(self, rows: Ints) -> Floats:
-        """Keys, each followed by its example's sparse features."""
+        """Return the rows' keys, each followed by its example's sparse features."""
         if not self.base.features.shape[1]:
             return self.keys(rows)
         features = self._gathered(self.base.features, self._added.features, rows)
@@ -173,7 +175,7 @@ class Pool:
         return found
 
     def scores(self, keys: Floats, target: Floats) -> Floats:
-        """Exact scores, higher for nearer. With L2 and unit vectors, this is the cosine."""
+        """Score keys exactly, higher for nearer. With L2 and unit vectors, this is the cosine."""
         if self.metric == "inner_product":
             return cast(Floats, np.vecdot(keys, target))
         offsets = keys - target
@@ -230,7 +232,10 @@ class Pool:
     def _merged(
         self, first: tuple[Floats, Ints], second: tuple[Floats, Ints], offset: int, k: int
     ) -> tuple[Floats, Ints]:
-        """Cut to the best k, or a far row of one could beat an unfetched row of the other."""
+        """Merge two searches' results into the best `k`.
+
+        Cut to the best k, or a far row of one could beat an unfetched row of the other.
+        """
         scores = np.concatenate([first[0], second[0]], 1)
         rows = np.concatenate([first[1], second[1] + offset * (second[1] >= 0)], 1)
         best = (scores if self.metric == "l2" else -scores).argsort(kind="stable")[:, :k]

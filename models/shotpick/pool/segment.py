@@ -51,7 +51,10 @@ def _items(metadata: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 @dataclass(frozen=True)
 class Segment:
-    """Constraints read only the arrays, so `examples` may stay on disk until one is picked."""
+    """Some examples with their keys, and the facts that constraints ask about.
+
+    Constraints read only the arrays, so `examples` may stay on disk until one is picked.
+    """
 
     examples: Sequence[Example]
     keys: Floats
@@ -65,7 +68,7 @@ class Segment:
 
     @property
     def features(self) -> Floats:
-        """For a policy that scores candidates itself; for any other, they have no columns."""
+        """The examples' stored features. Only a composing policy has any columns here."""
         return self.keys[:, :0] if self.sparse is None else self.sparse
 
     @cached_property

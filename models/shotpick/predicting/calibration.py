@@ -19,6 +19,8 @@ _NEAREST = 1.5  # Further nearness than this above the edge says nothing more.
 
 
 class Signs(NamedTuple):
+    """The two signs that a prediction is right."""
+
     chance: float
     """Of the answer, by the policy's belief."""
     nearness: float
@@ -27,7 +29,7 @@ class Signs(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    """A logistic regression on the signs. It is kept in the manifest."""
+    """A logistic regression that turns a prediction's signs into its confidence."""
 
     kind: Kind
     weights: tuple[float, float, float] = _USUAL
@@ -39,7 +41,7 @@ class Calibration:
     """How many it was fitted to."""
 
     def confidence(self, signs: Signs, voters: int | None = None) -> float:
-        """Give the chance. Few calibration rows, or few `voters`, bound it by Laplace's rule."""
+        """Give the chance that a prediction is right. Few rows or `voters` put a ceiling on it."""
         _, odds, near, beyond = _features(signs, self.edge)
         logit = self.weights[0] + self.weights[1] * odds + self.weights[2] * near - _FALL * beyond
         return min(
@@ -50,7 +52,9 @@ class Calibration:
     def fitted(
         cls, kind: Kind, signs: Sequence[Signs], right: Sequence[bool], known: Sequence[bool]
     ) -> Self:
-        """Fit it to unseen rows. Those that are not `known` have an answer that the pool lacks.
+        """Fit a calibration to unseen rows.
+
+        One that is not `known` has an answer that the pool lacks.
 
         No row need be out of scope: confidence falls by a fixed rule beyond the known queries.
         """

@@ -43,7 +43,7 @@ class Ranking(NamedTuple):
 
 
 class Predictor:
-    """Predicts from one pool's beliefs."""
+    """Predicts a query's answer from the policy's belief."""
 
     def __init__(self, calibration: Calibration, chooser: Chooser) -> None:
         self._calibration, self._chooser = calibration, chooser

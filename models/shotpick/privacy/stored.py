@@ -1,4 +1,4 @@
-"""Masks a log's examples as they are read, where an earlier release stored them less masked."""
+"""Masks a log's examples as they are read, for bundles of format 3 and lower."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache

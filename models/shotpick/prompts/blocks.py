@@ -20,7 +20,7 @@ _OWN_TAG = re.compile(r"<(?=\s*/?\s*(?:example|shotpick_examples)\b)", re.IGNORE
 
 
 def block(template: Template, examples: Sequence[Example], before: Sequence[str] = ()) -> str:
-    """Write the block. `before` are the instruction and the context, where there are any."""
+    """Write examples as one delimited block. `before` are the instruction and the context."""
     parts = [_escaped(text) for text in before if text]
     if examples:
         parts.append(_OF_EPISODES if items_of(examples[-1].output) else _PREFACE)

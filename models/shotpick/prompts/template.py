@@ -87,7 +87,7 @@ class Template:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """`named_fields`, and `input` where the template shows it beside others."""
+        """The columns that this template reads: its named fields, and perhaps `input`."""
         beside = (
             self.fields is None and self._input_is_a_field({"input": ""}) and "input" in self._slots
         )
@@ -95,7 +95,7 @@ class Template:
 
     @property
     def llm_format(self) -> str | None:
-        """`messages`, for a pool that is served in no other way."""
+        """The format that an LLM must be asked in: `messages` for chats, tools and images."""
         return "messages" if self.images or self.chat or self.tools else None
 
     def calls(self, output: object) -> list[ToolCall]:
@@ -117,7 +117,7 @@ class Template:
         return sorted({call["name"] for call in self.calls(output)}) or output
 
     def question(self, value: Input, choices: Sequence[str] | None = None) -> str:
-        """Everything up to where the output goes."""
+        """Write an example's text up to where its output goes."""
         if isinstance(value, str) and not choices:
             return value.join(self._around_text)
         return self._filled(value, choices)
@@ -229,7 +229,7 @@ class Template:
 
     @property
     def _mark(self) -> str:
-        """Where a text prompt has an image."""
+        """The text that stands for an image in a text prompt."""
         return _IMAGE_MARK if self.images else ""
 
     def _input_is_a_field(self, value: dict[str, object]) -> bool:

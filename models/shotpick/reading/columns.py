@@ -33,7 +33,7 @@ def named(names: Collection[str], wanted: str) -> str | None:
 
 @dataclass(frozen=True)
 class Columns:
-    """The usual names are found without being given."""
+    """Says which columns of a file to read. The usual names are found without being given."""
 
     inputs: Sequence[str] = ()
     """One column is a text input. Several are an input with named fields."""
@@ -144,7 +144,7 @@ class Columns:
 def _input_columns(
     names: tuple[str, ...], inputs: tuple[str, ...], fields: tuple[str, ...], text_only: bool
 ) -> dict[str | None, str]:
-    """Remembered, since a file's rows mostly have the same columns."""
+    """Find the input's columns. The result is cached, since most rows have the same ones."""
     return Columns(inputs, fields=fields, text_only=text_only).input_columns(names)
 
 

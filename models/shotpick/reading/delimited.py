@@ -56,7 +56,7 @@ def _is_padded(sample: list[str], separator: str) -> bool:
 
 
 def _uses_quotes(opened: Callable[[], TextIO]) -> bool:
-    """Many TSV files do not: there, a quotation mark is only text."""
+    """Tell whether a file quotes its cells. In many TSV files, a quotation mark is only text."""
     with opened() as file:
         tabs = {line.count("\t") for line in file if line.strip()}
     with opened() as file:

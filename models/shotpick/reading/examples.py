@@ -62,7 +62,7 @@ def read_examples(
 
 
 def as_examples(rows: ExampleSource, columns: Columns | None = None) -> Iterable[Example]:
-    """Examples from a file's path, dicts, a pandas frame or a Hugging Face data set.
+    """Read examples from a file's path, dicts, a pandas frame or a Hugging Face data set.
 
     Columns are found as in a file. What is made of `Example`s already is passed on as it is.
     """
@@ -93,7 +93,7 @@ class ExampleList(list[Example]):
 
 
 class ExampleFile:
-    """`read_examples`, one row at a time."""
+    """A file of examples that is read one row at a time, and never held in memory."""
 
     def __init__(
         self,

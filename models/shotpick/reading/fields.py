@@ -95,7 +95,7 @@ def _output(values: dict[str, Any], is_table: bool, *, named: bool) -> Any:
 
 
 def _turns(value: Any) -> list[Any] | None:
-    """Chat messages, also from Alpaca's pairs of a question and its answer."""
+    """Read a column as chat messages, also from Alpaca's pairs of a question and its answer."""
     if not (isinstance(value, list) and value):
         return None
     if all(isinstance(pair, list) and len(pair) == 2 for pair in value):

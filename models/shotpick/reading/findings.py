@@ -15,7 +15,7 @@ _LISTED, _SAMPLES, _MOST_NOTES = 10, 5, 40
 
 
 class FileNotes:
-    """Keeps three numbers for each example, so that a large file needs little memory."""
+    """Collects what there is to report about a file, with three numbers for each example."""
 
     def __init__(self, unit: str) -> None:
         self._unit = unit
@@ -81,7 +81,7 @@ class FileNotes:
             yield self._listing(what, numbers[differs], numbers[first[differs]], "with")
 
     def overlap(self, pool: Ints) -> Iterator[str]:
-        """About these rows' questions that are among `pool`'s."""
+        """Report the rows whose questions are also in the pool."""
         if (shared := np.isin(self.questions, pool)).any():
             yield self._listing("overlap with the pool", np.array(self._numbers)[shared])
 

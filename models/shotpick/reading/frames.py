@@ -76,7 +76,7 @@ def without_padding(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_label_names(row: dict[str, Any], names: Mapping[str, list[str]]) -> dict[str, Any]:
-    """Hugging Face stores a class as its number, and -1 where there is none."""
+    """Replace Hugging Face's class numbers by their names. -1 stands for no label."""
     for column, classes in names.items():
         if isinstance(number := row.get(column), int):
             row[column] = classes[number] if 0 <= number < len(classes) else None

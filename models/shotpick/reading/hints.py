@@ -27,6 +27,8 @@ _PLAIN_ROWS = 100  # A file that opens with this many rows that are no conversat
 
 @dataclass(frozen=True)
 class Hints:
+    """What a file says about its examples as a whole, such as their tools."""
+
     chat: bool = False
     tools: tuple[Tool, ...] = ()
     template: dict[str, Any] | None = None

@@ -11,7 +11,7 @@ _LONGEST_PATH = 1024
 
 
 def load_image(cell: Any, folder: Path) -> str:
-    """Base64 of an image that decodes, given in the cell or by a path from `folder`."""
+    """Load an image that a cell holds or names, check that it decodes, and return its base64."""
     if isinstance(cell, dict):  # As Hugging Face's Parquet files have it.
         cell = cell.get("bytes") or cell.get("path")
     try:

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 
 class Record(NamedTuple):
+    """One row of a file, with its number."""
+
     number: int
     """Its line or row, counted from 1 as an editor or a spreadsheet shows it."""
     content: Any

@@ -79,7 +79,7 @@ class RowFile:
 
     @cached_property
     def kind(self) -> Kind:
-        """By content first, since files are often named wrongly."""
+        """The file's format. Its content decides first, since files are often named wrongly."""
         with self.stored.open("rb") as file:
             magic = file.read(4)
         if problem := next((why for mark, why in _REFUSED.items() if magic.startswith(mark)), None):
@@ -105,7 +105,10 @@ class RowFile:
         return self.columns.encoding or find_encoding(self.stored, str(self.path))
 
     def _numbered(self) -> Iterator[Record]:
-        """Rows that share a line are numbered as items, so that each can be found."""
+        """Number the rows.
+
+        Those that share a line are numbered as items, so that each can be found.
+        """
         records: Iterator[Record] = (
             span for record in self._records() for span in spans_in(record)
         )

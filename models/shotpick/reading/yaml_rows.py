@@ -23,7 +23,7 @@ _TYPED = {
 
 
 class _Loader(yaml.SafeLoader):
-    """A value is typed only if it would be written back the same: `no` and `007` stay text."""
+    """A YAML loader that leaves `no` and `007` as text, since typing them would change them."""
 
     yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
         None: [

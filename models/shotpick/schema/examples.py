@@ -49,7 +49,7 @@ def _check_input(value: Any) -> Any:
 
 
 def is_none(value: object) -> bool:
-    """Tells pydantic to leave an absent optional field out of the JSON."""
+    """Tell whether a field is absent, so that pydantic leaves it out of the JSON."""
     return value is None
 
 
@@ -143,7 +143,7 @@ class Example(BaseModel):
 
     @property
     def content_hash(self) -> int:
-        """Equal for examples that look the same in a prompt."""
+        """A hash that is equal for examples that look the same in a prompt."""
         return fingerprint(self._content)
 
     @property

@@ -13,7 +13,10 @@ _KEY = "shotpick_export"
 
 @dataclass(frozen=True)
 class Origin:
-    """Written as the first line of an export, and kept in the manifest of a bundle made from it."""
+    """Says which server and revision a pool was exported from.
+
+    Written as the first line of an export, and kept in the manifest of a bundle made from it.
+    """
 
     log: str | None
     """Identifies the edit log. Revisions of another log say nothing about this pool."""

@@ -41,7 +41,10 @@ class ReplyUsage(BaseModel):
 
 
 class Outcome(BaseModel):
-    """Without a `question`, the selection's record had been dropped."""
+    """A selection together with its feedback.
+
+    Without a `question`, the selection's record had been dropped.
+    """
 
     format: int = FORMAT
     selection_id: str

@@ -43,6 +43,8 @@ def as_example(shown: Demonstration) -> Example:
 
 
 class Alternative(BaseModel):
+    """An answer that is less likely than the predicted one."""
+
     output: Any
     confidence: float
 
@@ -70,6 +72,8 @@ class Step(BaseModel):
 
 
 class Explanation(BaseModel):
+    """How the policy came to its picks, and what nearest neighbours would have picked."""
+
     steps: list[Step] = Field(description="In the order of picking, which may not be the prompt's.")
     knn: "Selection" = Field(
         description="The same request answered by nearest neighbours, on the bundle's encoder."

@@ -16,7 +16,7 @@ from shotpick.values import as_number, as_text
 
 
 class Features(Protocol):
-    """Each policy has its own. Nothing else knows how they are laid out."""
+    """Computes what a policy is told beside the embeddings. Each policy has its own."""
 
     width: int
     """The columns that `of_examples` gives."""

@@ -23,6 +23,8 @@ def open_policy(spec: PolicySpec, files: Mapping[str, bytes]) -> Policy:
 
 
 class OnnxPolicy:
+    """A trained policy that runs as ONNX graphs."""
+
     def __init__(self, spec: PolicySpec, files: Mapping[str, bytes]) -> None:
         self.spec, self.features = spec, features_in(files)
         self._keys, self._start = open_graph(files[KEYS]), open_graph(files[START])
@@ -39,7 +41,7 @@ class OnnxPolicy:
 
 
 class OnnxShortlisting(OnnxPolicy):
-    """The default policies. One call takes every step, for a whole batch."""
+    """Runs a default policy. One call takes every step, for a whole batch."""
 
     def __init__(self, spec: PolicySpec, files: Mapping[str, bytes]) -> None:
         super().__init__(spec, files)
@@ -52,7 +54,7 @@ class OnnxShortlisting(OnnxPolicy):
 
 
 class OnnxStepping(OnnxPolicy):
-    """The papers' policies, and the aiming policy of bundle formats 1 and 2."""
+    """Runs a paper's policy, or the aiming policy of bundle formats 1 and 2."""
 
     def __init__(self, spec: PolicySpec, files: Mapping[str, bytes]) -> None:
         super().__init__(spec, files)
@@ -66,7 +68,7 @@ class OnnxStepping(OnnxPolicy):
 
 
 class OnnxScoring(OnnxStepping):
-    """The composing policy of bundle format 2. It has a graph for one step, and no belief."""
+    """Runs the composing policy of bundle format 2, one step at a time."""
 
     def __init__(self, spec: PolicySpec, files: Mapping[str, bytes]) -> None:
         super().__init__(spec, files)

@@ -38,6 +38,8 @@ _MAX_PIECES, _MAX_CHARS = 512, 32_768
 
 
 class Unit(NamedTuple):
+    """One word or sign of an answer, or one span that it copies from the question."""
+
     text: str
     end: int
     """Where in the output it ends."""
@@ -102,7 +104,10 @@ def phrases(question: str, common: Container[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`parts` and `phrases` are in order of frequency, and numbered from 1."""
+    """The words, parts and phrases that a composing policy knows.
+
+    `parts` and `phrases` are in order of frequency, and numbered from 1.
+    """
 
     kept: list[str]
     common: list[str]
@@ -122,7 +127,7 @@ class Vocabulary:
         return units(question, answer, self._kept)
 
     def of_queries(self, questions: Sequence[str]) -> Floats:
-        """Phrase numbers, then words. They are floats, to stand beside an embedding."""
+        """Number each query's phrases, and then its words. Floats can stand beside an embedding."""
         words = np.zeros((len(questions), MAX_WORDS), np.float32)
         for line, question in zip(words, questions, strict=True):
             found = pieces(question)[:MAX_WORDS]

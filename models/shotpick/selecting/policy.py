@@ -97,6 +97,8 @@ class Policy(Protocol):
 
 
 class SteppingPolicy(Policy, Protocol):
+    """A policy that names a new target for each pick."""
+
     def start(self, queries: Floats) -> State:
         """Return the state before the first pick."""
 
@@ -105,6 +107,8 @@ class SteppingPolicy(Policy, Protocol):
 
 
 class ShortlistingPolicy(Policy, Protocol):
+    """A policy that searches once, and takes all its steps among what it found."""
+
     def read(self, queries: Floats) -> tuple[Floats, Floats]:
         """Return each query's targets, side by side, and what `steps` must know of it."""
 

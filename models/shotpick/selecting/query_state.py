@@ -15,7 +15,7 @@ from shotpick.selecting.policy import PolicySpec
 
 
 class QueryState:
-    """Keeps the rules that hold for every policy: the constraints and the length."""
+    """One query's picks so far. It enforces the request's constraints and length."""
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from shotpick.runtime.arrays import Ints
 
 
 def gumbel(seed: int, names: Ints) -> NDArray[np.float64]:
-    """Noise for each name. The argmax of logits plus this noise is a draw from their softmax.
+    """Make seeded noise for each name. The largest logit plus noise is a draw from the softmax.
 
     A name's noise is a hash of it and the seed, so that adding or removing one candidate leaves
     the contest between the others as it was.

@@ -49,7 +49,7 @@ Text = Annotated[str, Checked]
 
 
 def as_text(value: Any) -> str:
-    """Text as it is, and any other value as JSON with its keys in the given order."""
+    """Write a value as text: a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

@@ -175,7 +175,7 @@ def tool_names(tools: Iterable[Tool]) -> list[str]:
 
 
 def infer_tools(calls: Iterable[ToolCall]) -> tuple[Tool, ...]:
-    """Schemas for a log that has none: each tool with the arguments that it was seen to take."""
+    """Make schemas for a log that has none, from the arguments that each tool was called with."""
     seen: dict[str, dict[str, set[str]]] = {}
     for call in calls:
         types = seen.setdefault(call["name"], {})

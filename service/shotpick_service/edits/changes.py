@@ -41,6 +41,8 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Change:
+    """What a request would add to a pool and remove from it."""
+
     ids: list[str]
     """Of the examples that the caller named."""
     add: list[Example] = field(default_factory=list)

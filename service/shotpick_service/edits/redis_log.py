@@ -82,7 +82,7 @@ return 1
 
 
 class RedisLog:
-    """An `EditLog`. Its keys never expire, so Redis may evict only `volatile-*`."""
+    """A log of edits in Redis. Its keys never expire, so Redis may evict only `volatile-*`."""
 
     def __init__(self, url: str, selector: str) -> None:
         self._redis, self._prefix = RedisLink(url), f"shotpick:{{{selector}}}:"

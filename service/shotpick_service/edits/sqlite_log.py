@@ -32,7 +32,7 @@ _TOUCHED_SINCE = """
 
 
 class SqliteLog:
-    """An `EditLog`. Several selectors, and several processes, may share its file."""
+    """A log of edits in SQLite. Several selectors and processes may share its file."""
 
     def __init__(self, folder: Path, selector: str, *, writable: bool) -> None:
         self._file = StateFile(folder / "edits.sqlite", FORMAT, _SCHEMA, migrate=writable)

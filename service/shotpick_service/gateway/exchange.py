@@ -37,10 +37,13 @@ _REASON_CHARS = 300
 
 
 class Gateway:
-    """Middleware. It stands outside the limits on bodies, since a large one must pass too."""
+    """The middleware that serves the providers' routes.
+
+    Middleware. It stands outside the limits on bodies, since a large one must pass too.
+    """
 
     def __init__(self, app: ASGIApp, service: Service, answering: Answering, most: int) -> None:
-        """`most` is the size of the largest body that is selected for."""
+        """Set up the gateway. A body of over `most` bytes passes without selection."""
         self._app, self._service, self._most = app, service, most
         self._settings = settings = service.settings
         self._upstream = Upstream(settings, service.metrics)

@@ -13,6 +13,8 @@ from shotpick_service.web.limits import SMALL_BODY
 
 
 class Incoming:
+    """The body of a call, as it arrives from the caller."""
+
     def __init__(self, receive: Receive, seconds: float) -> None:
         self._receive, self._seconds = receive, seconds
         self._parts: list[bytes] = []

@@ -26,7 +26,7 @@ _WHOLE = (
 
 
 class ReplyReader:
-    """Takes a whole reply or a stream of events, from any of the three APIs."""
+    """Reads the answer and the usage from a reply, whole or streamed, in any of the three APIs."""
 
     def __init__(self, *, streamed: bool) -> None:
         self._streamed, self._held, self._size = streamed, bytearray(), 0

@@ -19,7 +19,7 @@ _NOT_TAKEN = (
 
 
 class Taking:
-    """Asks each selector in turn, the learned ones first."""
+    """Finds the selector that takes a call, by asking each in turn, the learned ones first."""
 
     def __init__(self, service: Service, answering: Answering) -> None:
         self._service, self._settings = service, service.settings

@@ -24,6 +24,8 @@ _REWRITTEN = (b"accept-encoding", b"content-length")
 
 
 class Upstream:
+    """The provider that the gateway forwards calls to."""
+
     def __init__(self, settings: ServerSettings, metrics: Metrics) -> None:
         base = str(URL(settings.upstream or "")).rstrip("/")
         self._origin = base.partition("/openai")[0].removesuffix("/v1")
@@ -32,7 +34,10 @@ class Upstream:
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        """It keeps no cookies, since its callers are strangers to each other."""
+        """Open the HTTP session.
+
+        It keeps no cookies, since its callers are strangers to each other.
+        """
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),

@@ -29,6 +29,8 @@ _MOST_WAITING = 256
 
 
 class Editor:
+    """Carries out changes to one selector's pools, in the order of its log."""
+
     def __init__(self, edits: LogFollower, megabytes: int, on_edit: Callable[[], None]) -> None:
         """Set up the editor.
 

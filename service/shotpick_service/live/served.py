@@ -11,7 +11,10 @@ from shotpick_service.versions import KNN
 
 
 class Served(NamedTuple):
-    """It is replaced whole, so that a request sees one consistent state."""
+    """All that one selector serves at one moment.
+
+    It is replaced whole, so that a request sees one consistent state.
+    """
 
     base: Selector
     """The default version, with no edits."""

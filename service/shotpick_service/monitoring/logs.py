@@ -8,7 +8,7 @@ from pythonjsonlogger import json
 
 
 class JsonFormatter(json.JsonFormatter):
-    """Adds whatever a call passed as `extra={"fields": {...}}`."""
+    """Writes a log line as JSON, with whatever was passed as `extra={"fields": {...}}`."""
 
     def __init__(
         self,

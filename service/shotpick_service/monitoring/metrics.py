@@ -16,6 +16,8 @@ _ERRORS = ("refused", "overloaded", "unavailable", "cache", "internal")
 
 
 class Metrics:
+    """One server's Prometheus metrics."""
+
     def __init__(self, selectors: Iterable[str]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)

@@ -43,7 +43,7 @@ class Call:
 
 
 class Tracing:
-    """Does nothing unless an exporter is configured."""
+    """Sends OpenTelemetry spans, if an exporter is configured."""
 
     def __init__(self) -> None:
         self._provider: Any = None

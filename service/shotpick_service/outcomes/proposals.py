@@ -17,6 +17,8 @@ _LISTED = 5
 
 
 class Proposal(BaseModel):
+    """An example that feedback suggests, and that waits for a person's decision."""
+
     format: int = FORMAT
     id: str
     kind: Literal["correction", "novel"]

@@ -53,7 +53,7 @@ class Recorder(RecordKeeper):
         return not self._settings.keep_values and selector.model.template.values != "kept"
 
     async def current(self, rows: Iterable[str], namespace: str) -> list[str]:
-        """Prepare stored rows to be shown. Those of an earlier release are masked again."""
+        """Prepare stored rows to be shown. Those of format 1 are masked again."""
         if not self.masks(view := self._view(namespace)):
             return [*rows]
         return await asyncio.to_thread(lambda: [up_to_date(row, view) for row in rows])

@@ -186,7 +186,10 @@ return 1
 
 
 class RedisStore:
-    """An `OutcomeStore`. Keys of format 1 are read where they lie, so the prefix keeps its 1."""
+    """Stores outcomes in Redis.
+
+    An `OutcomeStore`. Keys of format 1 are read where they lie, so the prefix keeps its 1.
+    """
 
     def __init__(self, url: str, selector: str, settings: ServerSettings) -> None:
         self._redis, self._settings = RedisLink(url), settings

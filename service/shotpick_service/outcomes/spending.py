@@ -14,7 +14,10 @@ TOKENS = ("input_tokens", "cached_tokens", "output_tokens", "cache_write_tokens"
 
 
 class Cost(BaseModel):
-    """Means over the replies that told their usage. One that skipped the LLM counts as 0."""
+    """What one version's calls to the LLM have cost.
+
+    Means over the replies that told their usage. One that skipped the LLM counts as 0.
+    """
 
     replies: int
     input_tokens: float

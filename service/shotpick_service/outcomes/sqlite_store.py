@@ -63,7 +63,7 @@ _COUNT = """
 
 
 class SqliteStore:
-    """An `OutcomeStore`."""
+    """Stores outcomes in SQLite."""
 
     def __init__(self, folder: Path, selector: str, settings: ServerSettings) -> None:
         self._file = StateFile(folder / f"outcomes-{selector}.sqlite", FORMAT, _SCHEMA)

@@ -52,7 +52,10 @@ class FeedbackRows(NamedTuple):
 
 
 class OutcomeStore(Protocol):
-    """Every method but `close` raises `StoreError` when it fails."""
+    """Stores one selector's records, feedback and proposals.
+
+    Every method but `close` raises `StoreError` when it fails.
+    """
 
     async def put_records(self, records: Sequence[SelectionRow]) -> None:
         """Add records. A namespace that is over its limits loses its own oldest ones."""

@@ -25,7 +25,7 @@ function totals({ calls, skipped, with_examples, failed, input_tokens, output_to
 }
 
 function kindCard({ kind, title, bound, stopped, total, days }, selectors) {
-  const name = selectors.includes(kind) ? kind : kind === "others" ? "Other calls" : "Calls that no selector takes";
+  const name = selectors.includes(kind) ? kind : kind === "others" ? "Other calls" : "Calls that no selector took";
   const shown = (more) => plot({ days, ...more });
   const agreement = total.checks ? `${percent(total.agreed / total.checks)} of ${count(total.checks, "check")} agree` : "No checks yet";
   const plots = [shown({ title: count(total.calls, "call"), valueOf: (day) => day.calls, written: (n) => count(n, "call") })];

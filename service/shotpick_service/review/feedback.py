@@ -29,6 +29,8 @@ _DECIDED = "its proposal has been decided, so only the score has changed"
 
 
 class Received(BaseModel):
+    """The answer to feedback that has been stored."""
+
     version: str
     proposal: str | None = Field(description="The id of the example that it suggests, if any.")
     warnings: list[str] | None = Field(default=None, exclude_if=is_none)

@@ -9,6 +9,8 @@ from shotpick_service.rollouts.rollout import Rollout
 
 
 class TrafficGauges(Collector):
+    """The metrics that show one selector's traffic split."""
+
     def __init__(self, rollouts: Mapping[str, Rollout]) -> None:
         self._rollouts = rollouts
 

@@ -85,6 +85,6 @@ def _evidence(sums: Scores) -> Any:
 
 
 def _variance(sums: Scores) -> Any:
-    """Estimate it with two right and two wrong answers added, as Agresti and Coull do."""
+    """Estimate a score's variance, with two right and two wrong answers added (Agresti, Coull)."""
     count = sums[..., 0] + 4
     return (sums[..., 2] + 2) / count - ((sums[..., 1] + 2) / count) ** 2

@@ -21,6 +21,8 @@ ExpectedStamp = Annotated[
 
 
 class TrafficRequest(BaseModel):
+    """A request to split traffic among versions."""
+
     model_config = ConfigDict(
         extra="forbid", strict=True, json_schema_extra={"examples": [{"weights": {KNN: 1}}]}
     )
@@ -41,6 +43,8 @@ class TrafficRequest(BaseModel):
 
 
 class Traffic(BaseModel):
+    """The stored state of a selector's split and default version."""
+
     format: int = FORMAT
     weights: dict[str, float] = {}
     guard: bool = True
@@ -63,7 +67,7 @@ class Traffic(BaseModel):
         ).hex()
 
     def expecting(self, stamp: str | None) -> Self:
-        """Return it if it is still what the operator saw, and else answer 409."""
+        """Return this state if it is still what the operator saw, and else answer 409."""
         if stamp not in (None, self.stamped()):
             raise HTTPException(409, "the split or the default has changed since you read it")
         return self

@@ -28,6 +28,8 @@ _MOST_UNDER_WAY, _MOST_READING = 256, 4
 
 
 class VersionScore(BaseModel):
+    """One version's selections, feedback and mean score."""
+
     selections: int
     feedback: int
     score: float | None
@@ -36,10 +38,14 @@ class VersionScore(BaseModel):
 
 
 class RecordedQueries(BaseModel):
+    """The latest queries that were recorded."""
+
     queries: list[dict[str, Any]] = Field(description="Each as an example, without its output.")
 
 
 class VersionScores(BaseModel):
+    """The scores of all versions."""
+
     versions: dict[str, VersionScore]
 
 

@@ -21,18 +21,24 @@ from shotpick_service.web.schemas import Acceptance, Amendment, Edited, Status
 
 
 class ProposalPage(BaseModel):
+    """A page of proposed examples."""
+
     proposals: list[Proposal]
     next: str | None = Field(description="Send it as `after` for the next page.")
     pool_revision: int
 
 
 class AuditPage(BaseModel):
+    """A page of the audit's findings."""
+
     findings: list[Finding]
     total: int
     pool_revision: int
 
 
 class FineExamples(BaseModel):
+    """The examples that audits leave out."""
+
     ids: list[str]
 
 
@@ -79,7 +85,7 @@ def router(service: Service) -> APIRouter:
     async def accept_proposal(
         name: str, id: str, namespace: InNamespace, body: Acceptance | None = None
     ) -> Edited:
-        """Add it, perhaps amended, to the pool that it came from, in place of a wrong answer."""
+        """Add a proposal to the pool that it came from, in place of a wrong answer."""
         return await decisions.accept(*located(name, id, namespace), body or Acceptance())
 
     @routes.delete("/proposals/{id}")
@@ -90,7 +96,7 @@ def router(service: Service) -> APIRouter:
         namespace: InNamespace,
         expected_content: Annotated[str | None, Query(max_length=64)] = None,
     ) -> Status:
-        """Turn it down. Its feedback still counts, but retraining does not learn its answer."""
+        """Turn a proposal down. Its score still counts, but retraining skips its answer."""
         await decisions.dismiss(*located(name, id, namespace), expected_content)
         return Status(status="dismissed")
 

@@ -21,6 +21,8 @@ from shotpick_service.web.routing import guarded_router
 
 
 class VersionInfo(BaseModel):
+    """One version of a bundle."""
+
     version: str
     method: str
     built: datetime | None = Field(description="Null if its files are gone.")
@@ -31,10 +33,14 @@ class VersionInfo(BaseModel):
 
 
 class Versions(BaseModel):
+    """A bundle's versions, newest first."""
+
     versions: list[VersionInfo]
 
 
 class DefaultRequest(BaseModel):
+    """A request to make one version the default."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
     version: Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
@@ -42,6 +48,8 @@ class DefaultRequest(BaseModel):
 
 
 class Verdict(BaseModel):
+    """Whether a version has done better or worse than another."""
+
     verdict: Literal["better", "worse", "too_early", "one_source"] = Field(
         description="one_source: the scores differ, but that rests on one namespace or unit."
     )
@@ -49,6 +57,8 @@ class Verdict(BaseModel):
 
 
 class TrafficReport(Traffic):
+    """The traffic split, and how each version has scored in it."""
+
     stamp: str = Field(description="Send it as expected_stamp with a change.")
     outcomes: dict[str, VersionScore] = Field(description="Of this trial, over all namespaces.")
     verdicts: dict[str, Verdict] = Field(description="By the guard's test.")

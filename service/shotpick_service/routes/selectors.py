@@ -14,6 +14,8 @@ from shotpick_service.web.schemas import Revision, SelectorInfo, SelectorList
 
 
 class Access(BaseModel):
+    """What a key allows on this server."""
+
     role: Literal["anonymous", "reader", "customer", "admin"]
     namespace: str = Field(description="The only one that a customer's key works in.")
     write: bool

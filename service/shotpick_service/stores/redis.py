@@ -20,7 +20,10 @@ _BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_prog
 
 
 class RedisLink:
-    """Sends nothing twice that may have been carried out: it could undo a later change."""
+    """A connection to Redis.
+
+    Sends nothing twice that may have been carried out: it could undo a later change.
+    """
 
     def __init__(self, url: str, timeout: float = 2.0) -> None:
         try:

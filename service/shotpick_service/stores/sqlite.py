@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 class StateFile(SqliteFile):
-    """Only a write creates the file, so a server that has none runs on a read-only disk."""
+    """A SQLite file in the state folder.
+
+    Only a write creates the file, so a server that has none runs on a read-only disk.
+    """
 
     def __init__(self, path: Path, format: int, schema: str, *, migrate: bool = True) -> None:
         super().__init__(

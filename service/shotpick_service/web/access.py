@@ -16,6 +16,8 @@ Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
 
 
 class Need(Enum):
+    """The kind of key that a route needs."""
+
     NOTHING = auto()
     """Probes, and the console's files."""
     SHARED = auto()

@@ -10,6 +10,8 @@ HEADER_SECONDS = 15.0
 
 
 class BoundedHeaders(HttpToolsProtocol):
+    """An HTTP protocol that limits the size of headers, and the time to send them."""
+
     _in_body = False
     _header_bytes = 0
     _deadline: asyncio.TimerHandle | None = None

@@ -39,6 +39,8 @@ def admit_request(scope: Scope, need: Need) -> Caller:
 
 
 class GuardedRoute(APIRoute):
+    """A route that checks the caller's key before it reads the body."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, need = super().get_route_handler(), getattr(self.endpoint, "need", Need.ADMIN)
         known = list(_parameters(self.dependant))

@@ -30,6 +30,8 @@ Namespace = Annotated[str, Field(pattern=NAMESPACE)]
 
 
 class SelectRequest(Request):
+    """A query and its options, with those that only a server takes."""
+
     model_config = ConfigDict(json_schema_extra=lambda s: s.update(required=[], examples=_EXAMPLES))
 
     selector: Text | None = Field(
@@ -49,6 +51,8 @@ class SelectRequest(Request):
 
 
 class BatchRequest(BaseModel):
+    """Several requests for selections."""
+
     model_config = ConfigDict(
         extra="forbid", json_schema_extra={"examples": [{"requests": _EXAMPLES}]}
     )
@@ -59,10 +63,14 @@ class BatchRequest(BaseModel):
 
 
 class BatchResponse(BaseModel):
+    """The selections, in the order of their requests."""
+
     results: list[Selection]
 
 
 class SelectorInfo(BaseModel):
+    """A served selector's version, size and training."""
+
     name: str
     version: str
     method: str
@@ -103,6 +111,8 @@ class SelectorInfo(BaseModel):
 
 
 class SelectorList(BaseModel):
+    """All the selectors that a server has."""
+
     selectors: list[SelectorInfo]
 
 
@@ -115,6 +125,8 @@ ExpectedRevision = Annotated[
 
 
 class Upsert(BaseModel):
+    """Examples to add or overwrite, and ids to remove, in one edit."""
+
     model_config = ConfigDict(
         extra="forbid",
         json_schema_extra={
@@ -174,6 +186,8 @@ class Acceptance(Amendment):
 
 
 class Edited(BaseModel):
+    """What an edit has changed."""
+
     ids: list[str]
     pool_revision: int
     replaced: list[str] | None = Field(
@@ -189,6 +203,8 @@ class Edited(BaseModel):
 
 
 class ExamplePage(BaseModel):
+    """A page of a pool's examples."""
+
     examples: list[Example]
     total: int
     next_offset: int | None
@@ -196,20 +212,28 @@ class ExamplePage(BaseModel):
 
 
 class Metadata(BaseModel):
+    """What a pool's examples can be filtered by, and which outputs they have."""
+
     metadata: dict[str, list[Any]]
     labels: list[Any] = Field(description="The outputs, in a pool of labels.")
     sample_output: Any = Field(description="One output, which shows their type.")
 
 
 class Namespaces(BaseModel):
+    """The namespaces of a selector."""
+
     namespaces: dict[str, int] = Field(description="How many examples each has.")
     with_feedback: list[str]
 
 
 class Revision(BaseModel):
+    """The revision that a change has led to."""
+
     pool_revision: int
     warnings: list[str] | None = Field(default=None, exclude_if=is_none)
 
 
 class Status(BaseModel):
+    """A short word on how a request went."""
+
     status: str

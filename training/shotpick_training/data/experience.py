@@ -38,7 +38,10 @@ class Experience:
     def split(
         self, pool: Sequence[Example], validation: Sequence[Example] | None, settings: TrainSettings
     ) -> Split:
-        """Real queries are the best practice rows, where there are enough."""
+        """Split the rows for training.
+
+        Real queries become the practice rows, if there are enough.
+        """
         rows = [e for e in [*pool, *self.answered] if e.question_hash not in self.held_back]
         count = min(_MOST_PRACTICE, int(_PRACTICE_SHARE * len(self.answered)))
         if count < _FEWEST_PRACTICE:

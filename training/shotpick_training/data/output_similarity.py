@@ -16,7 +16,7 @@ _BUCKETS = 512
 
 
 class OutputSimilarity:
-    """The same label, a near number, or overlapping words and word pairs."""
+    """Scores how much two outputs agree: by their label, their number, or their words."""
 
     def __init__(self, examples: Sequence[Example], kind: str, device: torch.device) -> None:
         self._kind = kind
@@ -31,7 +31,7 @@ class OutputSimilarity:
             self._values = _bags(examples).to(device)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        """Rows `a` (..., m) against rows `b` (..., n), as (..., m, n)."""
+        """Score rows `a` (..., m) against rows `b` (..., n), as (..., m, n)."""
         if self._kind == "label":
             return (self.output_ids[a][..., None] == self.output_ids[b][..., None, :]).float()
         if self._kind == "number":
@@ -40,8 +40,7 @@ class OutputSimilarity:
 
 
 def _bags(examples: Sequence[Example]) -> Tensor:
-    """Hashed n-grams of each output. Words that are nearly always copied from the input, such as
-    names, become one placeholder: an LLM can copy them itself, and needs to see the pattern."""
+    """Hash each output's n-grams. Words that are mostly copied from the input become one mark."""
     outputs = [WORD.findall(as_text(e.output).casefold()) for e in examples]
     seen: Counter[str] = Counter()
     copied: Counter[str] = Counter()

@@ -54,7 +54,10 @@ class TrainingRows:
         return own if shown is None else own | self.repeats(shown, candidates).any(-2)
 
     def repeats(self, shown: Tensor, candidates: Tensor) -> Tensor:
-        """(..., picks, n): whether a pick and a candidate look the same. A pick of -1 is none."""
+        """Mark which picks and candidates look the same, as (..., picks, n).
+
+        A pick of -1 is none.
+        """
         same = self.contents[shown][..., None] == self.contents[candidates][..., None, :]
         return same & (shown >= 0)[..., None]
 

@@ -17,6 +17,8 @@ _MAX_PRACTICE = 1000
 
 @dataclass(frozen=True)
 class Split:
+    """The rows of a training run, divided by their use."""
+
     pool: list[Example]
     practice: list[Example]
     """Unseen queries for early stopping and for LLM feedback."""
@@ -43,7 +45,7 @@ def sample_rows(
 def split_rows(
     examples: Sequence[Example], validation: Sequence[Example] | None, settings: TrainSettings
 ) -> Split:
-    """Split the rows.
+    """Split the rows into the pool, practice rows and validation rows.
 
     Without `validation`, a fifth of the rows is held back. The bundle still gets them all.
     """

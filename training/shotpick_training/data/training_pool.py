@@ -13,7 +13,7 @@ from shotpick_training.scoring.scorer import Trial
 
 
 class TrainingPool:
-    """The pool under one set of keys.
+    """The training pool as one policy indexes it, for that policy to select from.
 
     A *sequence* is a row of pool rows in the order picked, padded with -1.
     """

@@ -16,7 +16,10 @@ _KEPT = 8  # With a tuned encoder a checkpoint is about 100 MB.
 
 
 class Checkpoint:
-    """Named by a hash of everything that shapes it, so it can only resume the same run."""
+    """A saved warm start.
+
+    Named by a hash of everything that shapes it, so it can only resume the same run.
+    """
 
     def __init__(self, folder: Path, key: str) -> None:
         self._path = folder / "checkpoints" / f"v{FORMAT}-{key}.safetensors"

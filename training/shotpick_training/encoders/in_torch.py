@@ -58,6 +58,8 @@ def _dense(name: str, folder: str) -> nn.Module:
 
 
 class TorchEncoder(nn.Module):
+    """A sentence encoder in torch, which can be tuned, shortened and exported."""
+
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
         self._pooling = spec.pooling
@@ -111,7 +113,7 @@ class TorchEncoder(nn.Module):
         return pooled
 
     def embed(self, sequences: Sequence[list[int]]) -> Tensor:
-        """Unit vectors for token sequences of any lengths."""
+        """Embed token sequences of any lengths as unit vectors."""
         width = max(map(len, sequences))
         device = self.model.device
         ids = torch.tensor([s + [0] * (width - len(s)) for s in sequences], device=device)

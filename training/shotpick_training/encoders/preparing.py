@@ -18,6 +18,8 @@ from shotpick_training.settings import TrainSettings
 
 
 class StartingPoint(NamedTuple):
+    """The encoder that training begins with, and any policy that it inherits."""
+
     stock: EncoderFiles
     """The encoder of the kNN that the policy must beat."""
     encoder: EncoderFiles

@@ -26,6 +26,8 @@ Ask = Callable[[Sequence[Trial]], list[TrialResult]]
 
 @dataclass
 class Setup:
+    """What all methods share: the pool, the encoder, the task and the number of shots."""
+
     selector: Selector
     task: Task
     query_count: int

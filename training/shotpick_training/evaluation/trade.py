@@ -17,7 +17,7 @@ def lengths(setup: Setup) -> list[int]:
 
 
 def measure_trade(setup: Setup, test: Sequence[Example], scorer: Scorer) -> Trade:
-    """Score both at each length. The policy may still stop sooner."""
+    """Score the policy and kNN at each length. The policy may still stop sooner."""
     trade = Trade()
     with setup.progress.stage("Other lengths", len(lengths(setup))) as advance:
         for shots in lengths(setup):

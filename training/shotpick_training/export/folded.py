@@ -12,7 +12,10 @@ from shotpick_training.shortlisting import ShortlistingModule
 
 
 class FoldedPolicy(nn.Module):
-    """Runs the policy's own code. A layer is read off its stage's values at 0 and on each axis."""
+    """A copy of a policy in which each affine stage is one linear layer.
+
+    Runs the policy's own code. A layer is read off its stage's values at 0 and on each axis.
+    """
 
     @torch.no_grad()
     def __init__(self, policy: ShortlistingModule) -> None:

@@ -13,6 +13,8 @@ _MAX_GRADIENT_NORM = 1.0
 
 
 class Algorithm1(ABC):
+    """Learns from sampled sequences and a replay buffer, as AutoSelect's Algorithm 1 does."""
+
     def __init__(
         self, optimizer: torch.optim.Optimizer, loss: Loss, settings: TrainSettings, beta: float
     ) -> None:
@@ -28,7 +30,7 @@ class Algorithm1(ABC):
 
     @abstractmethod
     def _generate(self, queries: Tensor, reward: Reward) -> Collection:
-        """Algorithm 2."""
+        """Sample sequences for these queries and reward them, as AutoSelect's Algorithm 2 does."""
 
     @abstractmethod
     def _log_pi(self, batch: Collection) -> Tensor:

@@ -22,6 +22,8 @@ _FOLDS = 5
 
 
 class KernelInputs(NamedTuple):
+    """What the reward model knows of a prompt."""
+
     shape: Tensor
     """Length, and by position the similarity and the output agreement with the query."""
     query: Tensor
@@ -101,6 +103,8 @@ class _Kernel(nn.Module):
 
 
 class RewardModel:
+    """A Gaussian process that predicts the LLM's reward for a query and its examples."""
+
     def __init__(
         self,
         training_pool: TrainingPool,

@@ -14,6 +14,8 @@ _FEWEST_OF_A_LENGTH = 20
 
 
 class LoggedRewards(NamedTuple):
+    """The queries, picks and scores that production has recorded."""
+
     queries: Tensor
     sequences: Tensor
     rewards: Tensor

@@ -42,6 +42,8 @@ _STOP_STEPS, _STOP_RATE = 150, 0.1
 
 
 class MixtureLearner(Algorithm1):
+    """Teaches a mixture from real rewards."""
+
     def __init__(
         self, mixture: Mixture, listed: ShortlistedQueries, settings: TrainSettings
     ) -> None:
@@ -68,7 +70,10 @@ class MixtureLearner(Algorithm1):
 
 
 class MixtureTraining(Trainable[Mixture]):
-    """Its queries are places in `listed.rows`, and its picks are places in their shortlists."""
+    """Trains the weights of a shortlisting policy's steps.
+
+    Its queries are places in `listed.rows`, and its picks are places in their shortlists.
+    """
 
     tries = 1
     """How many prompts exploration tries for one query."""
@@ -143,7 +148,7 @@ class MixtureTraining(Trainable[Mixture]):
         return mixture
 
     def _improve(self, mixture: Mixture, start: Mixture, step: int, model: Reward) -> None:
-        """Simulated rewards are free, so try many picks at this step and weigh them all."""
+        """Improve one step's weights, by trying many picks there on the reward model."""
         queries = self.real_queries(_SIMULATED_QUERIES)
         path = self.listed.roll(mixture, queries)
         lengths = (path.served(mixture) >= 0).sum(1, keepdim=True)
@@ -173,7 +178,7 @@ class MixtureTraining(Trainable[Mixture]):
             mixture.weights[step, :, 0] = weights
 
     def learner(self, start: Mixture, *, replay: bool) -> tuple[MixtureLearner, Mixture]:
-        """With one try a query, explored rollouts have no rivals, and nothing is replayed."""
+        """Set up real episodes on a copy of `start`. Explored prompts with rivals are replayed."""
         learner = MixtureLearner(start, self.listed, self._settings)
         for collection in self._explored if replay and self.tries > 1 else ():
             learner.remember(collection)

@@ -47,6 +47,8 @@ class ModelFit(NamedTuple):
 
 
 class Learner(Protocol):
+    """Something that learns from one batch of queries at a time."""
+
     def episode(self, queries: Tensor, reward: Reward) -> None:
         """Pick for these queries, and learn from the rewards."""
 

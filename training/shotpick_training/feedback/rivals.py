@@ -19,6 +19,8 @@ _WARM_UP = 20
 
 
 class RivalLearner(ABC):
+    """Teaches a network to rank each pick against the rivals that could take its place."""
+
     first_step = 0
     """The picks before this one are not the network's to make."""
 

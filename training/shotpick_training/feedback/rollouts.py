@@ -25,18 +25,20 @@ class Situation(NamedTuple):
 
     @property
     def picked(self) -> Tensor:
-        """(N, criteria)."""
+        """The criteria of each picked candidate, as (N, criteria)."""
         return self.criteria[torch.arange(len(self.pick), device=self.pick.device), self.pick]
 
 
 class Rollouts(NamedTuple):
+    """The picks that a mixture has made for some queries."""
+
     picks: Tensor
     """(N, T), with the stop gate ignored."""
     criteria: Tensor
     """(N, T, criteria) of the picks."""
 
     def stops(self, mixture: Mixture) -> Tensor:
-        """(N, T - 1): the logit of ending before each pick but the first."""
+        """Compute the logit of ending before each pick but the first, as (N, T - 1)."""
         return (self.criteria * mixture.weights[..., 1]).sum(2)[:, 1:]
 
     def served(self, mixture: Mixture) -> Tensor:
@@ -45,7 +47,10 @@ class Rollouts(NamedTuple):
 
 
 class ShortlistedQueries:
-    """Here a *query* is a place in `rows`, and a *sequence* holds places in its shortlist."""
+    """Some queries with their shortlists, on which mixtures can be tried.
+
+    Here a *query* is a place in `rows`, and a *sequence* holds places in its shortlist.
+    """
 
     @torch.no_grad()
     def __init__(
@@ -121,7 +126,7 @@ class ShortlistedQueries:
         return Rollouts(*(torch.stack(part, 1) for part in zip(*steps, strict=True)))
 
     def log_pi(self, mixture: Mixture, queries: Tensor, picks: Tensor) -> Tensor:
-        """(N, T): the log-probability of each prefix of `picks`, with its EOS."""
+        """Compute the log-probability of each prefix of `picks` with its EOS, as (N, T)."""
         went_on, ended = list[Tensor](), list[Tensor]()
         for weights, one in zip(
             mixture.weights, [*self.walk(mixture, queries, 0, picks)], strict=True

@@ -21,6 +21,8 @@ from shotpick_training.llm.thinking import after_thinking, thinks_aloud
 
 
 class AnthropicLLM(RemoteLLM):
+    """A model behind Anthropic's Messages API."""
+
     chat = True
     scoring = "text"
 

@@ -38,7 +38,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    """Holds `logprobs`, `text` or both."""
+    """An LLM's reply to one call: `logprobs`, `text` or both."""
 
     prompt_tokens: int
     tokens: int
@@ -58,7 +58,7 @@ class Reply:
 
 
 class LLM(ABC):
-    """Subclass this to train against anything that answers prompts."""
+    """A model that answers prompts. Subclass it to train against any back end."""
 
     name: str
     chat: bool = False
@@ -82,7 +82,7 @@ class LLM(ABC):
 
     @property
     def identity(self) -> str:
-        """Changes whenever replies could. It keys the cache, so it must hold no secret."""
+        """A name that changes whenever replies could. It keys the cache, so it holds no secret."""
         return self.name
 
     @abstractmethod

@@ -15,7 +15,10 @@ _SCHEMA = "CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT 
 
 
 class ReplyCache:
-    """Keyed by hashes: it holds no prompt and no API key. Each reply is committed at once."""
+    """Stores an LLM's replies, so that none is paid for twice.
+
+    Keyed by hashes: it holds no prompt and no API key. Each reply is committed at once.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._file = SqliteFile(

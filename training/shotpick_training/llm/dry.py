@@ -21,7 +21,10 @@ def usual_tokens(text: str) -> int:
 
 
 class DryLLM(LLM):
-    """It copies its last example's answer, so that training takes a likely path."""
+    """Stands in for an LLM in a dry run.
+
+    It copies its last example's answer, so that training takes a likely path.
+    """
 
     def __init__(self, spec: str, format: str | None, price: Price | None = None) -> None:
         provider, _, model = spec.partition(":")

@@ -25,7 +25,7 @@ def quiet_transformers() -> None:
 
 
 class HuggingFaceLLM(LLM):
-    """Scores answers by teacher forcing, and generates greedily."""
+    """A local Hugging Face model. It scores given answers, or generates greedily."""
 
     vision = False
 
@@ -173,7 +173,7 @@ class HuggingFaceLLM(LLM):
         ]
 
     def _select_positions(self, head: Any, args: tuple[Tensor, ...]) -> Tensor:
-        """Logits are a quarter of a small model's work, so compute only those that are read."""
+        """Keep only the positions whose logits are read, which saves a quarter of the work."""
         hidden = args[0] if self._wanted is None else args[0][self._wanted][None]
         return hidden.to(head.weight.dtype)
 

@@ -10,7 +10,10 @@ from shotpick_training.llm.trie import END, Tokens
 
 
 class PromptTokenizer:
-    """Text that looks like a special token stays text, even inside a chat template."""
+    """Turns prompts and answers into a local model's tokens.
+
+    Text that looks like a special token stays text, even inside a chat template.
+    """
 
     def __init__(self, tokenizer: Any, eos: list[int], *, chat: bool) -> None:
         self._tokenizer = tokenizer

@@ -31,7 +31,7 @@ _FEATURES_IN_MEMORY = 1024
 
 
 class VisionLLM(HuggingFaceLLM):
-    """An image is one tile, and is never split."""
+    """A local model that also reads images. It takes each image as one tile."""
 
     vision = True
 

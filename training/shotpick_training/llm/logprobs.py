@@ -13,13 +13,15 @@ _FLOOR = 1e-9
 
 
 class Position(NamedTuple):
+    """One generated token, with its log-probability and its alternatives."""
+
     token: str
     logprob: float | None
     top: dict[str, float]
 
 
 def positions(logprobs: Any) -> list[Position]:
-    """Reads both the chat shape, which llama-server also uses for completions, and the old one."""
+    """Read a reply's tokens and their log-probabilities, in the chat shape or the older one."""
     if not logprobs:
         return []
     if "content" in logprobs:
@@ -46,6 +48,8 @@ def echoes(found: Sequence[Position], prompt: str) -> bool:
 
 
 class Echoed(NamedTuple):
+    """An answer's score, as read from a server that echoes the prompt."""
+
     logprob: float
     greedy: bool
     prompt_tokens: int

@@ -15,6 +15,8 @@ from shotpick_training.llm.spending import FREE, Price, Slack
 
 @dataclass
 class Usage:
+    """The calls and tokens that have been spent."""
+
     calls: int = 0
     tokens: int = 0
     input_tokens: int = 0
@@ -33,7 +35,7 @@ class Usage:
 
 
 class Meter:
-    """Counts each distinct call once.
+    """Asks an LLM within a budget, and counts each distinct call once.
 
     A reply from the disk cache counts as `used` but not as `paid`. So a resumed run takes the
     same path as an unbroken one, and the two parts together stay within one budget.
@@ -74,7 +76,7 @@ class Meter:
 
     @property
     def spent_share(self) -> float:
-        """Of the cap on tokens or on money, whichever is nearer."""
+        """The share that is spent of the cap on tokens or on money, whichever is larger."""
         return max(
             self.used.tokens / self.max_tokens, (self.used.usd(self.llm.price) or 0) / self.max_usd
         )

@@ -31,7 +31,9 @@ _NO_SUCH_ROUTE = (*_BAD_REQUEST, 404, 405)
 
 
 class OpenAILLM(RemoteLLM):
-    """Probes what the server really does, and then uses the best of three ways to score.
+    """A model behind an OpenAI-compatible server.
+
+    Probes what the server really does, and then uses the best of three ways to score.
 
     `echo` scores given answers exactly; `top_logprobs` estimates label probabilities from one
     generation; failing both, the generated text is the answer.
@@ -193,7 +195,10 @@ class OpenAILLM(RemoteLLM):
 
 
 class AzureLLM(OpenAILLM):
-    """`model` is a deployment's name. The endpoint is `--llm-url` or `AZURE_OPENAI_ENDPOINT`."""
+    """A model on Azure OpenAI.
+
+    `model` is a deployment's name. The endpoint is `--llm-url` or `AZURE_OPENAI_ENDPOINT`.
+    """
 
     def _connect(self, model: str, connection: Connection) -> None:
         if not (endpoint := connection.url or os.environ.get("AZURE_OPENAI_ENDPOINT")):

@@ -12,6 +12,8 @@ _LONGEST_ROW = 512  # Beyond the shared part. Attention grows with the square of
 
 
 class Layout(NamedTuple):
+    """The tensors of one forward pass over several packed prompts."""
+
     ids: Tensor
     positions: Tensor
     visible: Tensor
@@ -32,7 +34,7 @@ def shared_length(prompts: Sequence[Tokens]) -> int:
 def batches(
     chosen: list[int], prompts: list[Tokens], room: int, *, sharing: bool
 ) -> Iterator[list[int]]:
-    """Families of prompts with one opening; and then the rest, by length."""
+    """Group prompts into batches: those that share an opening, and the rest by length."""
     families: list[list[int]] = []
     for i in sorted(chosen, key=prompts.__getitem__):
         family = [prompts[j] for j in (*families[-1], i)] if sharing and families else []

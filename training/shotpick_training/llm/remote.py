@@ -36,6 +36,8 @@ _RESUME = "Finished calls are cached, so running the command again goes on from 
 
 @dataclass(frozen=True)
 class Connection:
+    """Where a hosted model is, and how it is called."""
+
     url: str | None = None
     concurrency: int = 8
     timeout: float = 60.0
@@ -80,7 +82,10 @@ class OutOfRoomError(Exception):
 
 
 class RemoteLLM(LLM):
-    """A call ends in a real answer, a named refusal or an `LLMError`, never in a stand-in."""
+    """A model behind an HTTP API.
+
+    A call ends in a real answer, a named refusal or an `LLMError`, never in a stand-in.
+    """
 
     _sdk: Any
     _client: Any
@@ -277,7 +282,7 @@ def _unpaid(response: Any) -> bool:
 
 
 def _stop_if_unpaid(response: Any) -> None:
-    """Waiting does not refill an account. Both SDKs heed this header."""
+    """Tell the SDK not to retry when an account has no credit left."""
     if _unpaid(response):
         response.headers["x-should-retry"] = "false"
 

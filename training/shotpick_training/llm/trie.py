@@ -32,7 +32,7 @@ class Trie:
         return len(self.prompt) + len(self.nodes) - 1
 
     def layout(self, width: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Token ids, positions and who may attend to whom, padded on the right to `width`."""
+        """Lay out the token ids, their positions and their attention mask, padded to `width`."""
         last = len(self.prompt) - 1
         branches = [prefix for prefix in self.nodes if prefix]
         padding = [0] * (width - len(self))
@@ -78,6 +78,6 @@ def contenders(walks: Sequence[Walk]) -> list[int]:
 
 
 def logprobs(walks: Sequence[Walk]) -> list[float]:
-    """Unfinished answers, which cannot win, share the probability of their known prefix."""
+    """Give each answer's log-probability. Unfinished ones share that of their known prefix."""
     sharing = Counter(one.known for one in walks if not one.exact)
     return [one.logprob - (0 if one.exact else math.log(sharing[one.known] + 1)) for one in walks]

@@ -41,6 +41,8 @@ class Run:
 
 @dataclass(frozen=True)
 class TrainingMethod:
+    """A way to train that `--method` can name, with the options that it takes."""
+
     train: Callable[[Run], Fitted]
     options: frozenset[str]
     """The options of `shotpick train` that it takes, of those that not every method does."""

@@ -9,7 +9,9 @@ from shotpick_training.policy import PolicyModule, StateTensors
 
 
 class ContextPolicy(PolicyModule):
-    """Memory holds the query, `slots` keys and how many of them are filled.
+    """A policy that decides each step from the query and all its picks so far.
+
+    Memory holds the query, `slots` keys and how many of them are filled.
 
     The last pick is never read. Past the trained length, the oldest makes room for the newest.
     """
@@ -20,7 +22,7 @@ class ContextPolicy(PolicyModule):
 
     @abstractmethod
     def decide(self, queries: Tensor, held: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
-        """Target and stop, from queries (B, D), keys (B, slots, key size) and counts (B, 1)."""
+        """Compute the target and the stop, from queries, their picks' keys and their counts."""
 
     def start(self, queries: Tensor) -> StateTensors:
         return self._step(queries, self._no_keys(queries), 0 * queries[:, :1])

@@ -50,7 +50,10 @@ def stock_vectors(run: Run, name: str) -> tuple[EncoderFiles, Embedded]:
 
 
 class NetworkTraining(Trainable[Network]):
-    """Its queries and picks are rows. The reward model reads them through the stock encoder."""
+    """Trains a paper's whole network by the shared recipe.
+
+    Its queries and picks are rows. The reward model reads them through the stock encoder.
+    """
 
     start_name = "start"
 

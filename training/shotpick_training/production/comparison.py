@@ -27,6 +27,8 @@ Picks = Mapping[str, Sequence[Sequence[Example]]]
 
 @dataclass(frozen=True)
 class Comparison:
+    """How a retrained version did against the serving one."""
+
     rows: int
     agreement: dict[str, float]
     """How well the picks' outputs match the right answer, from 0 to 1."""

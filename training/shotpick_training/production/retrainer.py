@@ -31,6 +31,8 @@ _FRESH = {"encoder", "tune_encoder", "encoder_layers", "encoder_prompt", "precis
 
 @dataclass(frozen=True)
 class Retrained:
+    """What retraining has found and written."""
+
     trained: Trained
     """Its `path` is None if it was worse than the serving version, and so not written."""
     serving: str

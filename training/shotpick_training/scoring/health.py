@@ -13,6 +13,8 @@ _FEWEST_ANSWERS = 10
 
 
 class Health:
+    """Watches for refused and unreadable replies, and stops a run that has too many."""
+
     def __init__(self, *, must_be_readable: bool = False) -> None:
         self._strict = must_be_readable
         self._asked: set[str] = set()

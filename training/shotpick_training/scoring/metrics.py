@@ -41,6 +41,8 @@ WORD = re.compile(
 
 @dataclass(frozen=True)
 class Metric:
+    """A named way to score an answer."""
+
     name: str
     compare: Compare
     credit: Compare | None = None
@@ -67,7 +69,7 @@ def token_f1(answer: str, example: Example) -> float:
 
 
 def json_equal(answer: str, example: Example) -> float:
-    """Key order, spacing, code fences and words around the value do not count."""
+    """Tell whether a reply holds the right JSON, in any order of keys and any wrapping."""
     wanted = wanted_json(example)
     given = first_json(answer, wanted)
     return float(_same(given, wanted)) if wanted else exact_match(answer, example)

@@ -13,6 +13,8 @@ _RESAMPLES = 2**14
 
 @dataclass(frozen=True)
 class PairedTest:
+    """The result of comparing two methods on the same rows."""
+
     won: int
     lost: int
     p: float

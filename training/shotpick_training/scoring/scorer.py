@@ -30,6 +30,8 @@ Trial = tuple[Example, Sequence[Example]]
 
 @dataclass(frozen=True)
 class TrialResult:
+    """How the LLM did on one query with one set of examples."""
+
     score: float
     """The task's metric."""
     reward: float
@@ -48,6 +50,8 @@ class TrialResult:
 
 @dataclass(frozen=True)
 class Scorer:
+    """Asks the LLM queries with their examples, and scores its answers."""
+
     task: Task
     template: Template
     meter: Meter

@@ -71,7 +71,10 @@ def comparison_on(path: Path) -> Callable[[str, Example], float]:
 
 
 class Database:
-    """An LLM writes what runs here, so it may only read, for a while, and not without end."""
+    """A SQLite file to run queries on.
+
+    An LLM writes what runs here, so it may only read, for a while, and not without end.
+    """
 
     def __init__(self, path: Path) -> None:
         self._address = f"{Path(path).absolute().as_uri()}?mode=ro"
@@ -82,7 +85,10 @@ class Database:
             raise TrainingError(f"--database {path} is no readable SQLite file: {error}") from None
 
     def compare(self, answer: str, example: Example) -> float:
-        """Order counts if the right query ends in an ORDER BY of its own."""
+        """Tell whether two queries return the same rows.
+
+        Order counts if the right one has ORDER BY.
+        """
         right = outer = as_text(example.output)
         try:
             wanted = self._wanted(right)

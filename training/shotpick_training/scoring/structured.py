@@ -122,7 +122,7 @@ def _without_defaults(value: Any, schema: Any) -> Any:
 
 
 def _is_default(value: Any, schema: Any) -> bool:
-    """Strict mode writes null for an argument that is left out, so that is a default too."""
+    """Tell whether an argument has its default. Null counts too, since strict mode writes it."""
     default = schema.get("default") if isinstance(schema, dict) else None
     return value is None or (
         value == default and isinstance(value, bool) == isinstance(default, bool)

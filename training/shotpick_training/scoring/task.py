@@ -26,6 +26,8 @@ _MANY_VALUES = 6  # With more in an output, hardly any answer is wholly right.
 
 @dataclass(frozen=True)
 class Task:
+    """The kind of output that a pool has, and how answers to it are scored."""
+
     kind: str
     metric: Metric
     labels: tuple[str, ...]

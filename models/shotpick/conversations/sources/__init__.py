@@ -113,7 +113,7 @@ def normalised(
 
 
 def unmarked(turn: Message) -> Message:
-    """Make a converted turn a plain chat message. A failure that only a flag showed is said."""
+    """Make a converted turn a plain chat message. A failed result says so in its text."""
     plain = {name: value for name, value in turn.items() if name not in _MARKS}
     if turn.get("failed") and not reports_error(turn["content"]):
         plain["content"] = f"Error: {turn['content']}"

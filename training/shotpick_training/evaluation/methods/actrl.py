@@ -24,7 +24,9 @@ class _Step(NamedTuple):
 
 
 class ActRl(Static):
-    """An action is known by the step and by the LLM's prediction for it, given the prompt so far.
+    """Learns one sequence of examples by offline Q-learning.
+
+    An action is known by the step and by the LLM's prediction for it, given the prompt so far.
 
     Its reward is the change in validation accuracy. Stopping is an action, with no reward.
     """

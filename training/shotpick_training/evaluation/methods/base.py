@@ -12,7 +12,10 @@ from shotpick_training.scoring.scorer import TrialResult
 
 
 class Method(ABC):
-    """Making one costs nothing and fixes its plan. `configure` and `select` then carry it out."""
+    """One way to pick examples, for `eval` to compare.
+
+    Making one costs nothing and fixes its plan. `configure` and `select` then carry it out.
+    """
 
     kinds: ClassVar[tuple[str, ...]] = ("label", "choice", "text", "number")
     """The tasks that it is defined for."""
@@ -33,11 +36,11 @@ class Method(ABC):
         """Set the most calls it will make: within `budget`, or without one, its usual number."""
 
     def configure(self) -> None:  # noqa: B027
-        """Work that is done once, before any query."""
+        """Do the work that is needed once, before any query."""
 
     @abstractmethod
     def select(self, query: Example) -> list[Example]:
-        """Demonstrations in prompt order. It must not look at `query.output`."""
+        """Pick demonstrations in prompt order, without looking at `query.output`."""
 
     def answer(self, shown: Sequence[Example]) -> str | None:
         """Return the answer, for a method that gives one without the LLM."""

@@ -24,7 +24,7 @@ class _Coverage(Method):
 
     @abstractmethod
     def credits(self, text: str) -> Floats:
-        """(aspects of the query, pool): how well each example covers each aspect."""
+        """Score how well each example covers each aspect of the query, as (aspects, pool)."""
 
     def text(self, example: Example) -> str:
         return embedded(self.setup.selector.manifest.template, example.input)
@@ -48,7 +48,10 @@ class _Coverage(Method):
 
 
 class SetBsr(_Coverage):
-    """An aspect is a token of the query, credited with its best cosine to a token of the input."""
+    """Picks examples that together cover the query's tokens.
+
+    An aspect is a token of the query, credited with its best cosine to a token of the input.
+    """
 
     def configure(self) -> None:
         encoder = self.setup.knn.model.encoder
@@ -64,7 +67,10 @@ class SetBsr(_Coverage):
 
 
 class SetBm25(_Coverage):
-    """An aspect is a run of up to four of the query's words, credited with its BM25 score."""
+    """Picks examples that together cover the query's phrases.
+
+    An aspect is a run of up to four of the query's words, credited with its BM25 score.
+    """
 
     def configure(self) -> None:
         self._index = bm25s.BM25()

@@ -15,7 +15,9 @@ _USUAL_CALLS = 2000
 
 
 class DataModel(Static):
-    """For each validation row, a linear model from (example, position) to the reward.
+    """Picks one sequence, of the examples that a linear model of the rewards ranks best.
+
+    For each validation row, a linear model from (example, position) to the reward.
 
     Examples rank by their count of positive weights. The best are taken, balanced over labels.
     """

@@ -20,7 +20,10 @@ _EXPLORATION = 0.1
 
 
 class Ease(Static):
-    """NeuralUCB on embedded sequences. Candidates are those nearest the validation rows."""
+    """Finds one sequence of examples with a neural bandit.
+
+    NeuralUCB on embedded sequences. Candidates are those nearest the validation rows.
+    """
 
     needs_words = True
 
@@ -63,7 +66,10 @@ def transport(examples: Floats, rows: Floats) -> float:
 
 
 class _NeuralUcb:
-    """Its uncertainty rests on the last layer's gradient, with a diagonal covariance."""
+    """A small network that predicts a reward, and how unsure it is.
+
+    Its uncertainty rests on the last layer's gradient, with a diagonal covariance.
+    """
 
     def __init__(self, arms: Tensor) -> None:
         self._arms = arms

@@ -78,7 +78,7 @@ class Epr(Method):
         self._index()
 
     def _ranked(self, row: Example, index: bm25s.BM25) -> list[int]:
-        """Examples with outputs like this row's, from the least helpful to the most."""
+        """List examples with outputs like this row's, from the least helpful to the most."""
         scores = index.get_scores(_output_words(row))
         luck = np.random.default_rng(self.setup.rng(row.id).getrandbits(32)).random(len(scores))
         likely = [self.setup.pool[i] for i in np.lexsort((luck, -scores))[: self._width + 1]]
@@ -152,9 +152,7 @@ class Ceil(Epr):
 
 
 def _log_determinant(relevance: Tensor, keys: Tensor) -> Tensor:
-    """Compute it for the kernel r_i s_ij r_j, with r = exp(relevance / 0.2), over sets (...,
-    shots).
-    """
+    """Score sets of examples by relevance and diversity: the log-determinant of their kernel."""
     similarity = (1 + keys @ keys.transpose(-1, -2)) / 2 + _JITTER * torch.eye(keys.shape[-2])
     return 2 * relevance.sum(-1) / _RELEVANCE_SCALE + similarity.logdet()
 

@@ -10,12 +10,14 @@ from shotpick_training.evaluation.setup import picks
 
 
 class PolicyPicks(Method):
+    """The bundle's own picks."""
+
     def select(self, query: Example) -> list[Example]:
         return picks(self.setup.selector, query, self.setup.shots)
 
 
 class Shuffled(PolicyPicks):
-    """Does order matter? The same picks, in another order wherever there is one."""
+    """The policy's picks in another order, to see whether order matters."""
 
     def select(self, query: Example) -> list[Example]:
         shown, rng = super().select(query), self.setup.rng("shuffled", query.id)
@@ -26,14 +28,14 @@ class Shuffled(PolicyPicks):
 
 
 class FixedLength(Method):
-    """Does EOS matter? The policy, made to fill every slot."""
+    """The policy without its early stop, to see whether stopping matters."""
 
     def select(self, query: Example) -> list[Example]:
         return picks(self.setup.selector, query, self.setup.shots, fixed=True)
 
 
 class Majority(PolicyPicks):
-    """Does the LLM matter? The picks' commonest output; in a tie, the one nearest the query."""
+    """Answers with the picks' commonest output, to see whether the LLM matters."""
 
     def answer(self, shown: Sequence[Example]) -> str:
         votes = Counter(as_text(example.output) for example in reversed(shown))

@@ -23,6 +23,8 @@ _SPARE = 32  # Fetched beyond the shots, in case some repeat each other or the q
 
 
 class ZeroShot(Method):
+    """Shows no examples."""
+
     def select(self, query: Example) -> list[Example]:
         return []
 
@@ -42,7 +44,7 @@ class Constant(ZeroShot):
 
 
 class Random(Method):
-    """Drawn afresh for each query."""
+    """Shows random examples, drawn afresh for each query."""
 
     def select(self, query: Example) -> list[Example]:
         drawn = self.setup.sample(self.setup.shots + _SPARE, "random", query.id)
@@ -79,14 +81,14 @@ class Knn(Method):
 
 
 class TunedKnn(Knn):
-    """The same, on the bundle's tuned encoder."""
+    """The nearest neighbours on the bundle's own tuned encoder."""
 
     def configure(self) -> None:
         self._knn = self.setup.knn_on_own_encoder
 
 
 class Contriever(Method):
-    """The largest inner products of its mean token vectors, which are not normalised. Best last."""
+    """Shows the examples with the largest inner product on Contriever's vectors, best last."""
 
     needs_words = True
     only_by_name = True
@@ -132,7 +134,7 @@ class ProbeKnn(Method):
 
 
 def _logistic_regression(vectors: np.ndarray, labels: np.ndarray, count: int) -> torch.nn.Linear:
-    """Fit one with an L2 penalty like scikit-learn's at C = 10, which suits unit vectors."""
+    """Fit a logistic regression, with a penalty like scikit-learn's at C = 10."""
     probe = torch.nn.Linear(vectors.shape[1], count)
     for parameter in probe.parameters():
         torch.nn.init.zeros_(parameter)

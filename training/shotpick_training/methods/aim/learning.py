@@ -33,7 +33,10 @@ def shortlisted(prepared: PreparedAim, run: Run) -> ShortlistedQueries:
 
 
 class Aiming(MixtureTraining):
-    """Its reward model reads rows of the pool, so it can learn from any logged prompt."""
+    """Trains the aiming policy from feedback.
+
+    Its reward model reads rows of the pool, so it can learn from any logged prompt.
+    """
 
     tries = 3
     _seen: tuple[tuple[Tensor, Tensor, Tensor], ...] = ()

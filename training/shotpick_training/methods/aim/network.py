@@ -19,13 +19,16 @@ _WORD_WEIGHT, _WORD_DROPOUT = 0.1, 0.4
 
 
 def logits(targets: Tensor, keys: Tensor) -> Tensor:
-    """Eq. 4 for targets (..., m, d) and keys (..., n, d), less a constant for each target."""
+    """Score keys (..., n, d) by their closeness to targets (..., m, d), as AutoSelect's Eq.
+
+    4 does.
+    """
     closeness = 2 * targets @ keys.transpose(-1, -2) - keys.square().sum(-1)[..., None, :]
     return GAMMA * closeness
 
 
 class Aim(nn.Module):
-    """Keys, and the target that a query alone suggests."""
+    """A network that makes examples' keys, and points from a query at the key that it expects."""
 
     centre: Tensor
     feature_mean: Tensor
@@ -94,7 +97,10 @@ class Aim(nn.Module):
         return torch.cat([question, answer + self.finish(deep.relu())], 1)
 
     def read(self, queries: Tensor) -> Tensor:
-        """Affine: the input row, the output row's linear part, and its hidden layer."""
+        """Compute the input row, the output row's linear part and its hidden layer.
+
+        This is affine.
+        """
         centred = queries - self.centre
         noisy = self.dropout(centred)
         question = self.input_key(centred) + self.input_shift(centred)
@@ -102,7 +108,7 @@ class Aim(nn.Module):
         return torch.cat([question, answer, self.output_deep[0](noisy / _SMALL)], 1)
 
     def spell(self, words: Tensor) -> Tensor:
-        """Affine: what the query's words add to the output row."""
+        """Compute what the query's words add to the output row. This is affine."""
         return pad(self.output_weight * _WORD_WEIGHT * words, (0, 1))
 
     def _summed(self, numbers: Tensor) -> Tensor:
@@ -114,5 +120,5 @@ class Aim(nn.Module):
         )
 
     def finish(self, deep: Tensor) -> Tensor:
-        """Affine: what the hidden layer adds to the output row."""
+        """Compute what the hidden layer adds to the output row. This is affine."""
         return pad(self.output_weight * _SMALL * self.output_deep[2:](deep), (0, 1))

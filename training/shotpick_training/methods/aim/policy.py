@@ -35,7 +35,10 @@ _DECISIVE = 300.0  # Scales what an example is worth, less its cost, into a logi
 
 
 class AimingPolicy(ShortlistingModule):
-    """A key is the aim's, with flags in place of the length. Memory holds the aim."""
+    """The policy for labels, choices, numbers and images.
+
+    A key is the aim's, with flags in place of the length. Memory holds the aim.
+    """
 
     spec = PolicySpec(
         "autoselect", (_KEY,), "inner_product", order="reversed", candidates=20, targets=2
@@ -74,7 +77,7 @@ class AimingPolicy(ShortlistingModule):
         return self.targets(aim), aim
 
     def targets(self, aim: Tensor) -> Tensor:
-        """Affine: the two targets."""
+        """Turn the aim into the two search targets. This is affine."""
         similar, wanted = pad(aim[:, :ROW], (0, ROW)), _WANTED * self._labels
         return torch.cat([similar, pad(aim[:, :-1], (0, 1), value=wanted)], 1)
 

@@ -28,6 +28,8 @@ from shotpick_training.methods.shortening import shortened
 
 @dataclass(frozen=True)
 class PreparedAim:
+    """A trained aim, with the vectors that it was trained on."""
+
     vectors: Vectors
     aim: Aim
 

@@ -109,7 +109,7 @@ def warm_start(
 
     @torch.no_grad()
     def checked() -> tuple[float, dict[str, Tensor]]:
-        """Argmax needs another balance of the two rows than the softmax that is trained."""
+        """Find the output row's best weight on the practice rows. Return its score and state."""
         aim.eval()
         pool_keys, results = keys(rows.pool), []
         for weight in output_weights:

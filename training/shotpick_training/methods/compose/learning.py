@@ -13,7 +13,10 @@ from shotpick_training.scoring.scorer import TrialResult
 
 
 class Composing(MixtureTraining):
-    """It tries one prompt a query, since new answers teach its reward model more."""
+    """Trains the composing policy from feedback.
+
+    It tries one prompt a query, since new answers teach its reward model more.
+    """
 
     @cached_property
     def _model(self) -> UnitRewards:

@@ -49,7 +49,9 @@ _DECISIVE = 200.0  # Scales what an example is worth, less its cost, into a logi
 
 
 class ComposingPolicy(ShortlistingModule):
-    """A key is the input's principal components and a sketch of the output's parts.
+    """The policy for programs, queries, calls and extraction.
+
+    A key is the input's principal components and a sketch of the output's parts.
 
     It ends in whether training saw the output's shape, and whether it is a representative.
     """

@@ -19,7 +19,7 @@ _EMBEDDING_SCALE = 4.0
 
 
 def split_features(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Examples' shapes, parts and phrases."""
+    """Split examples' features into their shapes, parts and phrases."""
     numbers = features[..., :-MAX_WORDS].long()
     return numbers[..., 0], numbers[..., 1 : 1 + MAX_PARTS], numbers[..., 1 + MAX_PARTS :]
 
@@ -31,7 +31,9 @@ def as_table(numbers: Tensor, count: int) -> Tensor:
 
 
 class PartPredictor(nn.Module):
-    """It gives each part two numbers. The first is the logit that the answer has it.
+    """Predicts which parts a query's answer has.
+
+    It gives each part two numbers. The first is the logit that the answer has it.
 
     The second is its vote: a shape's logit is the sum of its parts' votes. So a shape that
     training never saw has a logit too.

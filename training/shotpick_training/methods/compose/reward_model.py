@@ -65,7 +65,10 @@ def _codes(shape: Sequence[Unit]) -> list[list[int]]:
 
 
 class UnitRewards(nn.Module):
-    """It may look at the query's right answer, which the policy never sees."""
+    """Predicts the LLM's reward from what a prompt shows of each piece of the answer.
+
+    It may look at the query's right answer, which the policy never sees.
+    """
 
     def __init__(self, listed: ShortlistedQueries) -> None:
         super().__init__()
@@ -151,7 +154,7 @@ class UnitRewards(nn.Module):
         return weights.detach()
 
     def _evidence(self, queries: Tensor, sequences: Tensor) -> Tensor:
-        """(sequences, units, EVIDENCE). The first pick is the last example of the prompt."""
+        """Describe what each sequence shows of each unit, as (sequences, units, EVIDENCE)."""
         shown, places = (sequences >= 0).float(), sequences.clamp_min(0)
         matches = self._matches[queries[:, None], places] * shown[..., None, None]
         has, context = matches.split([len(_CONTEXTS), 2], 2)

@@ -24,6 +24,8 @@ _FORGOTTEN = 0.1  # The share of words that training hides, since serving meets 
 
 
 class Tagger(nn.Module):
+    """Reads a query's words in order, and tells which of them the answer copies."""
+
     def __init__(self, dimension: int, phrases: int, outputs: int) -> None:
         super().__init__()
         self.words = nn.Embedding.from_pretrained(0.1 * torch.randn(phrases, _WIDTH), freeze=False)
@@ -52,7 +54,7 @@ class Tagger(nn.Module):
 
 
 def word_roles(vocabulary: Vocabulary, questions: Sequence[str], answers: Sequence[str]) -> Tensor:
-    """(rows, MAX_WORDS): the number of each word's role."""
+    """Number each word's role in the answer, as (rows, MAX_WORDS)."""
     named = [_named_roles(vocabulary, *pair) for pair in zip(questions, answers, strict=True)]
     counts = Counter(role for line in named for role in line if role)
     numbers = {role: min(n, ROLES - 1) for n, (role, _) in enumerate(counts.most_common(), 1)}

@@ -25,7 +25,10 @@ _RIVAL_RATE, _RIVAL_BETA = 1e-3, 0.03
 
 
 class Transition(NamedTuple):
-    """One, or a batch. The state is the query and `shown`, a sequence padded with -1."""
+    """One step of Q-learning, or a batch of them.
+
+    One, or a batch. The state is the query and `shown`, a sequence padded with -1.
+    """
 
     query: Tensor
     shown: Tensor
@@ -174,11 +177,13 @@ def scaled(network: LsdPolicy, pool: TrainingPool) -> QValues:
 
 
 class LsdTraining(NetworkTraining[LsdPolicy]):
+    """Trains LSD by the shared recipe."""
+
     def rival_learner(self, network: LsdPolicy, updates: int) -> LsdRivals:
         return LsdRivals(scaled(network, self.pool), self.pool, updates)
 
     def learner(self, start: LsdPolicy, *, replay: bool) -> tuple[Agent, LsdPolicy]:
-        """With `replay` nothing was learned yet, so the agent explores as the paper's does."""
+        """Set up real episodes. With `replay`, nothing is learned yet, so the agent explores."""
         q, settings = scaled(copy.deepcopy(start), self.pool), self._run.settings
         if replay:
             return Agent(q, settings.budget // 4, settings.seed), q.network

@@ -27,7 +27,7 @@ def _spread(vectors: Tensor) -> float:
 
 
 class LsdPolicy(ContextPolicy):
-    """As in the paper: a key is the embedded input alone, and there is no EOS."""
+    """LSD as in its paper: a key is the embedded input alone, and it never stops early."""
 
     def __init__(self, dimension: int, shots: int, width: int | None = None) -> None:
         """Build the policy. Without a `width`, the decoder is as wide as the vectors."""
@@ -103,7 +103,7 @@ class Whitening(nn.Module):
 
 
 class NearestLsdPolicy(LsdPolicy):
-    """It begins as kNN: the head's output, zero at first, is added to the query.
+    """LSD that begins as kNN: its head's output, zero at first, is added to the query.
 
     A key holds the output too, so that the head can ask for more of an answer, or for another.
     """

@@ -141,6 +141,8 @@ class VitRivals(RivalLearner):
 
 
 class VitTraining(NetworkTraining[VitPolicy]):
+    """Trains the ViT by the shared recipe."""
+
     def rival_learner(self, network: VitPolicy, updates: int) -> VitRivals:
         return VitRivals(network, self.pool, updates)
 

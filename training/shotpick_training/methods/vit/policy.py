@@ -38,6 +38,8 @@ class _Block(nn.Module):
 
 
 class VitPolicy(ContextPolicy):
+    """AutoSelect's vision transformer, which reads texts as matrices of token vectors."""
+
     eos: Tensor
 
     def __init__(self, length: int, width: int, shots: int, pull: float = 0.0) -> None:
