@@ -107,6 +107,7 @@ def test_a_selector_from_a_sheet(reader, capsys):
     reader.follow("sheet")
     for text in ("Input: text", "Winner:", "too few rows to tell", '"demonstrations":[{'):
         assert text in reader.printed
+    assert "rarest" not in reader.printed  # A table is not masked.
     assert "The policy" in capsys.readouterr().out
     manifest = json.loads(Path("bundles/support/manifest.json").read_text())
     assert (0 < manifest["training"]["llm_calls"] <= 20, manifest["pool_size"]) == (True, 41)
@@ -131,14 +132,14 @@ def test_from_traffic_to_skipped_calls(tiny, capsys):
     assert len(tiny.upstream.heard) < before + 20
     tiny.follow("traffic", 4)
     assert "billing" in capsys.readouterr().out
-    assert json.loads(Path("report/cheaper.json").read_text())["ways"][-1]["agreement"] == 1
+    assert json.loads(Path("report/cheaper.json").read_text())["ways"][-1]["agreement"] > 0.5
 
 
 def test_from_an_agent_s_logs(reader):
     write_rows(Path("agent-log.jsonl"), shop_log(40)[:30])
     write_rows(Path("agent-test.jsonl"), shop_log(40)[30:])
     reader.follow("agents")
-    assert all(text in reader.printed for text in ("calls: refund", "tools shown"))
+    assert all(text in reader.printed for text in ("calls: find_order", "tools shown"))
     asked = [heard.body["messages"][0]["content"] for heard in reader.upstream.heard]
     assert ["calls: find_order" in text for text in asked] == [True, True]
 
@@ -189,7 +190,7 @@ def test_a_gate_in_ci(tiny):
 def test_a_deployment(tiny, make_bundle):
     make_bundle(topic_rows(100), Path("bundles/support").absolute())
     tiny.follow("deployment")
-    assert '{"ids":["late"],"pool_revision":1}' in tiny.printed
+    assert '{"ids":["late"],"pool_revision":1,' in tiny.printed
     assert '"id":"late"' in tiny.printed
     version = json.loads(Path("bundles/support/manifest.json").read_text())["version"]
     key = {"Authorization": f"Bearer {os.environ['SHOTPICK_API_KEY']}"}

@@ -69,7 +69,7 @@ def inspect(
     }
     *shown, last = sample[: _SHOWN + 1]
     lines = [f"{name}: {value}" for name, value in facts.items() if value]
-    if file.hints.harmless and file.findings:
+    if file.hints.chat and file.hints.harmless and file.findings:
         lines += _for_review(file.findings.samples, sample)
     lines += [
         "",

@@ -95,8 +95,14 @@ def compare(
             own = found[i * len(running) : (i + 1) * len(running)]
             for name, result in zip(running, own, strict=True):
                 outcomes[name] |= {} if any(one.skipped for one in own) else {row: result}
-        gaps = behind().items()
-        running = [n for n, gap in gaps if gap.mean <= _CLEARLY * gap.error or n == chosen]
+        # The reward model alone drops nobody who is doing well on these rows.
+        totals = {name: sum(scores(name, outcomes[name])) for name in running}
+        most = max(totals.values())
+        running = [
+            name
+            for name, gap in behind().items()
+            if gap.mean <= _CLEARLY * gap.error or totals[name] == most or name == chosen
+        ]
         waiting = [*filter(differ, waiting[at_once:])]
     if not outcomes[running[0]]:
         raise BudgetError(
