@@ -1,6 +1,5 @@
 """`Selector`: a loaded bundle that answers queries."""
 
-import logging
 import os
 import tempfile
 import time
@@ -19,20 +18,19 @@ from shotpick.bundle.build import build_index
 from shotpick.bundle.fitting import as_template, columns_for
 from shotpick.bundle.manifest import INT8
 from shotpick.choosing.chooser import Chooser, Toolset
-from shotpick.choosing.queries import EmbeddedQuery, image_in, understood
+from shotpick.choosing.queries import EmbeddedQuery, check_query, understood
 from shotpick.choosing.sources import Choice
 from shotpick.choosing.warnings import request_warnings
 from shotpick.encoders import DEFAULT_ENCODER, Encoder, open_encoder
-from shotpick.errors import BundleError, RequestError, expect
+from shotpick.errors import BundleError, expect
 from shotpick.model import LoadedModel
 from shotpick.pool import Pool, Segment
 from shotpick.pool.approximate import ROWS_PER_LIST
-from shotpick.pool.replacing import describe_other_answers, other_answers, rivals_of, with_free_id
+from shotpick.pool.editing import planned_edit
 from shotpick.pool.segment import OUTPUT
 from shotpick.predicting.predictor import Predictor
 from shotpick.privacy.harmless import Harmless
 from shotpick.privacy.masking import said_by
-from shotpick.prompts.checks import misfit
 from shotpick.prompts.formats import formatted, tools_for
 from shotpick.prompts.template import Template
 from shotpick.reading import Columns, ExampleSource, as_examples
@@ -41,8 +39,6 @@ from shotpick.runtime.device import Device, DeviceChoice, resolve_device
 from shotpick.schema.examples import Example
 from shotpick.schema.request import Options, Query, Request, make_request, make_requests
 from shotpick.schema.selection import Explanation, Prediction, Selection
-
-logger = logging.getLogger("shotpick")
 
 _BATCH, _DECLARED_ANSWERS = 256, 2000
 
@@ -258,17 +254,7 @@ class Selector:
         added = as_examples(
             [add] if isinstance(add, Example) else add, columns_for(self.model.template)
         )
-        added = (with_free_id(self.pool, example) for example in added)
-        examples, removed = list({example.id: example for example in added}.values()), _ids(remove)
-        if replace_answers:
-            rivals = rivals_of(self.pool, examples, removed)
-            examples, removed = [*rivals.narrowed, *examples], [*removed, *rivals.ids]
-            if rivals.kept:
-                logger.warning("%s, whose metadata differs", describe_other_answers(rivals.kept))
-        elif others := other_answers(self.pool, examples, removed):
-            logger.warning(
-                "%s; pass replace_answers=True to replace", describe_other_answers(others)
-            )
+        examples, removed = planned_edit(self.pool, added, remove, replace_answers=replace_answers)
         return self.with_rows(self.model.segment(examples) if examples else None, removed, revision)
 
     def with_rows(
@@ -285,15 +271,7 @@ class Selector:
 
     def check(self, request: Request) -> None:
         """Raise `RequestError` unless the query has the shape of this pool's inputs."""
-        if problem := misfit(
-            self.model.template, request.query, image_in(self.model.template, request)
-        ):
-            field = (
-                "messages" if request.messages else "query" if problem[0] == "input" else "image"
-            )
-            raise RequestError(field, problem[1])
-        if request.placement in ("note", "inline") and self.model.template.images:
-            raise RequestError("placement", f"cannot be {request.placement}, which shows no images")
+        check_query(self.model.template, request)
 
     def run(
         self,
@@ -411,15 +389,6 @@ class Selector:
                 else {}
             ),
         )
-
-
-def _ids(given: str | Iterable[str]) -> list[str]:
-    ids = (
-        [given] if isinstance(given, str | int) or not isinstance(given, Iterable) else list(given)
-    )
-    for one in ids:
-        expect("an id to remove", one, str | int)
-    return [str(one) for one in ids]
 
 
 def _unpickled(files: dict[str, bytes], name: str) -> Selector:

@@ -118,11 +118,16 @@ def describe(trained: "Trained", out: Path) -> str:
             f"with {won.mean_shots:.1f} shots on average"
         )
         if summary.winner == "knn":
-            verdict = "neither policy beat it, so the bundle holds nearest neighbours"
+            verdict = "neither policy seems better, so the bundle holds nearest neighbours"
         title = "Winner" if summary.settings["gate"] else "Exported, as --no-gate asks"
         lines += ["", f"{title}: {summary.winner}: {verdict}."]
         if summary.winner != "knn" and summary.against_knn:
             lines.append(f"It {summary.against_knn.sentence('kNN')}.")
+        sign = -1 if summary.metric == "mae" else 1
+        if summary.settings["gate"] and any(
+            sign * (s.score - won.score) > 0 for s in standings.values()
+        ):
+            lines.append("So few rows do not decide alone. The earlier calls counted too.")
     elif summary.episodes is not None:
         lines.append(
             f"Trained {summary.winner} for {summary.episodes:,} episodes. Nothing validated it, "

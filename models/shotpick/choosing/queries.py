@@ -8,6 +8,7 @@ from shotpick.conversations.turns import last_user_turn
 from shotpick.conversations.writing import image_of
 from shotpick.errors import DataError, RequestError
 from shotpick.model import LoadedModel
+from shotpick.prompts.checks import misfit
 from shotpick.prompts.embedding import embedded
 from shotpick.prompts.template import Template
 from shotpick.runtime.arrays import Floats
@@ -33,6 +34,15 @@ def image_in(template: Template, request: Request) -> str | None:
         return as_base64(found[1]) if found else None
     except DataError as error:
         raise RequestError("messages", f"has an image that {error}") from None
+
+
+def check_query(template: Template, request: Request) -> None:
+    """Raise `RequestError` unless a request's query has the shape of the pool's inputs."""
+    if problem := misfit(template, request.query, image_in(template, request)):
+        field = "messages" if request.messages else "query" if problem[0] == "input" else "image"
+        raise RequestError(field, problem[1])
+    if request.placement in ("note", "inline") and template.images:
+        raise RequestError("placement", f"cannot be {request.placement}, which shows no images")
 
 
 def understood(model: LoadedModel, requests: Sequence[Request]) -> list[EmbeddedQuery]:

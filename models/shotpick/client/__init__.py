@@ -1,5 +1,6 @@
 """Clients of a Shotpick server."""
 
-from shotpick.client.clients import AsyncClient, Client
+from shotpick.client.asynchronous import AsyncClient
+from shotpick.client.blocking import Client
 
 __all__ = ["AsyncClient", "Client"]
