@@ -72,9 +72,9 @@ def test_the_tokenizer_is_never_given_a_long_text(knn_bundle):
             return tokenizer.encode(text)
 
     encoder.tokenizer = Watched()
-    turns = [{"role": "user", "content": text} for text in ("dog " * 1_000_000, "cat " * 8000)]
+    turns = [{"role": "user", "content": text} for text in ("dög " * 1_000_000, "cät " * 8000)]
     assert selector.select(turns).truncated
-    selector.edited(add=[{"input": "cat " * 60_000, "output": 1}])
+    selector.edited(add=[{"input": "cät " * 60_000, "output": 1}])
     assert max(lengths) < 10_000
 
 
