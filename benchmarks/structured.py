@@ -56,7 +56,8 @@ def tables() -> str:
     header = ["task", "rows", "kNN", "BM25", "Set-BSR", "Shotpick", "points over the best baseline"]
     rows, means = [[*header, "shots", "tokens, of kNN's"]], []
     for task, found in saved.items():
-        marks = {name: right(found[name]) for name in names}
+        size = min(len(found[name]["right"]) for name in names)  # A run may have been stopped.
+        marks = {name: right(found[name])[:size] for name in names}
         best, policy = max((marks[name] for name in BASELINES), key=sum), found["policy"]
         scores = [fmean(marks[name]) for name in names]
         means.append([*scores, 100 * (scores[-1] - fmean(best))])

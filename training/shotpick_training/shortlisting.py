@@ -27,7 +27,7 @@ SHARED_CRITERIA = {
     "nearness": "of the two inputs, less that of the nearest candidate",
     "rank": "the same, less that of the nearest candidate with the same answer",
     "odds": "the logarithm of its answer's chance",
-    "length": "its tokens, in examples of average length",
+    "length": "its tokens, in examples of average length; less where no shape is likely",
 }
 ANSWER_CRITERIA = {
     "new answer": "its answer's chance, unless that answer is shown already",
@@ -37,7 +37,7 @@ _ABSENT = -100.0  # A lower nearness marks padding.
 _LEAST_CHANCE = 1e-6
 _FAINT = 1 / 1024
 _NEVER = -1e9
-_PARTS_ALONE = 12.0  # How much more a part is worth then.
+_PARTS_ALONE = 12.0  # How many times more tokens a part is worth if no shape is likely.
 _SIGNATURE, _SAME_INPUT = 32, 0.99  # Enough to know an input again, in any precision.
 
 Weights = Mapping[str, float]
@@ -219,16 +219,16 @@ class ShortlistingModule(PolicyModule):
         rank = raised - (same * raised.transpose(1, 2)).amax(2, keepdim=True)
         zero, odds = 0 * near, (chances + _LEAST_CHANCE).log()
         one = zero + 1
-        fixed = torch.cat([one, near, rank, odds, tokens / self.usual_tokens, reading.criteria], 2)
+        length = tokens / self.usual_tokens
+        if reading.needs is not None:  # With no likely shape, parts are worth more tokens.
+            length = length / (1 + _PARTS_ALONE * (1 - shares.sum(1, keepdim=True)) ** 3)
+        fixed = torch.cat([one, near, rank, odds, length, reading.criteria], 2)
         sure = (
             chances.amax(1, keepdim=True) if reading.sureness is None else reading.sureness[:, None]
         )
         fixed = torch.cat([fixed, fixed * (4 * sure - 2.8), reading.content], 2)
         places, moving = (one.cumsum(1) - 1).long(), torch.cat([chances, zero], 2)
-        needs = reading.needs
-        if needs is not None:  # Where no candidate has the answer, it must be built from parts.
-            needs = needs * (1 + _PARTS_ALONE * (1 - shares.sum(1)) ** 3)
-        return Table(fixed, answers, places, moving, bias, reading.items, needs), shares
+        return Table(fixed, answers, places, moving, bias, reading.items, reading.needs), shares
 
     def criteria(self, table: Table) -> Tensor:
         """Give each candidate's criteria, as (B, M, criteria) in the mixture's order."""
