@@ -302,12 +302,11 @@ class Selector:
                 both += self.as_knn.chooser.choose([request], [queries[i]], [tools[i]])
             if claims:  # An example stands in `demonstrations`, and again in the prompt.
                 claims[i](2 * sum(one.source.pool.size_of(row) for one in both for row in one.rows))
-            selection, *knn = (self._placed(request, one, tools[i]) for one in both)
-            for one in (selection, *knn):
-                one.truncated = queries[i].cut
+            place = partial(self._placed, request, tools[i], cut=queries[i].cut)
+            selection = place(choice)
             selection.prediction = predictions[i]
-            if knn:
-                selection.explanation = Explanation(steps=choice.steps(), knn=knn[0])
+            if request.explain:
+                selection.explanation = Explanation(steps=choice.steps(), knn=place(both[1]))
             selections.append(selection)
         if seconds is not None:
             rendered = time.perf_counter()
@@ -316,7 +315,7 @@ class Selector:
 
     def recall(self, request: Request) -> Selection:
         """Answer with only what a conversation's turns got before, if selection has failed."""
-        return self._placed(request, self.chooser.recall(request), Toolset([]))
+        return self._placed(request, Toolset([]), self.chooser.recall(request))
 
     @cached_property
     def as_knn(self) -> "Selector":
@@ -362,10 +361,13 @@ class Selector:
             return [None] * len(requests)
         return self._predictor.predict(requests, queries, tools, [one.belief for one in choices])
 
-    def _placed(self, request: Request, choice: Choice, tools: Toolset) -> Selection:
+    def _placed(
+        self, request: Request, tools: Toolset, choice: Choice, *, cut: bool = False
+    ) -> Selection:
         """Write a choice as a selection, with its examples placed in the request's prompt."""
         (shown, text), manifest = choice.demonstrations(request.context), self.manifest
-        picked = any(not one.pinned for one in shown)
+        picked, whole = any(not one.pinned for one in shown), request.needs_prompt()
+        prompt = formatted(self.model.template, request, shown, text) if whole else {}
         warnings = request_warnings(
             request, self.pool, self.model.template, picked=picked, pinned=bool(manifest.pinned)
         )
@@ -376,18 +378,12 @@ class Selector:
             stop_reason=choice.stop_reason,
             demonstrations=shown,
             demo_tokens=choice.tokens,
-            truncated=False,
+            truncated=cut,
             pool_distance=None if choice.distance is None else round(choice.distance, 4),
             warnings=warnings or None,
-            tools=tools_for(request, tools.tools)
-            if request.needs_prompt() or tools.left_out
-            else None,
+            tools=tools_for(request, tools.tools) if whole or tools.left_out else None,
             tools_left_out=tools.left_out or None,
-            **(
-                formatted(self.model.template, request, shown, text)
-                if request.needs_prompt()
-                else {}
-            ),
+            **prompt,
         )
 
 

@@ -24,7 +24,7 @@ def to_onnx(
     inputs: Mapping[str, Tensor],
     outputs: Sequence[str],
     axes: Sequence[str] = ("batch",),
-    own_axes: Mapping[str, Sequence[str]] | None = None,
+    own_axes: Mapping[str, Mapping[int, str]] | None = None,
 ) -> bytes:
     """Trace `module`, with each input's and output's leading `axes`, or `own_axes`, left open."""
     buffer = io.BytesIO()
@@ -37,7 +37,7 @@ def to_onnx(
             input_names=list(inputs),
             output_names=list(outputs),
             dynamic_axes={
-                name: dict(enumerate((own_axes or {}).get(name, axes)))
+                name: dict((own_axes or {}).get(name, enumerate(axes)))
                 for name in (*inputs, *outputs)
             },
             opset_version=17,

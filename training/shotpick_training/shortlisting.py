@@ -45,18 +45,21 @@ Weights = Mapping[str, float]
 
 
 class Reading(NamedTuple):
-    """A policy's description of B shortlists of M candidates."""
+    """A policy's description of B shortlists of M candidates.
+
+    Candidates lie along the last axis, since ONNX Runtime is much quicker on rows than on columns.
+    """
 
     criteria: Tensor
-    """(B, M, own criteria)."""
+    """(B, own criteria, M)."""
     evidence: Tensor
-    """(B, M, kinds): what speaks for the candidate's answer."""
+    """(B, kinds, M): what speaks for the candidate's answer."""
+    familiar: Tensor
+    """(B, 1, M): 1 for an example like those that training saw, else 0."""
+    content: Tensor
+    """(B, width, M): what the example is about, for an LLM that likes some more than others."""
     answers: Tensor
     """(B, M, 1)."""
-    familiar: Tensor
-    """(B, M, 1): 1 for an example like those that training saw, else 0."""
-    content: Tensor
-    """(B, M, width): what the example is about, for an LLM that likes some more than others."""
     sureness: Tensor | None = None
     """(B, 1). Default: the likeliest answer's chance."""
     items: Tensor | None = None
@@ -69,7 +72,6 @@ class Table(NamedTuple):
 
     fixed: Tensor
     answers: Tensor
-    places: Tensor
     moving: Tensor
     bias: Tensor
     items: Tensor | None = None
@@ -128,21 +130,21 @@ class Believer(nn.Module):
     def __init__(self, usual: Sequence[float]) -> None:
         """Start from `usual` weights: of the evidence, of nearness, and of an answer's count."""
         super().__init__()
-        self.weights = nn.Parameter(torch.tensor(usual)[:, None])
+        self.weights = nn.Parameter(torch.tensor([usual]))
         self.reach = nn.Parameter(torch.tensor([[0.0], [3.0]]))
         self.base = nn.Parameter(torch.zeros(1))
 
     def forward(self, reading: Reading, nearness: Tensor, same: Tensor) -> Tensor:
-        """Share the belief out, as (B, M, 1). A `sureness` leaves some for unlisted answers."""
+        """Share the belief out, as (B, 1, M). A `sureness` leaves some for unlisted answers."""
         present, familiar = nearness > _ABSENT, reading.familiar
-        counts = (same @ present.float() + _LEAST_CHANCE).log()
-        logits = torch.cat([reading.evidence, nearness, counts], 2) @ self.weights
-        known = torch.where(present & (familiar > 0), logits, _NEVER).softmax(1)
-        strange = (POWER * nearness).softmax(1) * (1 - familiar)
+        counts = (present.float() @ same + _LEAST_CHANCE).log()
+        logits = self.weights @ torch.cat([reading.evidence, nearness, counts], 1)
+        known = torch.where(present & familiar.bool(), logits, _NEVER).softmax(2)
+        strange = (POWER * nearness).softmax(2) * (1 - familiar)
         if reading.sureness is not None:
-            signs = torch.cat([nearness.amax(1), reading.sureness], 1)
+            signs = torch.cat([nearness.amax(2), reading.sureness], 1)
             known = known * (signs @ self.reach + self.base).sigmoid()[:, None]
-        shares: Tensor = strange + known * (1 - strange.sum(1, keepdim=True))
+        shares: Tensor = strange + known * (1 - strange.sum(2, keepdim=True))
         return shares
 
 
@@ -193,7 +195,7 @@ class ShortlistingModule(PolicyModule):
         super().__init__()
         self.dimension = dimension
         self.register_buffer("usual_tokens", torch.ones(1))
-        self.register_buffer("shown", torch.tensor([0.0, 1.0]))
+        self.register_buffer("shown", torch.tensor([[0.0], [1.0]]))
 
     @abstractmethod
     def read(self, queries: Tensor) -> tuple[Tensor, Tensor]:
@@ -209,38 +211,38 @@ class ShortlistingModule(PolicyModule):
     def begin(
         self, reading: Reading, nearness: Tensor, tokens: Tensor, bias: Tensor
     ) -> tuple[Table, Tensor]:
-        """Lay out the table from columns (B, M, 1), and return it with the belief."""
-        answers = reading.answers
-        same = (answers == answers.transpose(1, 2)).float()
+        """Lay out the table from columns (B, M, 1), and return it with the belief, as a column."""
+        answers, nearness = reading.answers.transpose(1, 2), nearness.transpose(1, 2)
+        same = (reading.answers == answers).float()
         shares = self.believer(reading, nearness, same)
-        chances = same @ shares
-        near = (nearness - nearness.amax(1, keepdim=True)).clamp(min=_ABSENT)
+        chances = shares @ same
+        near = (nearness - nearness.amax(2, keepdim=True)).clamp(min=_ABSENT)
         raised = near - _ABSENT
-        rank = raised - (same * raised.transpose(1, 2)).amax(2, keepdim=True)
+        rank = raised - (same * raised).amax(2)[:, None]
         zero, odds = 0 * near, (chances + _LEAST_CHANCE).log()
-        one = zero + 1
-        length = tokens / self.usual_tokens
+        length = tokens.transpose(1, 2) / self.usual_tokens
         if reading.needs is not None:  # With no likely shape, parts are worth more tokens.
-            length = length / (1 + _PARTS_ALONE * (1 - shares.sum(1, keepdim=True)) ** 3)
-        fixed = torch.cat([one, near, rank, odds, length, reading.criteria], 2)
+            length = length / (1 + _PARTS_ALONE * (1 - shares.sum(2, keepdim=True)) ** 3)
+        fixed = torch.cat([zero + 1, near, rank, odds, length, reading.criteria], 1)
         sure = (
-            chances.amax(1, keepdim=True) if reading.sureness is None else reading.sureness[:, None]
+            chances.amax(2, keepdim=True) if reading.sureness is None else reading.sureness[:, None]
         )
-        fixed = torch.cat([fixed, fixed * (4 * sure - 2.8), reading.content], 2)
-        places, moving = (one.cumsum(1) - 1).long(), torch.cat([chances, zero], 2)
-        return Table(fixed, answers, places, moving, bias, reading.items, reading.needs), shares
+        fixed = torch.cat([fixed, fixed * (4 * sure - 2.8), reading.content], 1)
+        moving = torch.cat([chances, zero], 1)
+        return Table(
+            fixed, answers, moving, bias.transpose(1, 2), reading.items, reading.needs
+        ), shares.transpose(1, 2)
 
     def criteria(self, table: Table) -> Tensor:
-        """Give each candidate's criteria, as (B, M, criteria) in the mixture's order."""
-        return torch.cat([table.fixed, table.moving], 2)
+        """Give each candidate's criteria, as (B, criteria, M) in the mixture's order."""
+        return torch.cat([table.fixed, table.moving], 1)
 
     def taken(self, table: Table, pick: Tensor) -> Table:
         """Return the table after the picks (B, 1, 1)."""
-        same = table.answers == table.answers.gather(1, pick)
+        same = table.answers == table.answers.gather(2, pick)
         moving = torch.where(same, self.get_buffer("shown"), table.moving)
-        table = table._replace(
-            moving=moving, bias=torch.where(table.places == pick, CLOSED, table.bias)
-        )
+        closed = pick.float() + CLOSED  # About `CLOSED`, in the shape that ONNX needs.
+        table = table._replace(moving=moving, bias=table.bias.scatter(2, pick, closed))
         if table.items is None or table.needs is None:
             return table
         items = table.items.gather(1, pick.repeat(1, 1, int(table.items.shape[2]))).flatten(1)
@@ -248,10 +250,11 @@ class ShortlistingModule(PolicyModule):
 
     def step(self, number: Tensor, table: Table) -> tuple[Table, Tensor, Tensor, Tensor]:
         """Take one step. Return the table after it, the picks, their scores and the stop logits."""
-        weights = self.mixture.weights[torch.minimum(number, torch.tensor(self.mixture.steps - 1))]
-        scores, stops = (self.criteria(table) @ weights).split([1, 1], 2)
-        pick = (scores + table.bias).argmax(1, keepdim=True)
-        return self.taken(table, pick), pick, scores.gather(1, pick), stops.gather(1, pick)
+        last = torch.tensor(self.mixture.steps - 1)
+        weights = self.mixture.weights.transpose(1, 2)[torch.minimum(number, last)]
+        scores, stops = (weights @ self.criteria(table)).split([1, 1], 1)
+        pick = (scores + table.bias).argmax(2, keepdim=True)
+        return self.taken(table, pick), pick, scores.gather(2, pick), stops.gather(2, pick)
 
     def steps(self, memory: Tensor, candidates: Sequence[Tensor], most: int) -> tuple[Tensor, ...]:
         """Take `most` steps, and return `shotpick.selecting.policy.Steps` as tensors."""

@@ -26,6 +26,9 @@ def by_turn(choice: Choice, request: Request, last: EmbeddedQuery, allowed: Mask
     kept = source.rows_noted(kept_references(request.messages or [])).tolist()
     served, kept_tokens = list[EmbeddedQuery](), 0
     for ask in request.asks or [Ask(-1, last.text)]:
+        limits = _what_is_left(choice, request, kept_tokens, first=not served)
+        if served and not (ask.held or ask.place in settled or _has_room(limits)):
+            continue
         turn = ask.place if request.asks else None
         query = last if turn is None else earlier_turn(source.model, request, ask.text)
         before, shown = len(choice.shots), [*kept, *choice.rows]
@@ -36,7 +39,6 @@ def by_turn(choice: Choice, request: Request, last: EmbeddedQuery, allowed: Mask
         elif _wants_examples(choice, request, ask, query, served):
             fresh = allowed.copy()
             fresh[shown] = False
-            limits = _what_is_left(choice, request, kept_tokens, first=not served)
             state = yield Wanted(source, query, request.model_copy(update=limits), fresh, shown)
             choice.take(state, turn)
             if len(request.asks) < 2 and not source.model.template.is_agent:
@@ -68,6 +70,11 @@ def _wants_examples(
     if request.must_resemble() and not source.resembles(query):
         return False
     return not (source.model.template.chat and ask.is_small_talk and request.placement != "turns")
+
+
+def _has_room(limits: dict[str, int]) -> bool:
+    """Tell whether a later turn could still get an example."""
+    return limits.get("max_shots") != 0 and limits["max_demo_tokens"] > 2 * _TAG_TOKENS
 
 
 def _what_is_left(

@@ -120,9 +120,8 @@ class Chooser:
         self, choice: Choice, request: Request, query: EmbeddedQuery, tools: Toolset
     ) -> Choosing:
         source, template = choice.source, self._template
-        if source is self.rows and not (
-            template.is_agent or (request.asks and not template.images)
-        ):
+        has_turns = request.messages and request.asks and not template.images
+        if not (has_turns or template.is_agent):
             return at_once(choice, request, query, self.callable_rows(tools))
         allowed = self._eligible(source, request, tools)
         if placement_of(template, request) != "note":
@@ -152,9 +151,9 @@ class Chooser:
         return preferred if preferred.any() and not request.settled_turns() else allowed
 
     def _offered(self, request: Request) -> Toolset:
-        if request.functions is None:
+        if request.tools is None:
             return Toolset(self._tools if self._template.tools else [])
-        return Toolset([*request.functions], 0, bool(self._template.tools))
+        return Toolset([*(request.functions or ())], 0, bool(self._template.tools))
 
     def _topic(self, request: Request, query: EmbeddedQuery) -> EmbeddedQuery:
         """Find what a step is about. If the last turn only follows up, an earlier one leads."""

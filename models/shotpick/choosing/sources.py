@@ -167,7 +167,8 @@ class Choice:
 
     @property
     def tokens(self) -> int:
-        return sum(self.source.pool.facts.item(TOKENS, shot.row) for shot in self.shots)
+        facts = self.source.pool.facts
+        return sum([facts.item(TOKENS, shot.row) for shot in self.shots])
 
     def take(self, state: QueryState, turn: int | None = None) -> None:
         """Add what one run of the loop picked."""

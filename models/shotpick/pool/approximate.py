@@ -18,7 +18,7 @@ _FLAT_BYTES = 4 << 20  # Read for one request in about a quarter of a millisecon
 _FEWEST_ROWS = 4096
 _ROWS_AT_ONCE = 16_384
 HUGE_POOL = 100_000
-"""From this size on, keys are stored in half precision, and indexed in 8 bits."""
+"""From this size on, keys are stored in half precision."""
 ROWS_PER_LIST = 40  # To place IVF's centroids.
 
 
@@ -39,7 +39,7 @@ def build_approximate(keys: Floats, kind: IndexKind, metric: Metric, progress: P
     lists = max(1, min(round(2 * math.sqrt(size)), size // ROWS_PER_LIST))
     recipes = {
         "hnsw": "HNSW32,SQfp16",
-        "ivf": f"IVF{lists},{'SQ8' if size >= HUGE_POOL else 'SQfp16'}",
+        "ivf": f"IVF{lists},SQ8",
         # The LSD paper's: 100 lists and 8 codes of 8 bits, or as many as a small pool can train.
         "ivfpq": f"IVF{min(lists, 100)},PQ{math.gcd(width, 8)}x{min(8, size.bit_length() - 1)}np",
     }

@@ -157,15 +157,16 @@ class Example(BaseModel):
 
 
 _ABSENT = dict.fromkeys(Example.model_fields)
-_NO_EXTRAS = dict.fromkeys(["__pydantic_extra__", "__pydantic_private__"])
+_set = object.__setattr__
 
 
 def trusted(kind: type[_Model], defaults: dict[str, Any], fields: dict[str, Any]) -> _Model:
     """Build a model without validation, as unpickling does. `model_construct` is much slower."""
     model = kind.__new__(kind)
-    model.__setstate__(
-        {"__dict__": defaults | fields, "__pydantic_fields_set__": {*fields}} | _NO_EXTRAS
-    )
+    _set(model, "__dict__", defaults | fields)
+    _set(model, "__pydantic_fields_set__", {*fields})
+    _set(model, "__pydantic_extra__", None)
+    _set(model, "__pydantic_private__", None)
     return model
 
 

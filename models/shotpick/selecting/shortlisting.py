@@ -108,9 +108,9 @@ def run_rounds(
         if len(active) < len(batch):
             batch, memory, vectors = [batch[i] for i in active], memory[active], vectors[active]
         candidates = _candidates(pool, vectors, batch)
-        least, most = map(max, zip(*(state.wanted_steps for state in batch), strict=True))
+        least, most = map(max, zip(*[state.wanted_steps for state in batch], strict=True))
         taken = policy.steps(memory, candidates, least, most)
-        picks, found, stops = (part[:, :, 0, 0].T.tolist() for part in taken[:3])
+        picks, found, stops = [part[:, :, 0, 0].T.tolist() for part in taken[:3]]
         for i, state in enumerate(batch):
             size = len(state.rows)
             state.near = candidates.nearness[i, :size, 0]
@@ -121,21 +121,22 @@ def run_rounds(
 
 
 def _candidates(pool: Pool, vectors: Floats, batch: list[ShortlistState]) -> Candidates:
-    width = max(len(state.rows) for state in batch)
-    rows, bias = np.empty((len(batch), width), np.int64), np.empty((len(batch), width), np.float32)
-    bias[:] = _TIE_BREAKS[:width]
+    """Lay the batch's shortlists side by side. A short one is padded with its first row."""
+    width = max([len(state.rows) for state in batch])
+    shape = len(batch), width, -1
+    rows, bias = np.empty(shape[:2], np.int64), np.empty(shape[:2], np.float32)
     for i, state in enumerate(batch):
-        rows[i, : len(state.rows)] = state.rows
-        if state.bias is not None:
-            bias[i, : len(state.rows)] += state.bias
-        if len(state.rows) < width:
-            rows[i, len(state.rows) :], bias[i, len(state.rows) :] = state.rows[0], 2 * CLOSED
-    flat, shape = rows.ravel(), (len(batch), width, -1)
-    near = nearness(np.vecdot(pool.vectors(flat).reshape(shape), vectors[:, None]))
+        size = len(state.rows)
+        rows[i, :size] = state.rows
+        bias[i, :size] = (
+            _TIE_BREAKS[:size] if state.bias is None else _TIE_BREAKS[:size] + state.bias
+        )
+        if size < width:
+            rows[i, size:], bias[i, size:] = state.rows[0], 2 * CLOSED
+    flat, column = rows.ravel(), rows[..., None]
+    near = nearness(np.vecdot(pool.vectors(flat).reshape(shape), vectors[:, None]))[..., None]
     if len(batch) > 1:
         near[bias == 2 * CLOSED] = NOWHERE
-    answers, tokens = (pool.facts[fact].take(flat).reshape(shape) for fact in (OUTPUT, TOKENS))
+    answers, tokens = pool.facts[OUTPUT].take(column), pool.facts[TOKENS].take(column)
     described = pool.described(flat).reshape(shape)
-    return Candidates(
-        described, near[..., None], answers, tokens.astype(np.float32), bias[..., None]
-    )
+    return Candidates(described, near, answers, tokens.astype(np.float32), bias[..., None])

@@ -124,7 +124,7 @@ class TorchEncoder(nn.Module):
     def export(self) -> bytes:
         inputs = {"input_ids": torch.ones(2, 5, dtype=torch.long)}
         output = "sentence_embedding" if self._has_dense else "last_hidden_state"
-        pooled = {"sentence_embedding": ("batch",)}
+        pooled = {"sentence_embedding": {0: "batch"}}
         return to_onnx(self.cpu(), inputs, [output], axes=("batch", "tokens"), own_axes=pooled)
 
 

@@ -91,13 +91,17 @@ def _renamed(name: str, public: Container[str], prefix: str) -> str:
     return name if name in public else f"{prefix} {name}"
 
 
-def _open_axes(name: str, sample: Tensor) -> tuple[str, ...]:
-    return ("batch", "candidates")[: 1 if name.endswith(("memory", "needs")) else sample.ndim]
+def _open_axes(name: str, sample: Tensor) -> dict[int, str]:
+    """Name the axes whose size varies. Most of a table has its candidates last."""
+    if sample.ndim < 3:
+        return {0: "batch"} if sample.ndim else {}
+    in_rows = name.startswith(("this", "first")) and not name.endswith("items")
+    return {0: "batch", 2 if in_rows else 1: "candidates"}
 
 
 def _declare(inputs: Any, samples: dict[str, Tensor]) -> None:
     """Replace a graph's inputs, since tracing drops those that it does not use."""
     del inputs[:]
     for name, sample in samples.items():
-        shape = [*(axes := _open_axes(name, sample)), *sample.shape[len(axes) :]]
+        shape = [*(dict(enumerate(sample.shape)) | _open_axes(name, sample)).values()]
         inputs.append(helper.make_tensor_value_info(name, _KINDS[sample.dtype], shape))

@@ -110,7 +110,7 @@ class ShortlistedQueries:
         """Follow `picks`; or sample by Eq. 4, which without `noise` is what serving picks."""
         table = Table(*(None if part is None else part[queries] for part in self._table))  # type: ignore[arg-type]
         for step, weights in enumerate(mixture.weights):
-            criteria, blocked = self.policy.criteria(table), table.bias[..., 0] < 0
+            criteria, blocked = self.policy.criteria(table).mT, table.bias[:, 0] < 0
             if picks is None:
                 scores = criteria @ weights[:, 0]
                 if noise:
@@ -151,7 +151,7 @@ def _fit_belief(policy: ShortlistingModule, reading: Reading, near: Tensor, righ
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        shares = believer(reading, near[..., None], same)[..., 0]
+        shares = believer(reading, near[:, None], same)[:, 0]
         chances = torch.where(listed, (shares * right).sum(1), 1 - shares.sum(1))
         moved = zip(believer.parameters(), usual, strict=True)
         prior = sum((now - first).square().sum() for now, first in moved)

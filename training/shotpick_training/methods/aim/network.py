@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding_bag, normalize, pad
 
 from shotpick.selecting.features import Features, PlainFeatures, WordFeatures
+from shotpick.selecting.words import MAX_CUES
 from shotpick_training.policy import principal_axes, zeroed
 
 ROW, DEEP = 64, 256
@@ -113,7 +114,7 @@ class Aim(nn.Module):
 
     def _summed(self, numbers: Tensor) -> Tensor:
         if not self.training:  # The same, in operations that ONNX has.
-            return self.words[numbers].sum(1)
+            return self.words.new_ones(MAX_CUES) @ self.words[numbers]
         weights = dropout((numbers > 0).float(), _WORD_DROPOUT)
         return embedding_bag(
             numbers, self.words, per_sample_weights=weights, mode="sum", padding_idx=0

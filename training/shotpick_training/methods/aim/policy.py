@@ -83,10 +83,10 @@ class AimingPolicy(ShortlistingModule):
 
     def describe(self, memory: Tensor, described: Tensor, answers: Tensor) -> Reading:
         of_output = self._scale * (torch.arange(_KEY, device=memory.device) >= ROW).float()
-        aimed = memory[..., None]
-        closeness, odds = described @ aimed, described @ (aimed * of_output[:, None])
-        closeness = closeness - closeness.amax(1, keepdim=True)
-        return Reading(closeness, odds, answers, is_familiar(described[..., -1:]), described)
+        aims, keys = torch.stack([0 * of_output + 1, of_output]), described.transpose(1, 2)
+        closeness, odds = (memory[:, None] * aims @ keys).split([1, 1], 1)
+        closeness = closeness - closeness.amax(2, keepdim=True)
+        return Reading(closeness, odds, is_familiar(keys[:, -1:]), keys, answers)
 
     def habits(self, token_cost: float) -> dict[str, Mixture]:
         hedge = {"odds": 2.0, "rank": 2.0, "repeat": -11.0, "length": -0.3}
@@ -107,7 +107,12 @@ class AimingPolicy(ShortlistingModule):
         return Mixture(["aim"], [], _KEY, self._shots).to(self.known.device)
 
     def affine_stages(self) -> dict[str, int]:
-        return {"aim.read": self.dimension, "aim.finish": DEEP, "targets": _KEY}
+        return {
+            "aim.read": self.dimension,
+            "aim.spell": ROW - 1,
+            "aim.finish": DEEP,
+            "targets": _KEY,
+        }
 
     def inheritable(self) -> dict[str, Tensor]:
         """Keep the aim and the mixture. What words mean is learned anew from each pool."""

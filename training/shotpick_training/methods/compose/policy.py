@@ -137,20 +137,22 @@ class ComposingPolicy(ShortlistingModule):
         inputs, _, last, shapes, numbers, phrases, _ = described.split(widths, 2)
         parts, phrases = numbers.long(), phrases.long()
         by_phrase = (0 * sureness + 0 * self.phrase_rarity).scatter(1, asked.long(), rarity)
-        size = numbers.clamp(max=1).sum(2, keepdim=True)
+        size = numbers.clamp(max=1).sum(2)[:, None]
         expected = chances.sum(1, keepdim=True)[..., None]
-        voted = _looked_up(votes, parts).sum(2, keepdim=True)
-        behind = voted.amax(1, keepdim=True) - voted
-        shared = _looked_up(by_phrase, phrases).sum(2, keepdim=True)
-        likeness = 2 * _looked_up(chances, parts).sum(2, keepdim=True) / (expected + size + 1)
+        voted = _looked_up(votes, parts).sum(2)[:, None]
+        behind = voted.amax(2, keepdim=True) - voted
+        shared = _looked_up(by_phrase, phrases).sum(2)[:, None]
+        likeness = 2 * _looked_up(chances, parts).sum(2)[:, None] / (expected + size + 1)
         shape = -torch.log1p(behind)
-        criteria = torch.cat([inputs @ question[..., None], shared, shape, likeness], 2)
+        criteria = torch.cat(
+            [question[:, None] @ inputs.transpose(1, 2), shared, shape, likeness], 1
+        )
         return Reading(
             criteria,
-            torch.cat([-behind, shape, shared, likeness], 2),
+            torch.cat([-behind, shape, shared, likeness], 1),
+            is_familiar(last.transpose(1, 2)),
+            criteria[:, :0],
             shapes.long(),
-            is_familiar(last),
-            criteria[..., :0],
             sureness,
             torch.cat([parts, phrases + count], 2),
             torch.cat([needed, by_phrase * (1.5 - 1.5 * sureness)], 1),
@@ -160,8 +162,8 @@ class ComposingPolicy(ShortlistingModule):
         """Add how much of each kind of need a candidate would be the first to cover."""
         assert table.items is not None
         assert table.needs is not None
-        covered = _looked_up(table.needs, table.items) @ self.kinds
-        return torch.cat([table.fixed, table.moving, covered], 2)
+        covered = self.kinds.T @ _looked_up(table.needs, table.items).transpose(1, 2)
+        return torch.cat([table.fixed, table.moving, covered], 1)
 
     def habits(self, token_cost: float) -> dict[str, Mixture]:
         worth = {name: _DECISIVE * gain for name, gain in WORTH.items()}

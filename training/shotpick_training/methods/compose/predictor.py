@@ -59,7 +59,7 @@ class PartPredictor(nn.Module):
                 phrases, self.phrases, per_sample_weights=weights, mode="sum"
             )
         else:  # The same, in operations that ONNX has.
-            bag = (self.phrases[phrases] * weights[..., None]).sum(1)
+            bag = (weights[:, None] @ self.phrases[phrases]).flatten(1)
         dense = self.embedding(
             _EMBEDDING_SCALE * functional.dropout(vectors, _DROPOUT, self.training)
         )
