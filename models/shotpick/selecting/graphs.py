@@ -14,6 +14,7 @@ from shotpick.selecting.policy import CLOSED, Candidates, Policy, PolicySpec, St
 
 KEYS, START = "policy_keys.onnx", "policy_start.onnx"
 ADVANCE, STEPS, SCORE = "policy_advance.onnx", "policy_steps.onnx", "policy_score.onnx"
+_KEYS_AT_ONCE = 1024
 
 
 def open_policy(spec: PolicySpec, files: Mapping[str, bytes]) -> Policy:
@@ -32,8 +33,11 @@ class OnnxPolicy:
     def keys(self, inputs: Floats, outputs: Floats, features: Floats) -> Floats:
         given = {"inputs": inputs, "outputs": outputs, "features": features}
         feed = {item.name: given[item.name] for item in self._keys.get_inputs()}
-        keys: Floats = self._keys.run(None, feed)[0]
-        return keys
+        starts = range(0, max(1, len(inputs)), _KEYS_AT_ONCE)
+        parts = (
+            {name: rows[at : at + _KEYS_AT_ONCE] for name, rows in feed.items()} for at in starts
+        )
+        return np.concatenate([self._keys.run(None, part)[0] for part in parts])
 
     def read(self, queries: Floats) -> tuple[Floats, Floats]:
         targets, memory = self._start.run(["target", "memory"], {"queries": queries})

@@ -34,13 +34,13 @@ class Checkpoint:
         folder, partial = self._path.parent, self._path.with_suffix(f".{os.getpid()}")
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(
-                safetensors.torch.save({name: t.cpu().clone() for name, t in tensors.items()})
+            safetensors.torch.save_file(
+                {n: t.cpu().contiguous() for n, t in tensors.items()}, partial
             )
             partial.replace(self._path)
             for old in sorted(folder.glob("v*.safetensors"), key=os.path.getmtime)[:-_KEPT]:
                 old.unlink(missing_ok=True)
-        except OSError as error:
+        except (OSError, safetensors.SafetensorError) as error:
             raise TrainingError(f"cannot write to {folder}: {error}; set --cache-dir") from None
 
 

@@ -62,7 +62,7 @@ class TorchEncoder(nn.Module):
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
-        self._pooling = spec.pooling
+        self._pooling, self._window = spec.pooling, spec.max_tokens
         self.model = _pretrained(spec.source)
         settings = partial(settings_of, spec.source)
         after = modules_of(spec.source, settings)[1:]
@@ -114,7 +114,9 @@ class TorchEncoder(nn.Module):
 
     def embed(self, sequences: Sequence[list[int]]) -> Tensor:
         """Embed token sequences of any lengths as unit vectors."""
-        width = max(map(len, sequences))
+        longest = max(map(len, sequences))
+        # Torch keeps buffers for each shape that it meets, so there should be few.
+        width = max(longest, min(longest + -longest % (4 if longest < 24 else 8), self._window))
         device = self.model.device
         ids = torch.tensor([s + [0] * (width - len(s)) for s in sequences], device=device)
         mask = torch.tensor([[i < len(s) for i in range(width)] for s in sequences], device=device)

@@ -54,6 +54,7 @@ def shortened(full: Vectors, run: Run) -> Vectors:
     _distil(student, tokens, full.stock_vectors.inputs, _MOST_STEPS if asked else steps, run)
     spec = replace(full.stock.spec, tuned=True, external=(), layers=layers)
     files = EncoderFiles(spec, student.export(), full.stock.preprocessor)
+    del student  # Quantising needs the memory.
     files = with_int8(files, rows, settings, run.progress)
     # The composing policy reads outputs by their words, and gives them all one vector.
     outputs = len(full.vectors.outputs.unique(dim=0)) > 1
@@ -102,6 +103,7 @@ def _distil(
             optimizer.step()
             schedule.step()
             advance(1)
+    optimizer.zero_grad()
 
 
 def _agreement(rows: TrainingRows, vectors: Embedded) -> float:

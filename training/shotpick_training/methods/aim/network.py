@@ -113,9 +113,9 @@ class Aim(nn.Module):
         return pad(self.output_weight * _WORD_WEIGHT * words, (0, 1))
 
     def _summed(self, numbers: Tensor) -> Tensor:
-        if not self.training:  # The same, in operations that ONNX has.
+        if torch.onnx.is_in_onnx_export():  # The same, in operations that ONNX has.
             return self.words.new_ones(MAX_CUES) @ self.words[numbers]
-        weights = dropout((numbers > 0).float(), _WORD_DROPOUT)
+        weights = dropout((numbers > 0).float(), _WORD_DROPOUT, self.training)
         return embedding_bag(
             numbers, self.words, per_sample_weights=weights, mode="sum", padding_idx=0
         )

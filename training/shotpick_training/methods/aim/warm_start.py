@@ -46,7 +46,7 @@ class Teacher:
     @cached_property
     def _nearest(self) -> Tensor:
         pool = self._stock[: self._rows.size]
-        return torch.cat([(part @ pool.T).topk(_NEAREST).indices for part in pool.split(1024)])
+        return torch.cat([(part @ pool.T).topk(_NEAREST).indices for part in pool.split(256)])
 
     def loss(self, queries: Tensor, candidates: Tensor, targets: Tensor, keys: Tensor) -> Tensor:
         agreement = _AGREEMENT_WEIGHT * self._rows.agreement(queries, candidates)
