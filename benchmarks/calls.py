@@ -47,8 +47,6 @@ def measure(store: dict) -> dict:
             for route in ("/calls/summary", "/calls"):
                 server.http.get(route, headers=ADMIN).raise_for_status()
             times.append(1000 * (time.perf_counter() - began))
-        kinds = server.http.get("/calls/summary", headers=ADMIN).text
-    print(kinds[:300])
     return {"median": round(median(times)), "slowest": round(max(times))}
 
 

@@ -1,6 +1,8 @@
 """What training chooses without a flag: words beside the vector, and a shorter encoder."""
 
 import random
+import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -101,6 +103,12 @@ def test_a_huge_pool_lies_in_half_precision_and_a_filter_searches_once_more(
     assert base.keys.dtype == base.vectors.dtype == np.float16
     assert PlantedLLM().accuracy(selector, test) > 0.9
     assert ids(selector.select(rows[-1].input, explain=True).explanation.knn)[-1] == rows[-1].id
+    with warnings.catch_warnings(action="error"):  # Rounded vectors have cosines above 1.
+        same = selector.select_many([row.input for row in rows[:300]])
+    assert all(one.pool_distance < 0.01 and one.prediction.confidence > 0.5 for one in same)
+    exact = replace(selector, pool=Pool(base, selector.pool.metric))
+    both = (one.select_many([row.input for row in test]) for one in (selector, exact))
+    assert sum(ids(a)[-1] == ids(b)[-1] for a, b in zip(*both, strict=True)) >= 95
     new = Example(id="new", input="violin flute red", output="music", metadata={"n": 3})
     edited = selector.edited(add=[new])
     edited.save(tmp_path / "saved")

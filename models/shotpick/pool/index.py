@@ -22,7 +22,7 @@ _GPU_LOCK = threading.RLock()  # GPU FAISS is not thread-safe, even to search or
 _GPU_SCRATCH = 128 << 20
 _WORTH_A_GPU = 1 << 22  # Numbers in all keys. Fewer are searched sooner than they are sent.
 _ROWS_AT_ONCE = 1 << 15
-_FILTERED_EFFORT = 4  # Times the usual. The rows that a filter passes lie further away.
+_FILTERED_EFFORT = 2  # Times the usual. The rows that a filter passes lie further away.
 _WORTH_THREADS = 1 << 25  # Multiplications in one search.
 
 

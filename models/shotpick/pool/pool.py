@@ -128,14 +128,14 @@ class Pool:
 
     def matching(self, wanted: Mapping[str, Any]) -> Mask:
         """Mark the live rows whose metadata has, for every key, one of its wanted values."""
-        mask = self.alive.copy()
+        mask = self.alive if wanted else self.alive.copy()
         for key, values in wanted.items():
-            found = np.zeros_like(mask)
+            found = np.zeros(len(mask), np.bool_)
             for value in values if isinstance(values, list) else [values]:
                 for mark in matching_tags(key, value):
                     found[self.base.tagged(mark)] = True
                     found[self._added.tags[1, self._added.tags[0] == mark] + self._base_size] = True
-            mask &= found
+            mask = np.logical_and(mask, found, out=found)
         return mask
 
     def keys(self, rows: Ints) -> Floats:
@@ -206,6 +206,8 @@ class Pool:
     def ranked(self, targets: Floats, k: int, *, wide: bool = False) -> tuple[Floats, Ints]:
         """Search, and return FAISS's distances or inner products before the rows."""
         found = self.index.search(targets, k, wide=wide)
+        if self.base.keys.dtype == np.float16 and self.index.spec.kind == "ivf":
+            found = self._rescored(targets, found[1])
         if not len(self._added.keys):
             return found
         if len(added := self._added.keys) > _FEW_ADDED:
@@ -228,6 +230,13 @@ class Pool:
         added = np.flatnonzero(allowed[self._base_size :]) + self._base_size
         lines = zip(targets, found, strict=True)
         return [np.concatenate([own[own >= 0], self.scan(one, added, k)]) for one, own in lines]
+
+    def _rescored(self, targets: Floats, rows: Ints) -> tuple[Floats, Ints]:
+        """Rank what a large pool's index found by the keys themselves. It holds only 8 bits."""
+        scores = self.scores(self.keys(rows), targets[:, None])
+        scores[rows < 0] = -np.inf
+        order = np.arange(len(rows))[:, None], (-scores).argsort(kind="stable")
+        return 2 - 2 * scores[order] if self.metric == "l2" else scores[order], rows[order]
 
     def _merged(
         self, first: tuple[Floats, Ints], second: tuple[Floats, Ints], offset: int, k: int

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from shotpick.schema.examples import Example, trusted_example
 
 _BLOCK = 1 << 24
+_READS_BETWEEN_RELEASES = 256
 
 
 class StoredExamples(Sequence[Example]):
@@ -23,8 +24,13 @@ class StoredExamples(Sequence[Example]):
         ]
         self._ends = np.concatenate([[-1], *ends])
         self._rows = range(len(self._ends) - 1)
-        if isinstance(content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            content.madvise(mmap.MADV_DONTNEED)
+        self._reads = 0
+        self._release()
+
+    def _release(self) -> None:
+        """Let go of the pages of a mapped file, since each read maps far more than its line."""
+        if isinstance(self._content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            self._content.madvise(mmap.MADV_DONTNEED)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -42,4 +48,7 @@ class StoredExamples(Sequence[Example]):
         if isinstance(rows, range):
             return [self[one] for one in rows]
         line = self._content[self._ends.item(rows) + 1 : self._ends.item(rows + 1)]
+        self._reads += 1
+        if self._reads % _READS_BETWEEN_RELEASES == 0:
+            self._release()
         return trusted_example(from_json(line))

@@ -27,7 +27,7 @@ def nearness(cosines: Floats) -> Floats:
 
     Differences in it mean the same for any encoder, and an equal input outweighs all others.
     """
-    found: Floats = -np.log(_SAME - cosines)
+    found: Floats = -np.log(_SAME - np.minimum(cosines, 1))  # Half precision can round above 1.
     return found
 
 
