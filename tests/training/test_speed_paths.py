@@ -133,6 +133,16 @@ def test_a_conversation_s_earlier_turns_are_not_embedded_again(minilm):
         messages += [{"role": "assistant", "content": "I see."}]
 
 
+def test_later_turns_cost_no_search_once_the_conversation_s_shots_are_used_up(minilm, calls):
+    said = {"role": "assistant", "content": "I see."}
+    turns = [turn for query in QUERIES[:12] for turn in (said, {"role": "user", "content": query})]
+    minilm.selector.select(turns[1:], min_shots=4, max_shots=4)
+    calls.clear()
+    found = minilm.selector.select(turns[1:], min_shots=4, max_shots=4)
+    assert [one.turn for one in found.demonstrations] == [0] * 4
+    assert calls.count("search") == 2  # For the first turn's examples, and for the prediction.
+
+
 def test_the_gpu_s_encoder_agrees_with_the_cpu_s_in_few_runs_of_fixed_shapes(minilm, calls):
     """It runs on the CPU provider here, so this shows nothing about CUDA itself."""
     bundle = Bundle(minilm.path)
