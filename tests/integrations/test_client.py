@@ -6,7 +6,7 @@ import pytest
 import shotpick
 from shotpick import AsyncClient, Client, Example, Selector
 from support.mock_llm import MockLLM
-from support.rows import ids, topic_rows
+from support.rows import holds, ids, topic_rows
 from support.servers import ADMIN_KEY, WRITABLE, Server
 
 
@@ -28,7 +28,8 @@ def test_both_clients_answer_as_the_library_does(url, trained_bundle):
 
     with Client(url, api_key="read") as client:
         found = client.select(queries[0], **options), client.select_many(queries, **options)
-    assert found == asyncio.run(asynchronously()) == (expected[0], expected)
+    for one, many in (found, asyncio.run(asynchronously())):
+        assert holds([one, *many], [expected[0], *expected])
 
 
 @pytest.mark.parametrize("name", ["a/b?c", ".."])

@@ -4,6 +4,8 @@ import json
 import random
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from shotpick import Example
 
 TOPICS = {
@@ -37,7 +39,11 @@ def write_rows(path, rows):
 
 
 def holds(found, expected):
-    """Tell whether two values are equal, but for rounding and for fields that were added since."""
+    """Tell whether two values are equal, but for rounding and for fields that were added since.
+
+    A score's last digit depends on the CPU, and on the size of the batch.
+    """
+    found, expected = (v.model_dump() if isinstance(v, BaseModel) else v for v in (found, expected))
     if isinstance(expected, dict):
         return all(name in found and holds(found[name], v) for name, v in expected.items())
     if isinstance(expected, list):

@@ -72,10 +72,10 @@ class Assembler(LLM):
             )
 
 
-def covered(selector):
+def covered(selector, times=1):
     found = selector.select_many([row.input for row in UNSEEN])
     right = [
-        all(word in s.prompt for word in row.output.split())
+        all(s.prompt.count(word) >= times for word in row.output.split())
         for s, row in zip(found, UNSEEN, strict=True)
     ]
     return sum(right) / len(right), sum(len(s.demonstrations) for s in found) / len(found)
@@ -89,7 +89,7 @@ def composed(encoder, tmp_path_factory):
     )
 
 
-def test_the_warm_start_shows_every_part_and_stops_when_none_is_missing(composed):
+def test_the_warm_start_shows_a_known_shape_alone_and_else_every_part(composed):
     assert (composed.manifest.policy.method, composed.summary.export_agreement) == (
         "autoselect-compose",
         1,
@@ -97,15 +97,20 @@ def test_the_warm_start_shows_every_part_and_stops_when_none_is_missing(composed
     right, shots = covered(composed.selector)
     assert right > 0.95
     assert 2 < shots < 4  # No shape is in the pool. An answer has three parts, and the limit is 8.
+    known = composed.selector.select_many([row.input for row in POOL])
+    assert sum(len(s.demonstrations) for s in known) < 1.3 * len(known)
 
 
 @pytest.mark.parametrize("steps", [True, False])
-def test_feedback_repeats_parts_for_an_llm_that_needs_them_twice(encoder, tmp_path, steps):
+def test_feedback_repeats_parts_for_an_llm_that_needs_them_twice(
+    composed, encoder, tmp_path, steps
+):
     settings = quick_settings(encoder, tmp_path, budget=300, warm_steps=150, max_shots=6)
     trained = train(POOL, tmp_path / "b", llm=Assembler(steps), settings=settings)
-    found = trained.summary.validation
-    assert found["feedback"].score > found["warm start"].score + 0.3
-    assert found["feedback"].mean_shots > found["warm start"].mean_shots
+    (right, shots), before = covered(trained.selector, 2), covered(composed.selector, 2)
+    assert trained.summary.winner == "feedback"
+    assert right > before[0] + 0.3
+    assert shots > before[1]
 
 
 def test_a_mixture_is_inherited_with_no_calls(composed, tmp_path):

@@ -128,6 +128,7 @@ def test_calls_run_concurrently_and_finished_ones_survive_a_failure(tmp_path):
         with pytest.raises(LLMError):
             meter.ask(calls)
         assert meter.paid.calls == 8
+        mock.faults = []  # No call starts after the first failure, so some may be left.
         assert [reply.text for reply in meter.ask(calls)] == [str(n) for n in range(12)]
         assert meter.paid.calls == 12
 

@@ -27,7 +27,7 @@ SHARED_CRITERIA = {
     "nearness": "of the two inputs, less that of the nearest candidate",
     "rank": "the same, less that of the nearest candidate with the same answer",
     "odds": "the logarithm of its answer's chance",
-    "length": "its tokens, in examples of average length; less where no shape is likely",
+    "length": "its tokens, in examples of average length",
 }
 ANSWER_CRITERIA = {
     "new answer": "its answer's chance, unless that answer is shown already",
@@ -37,7 +37,7 @@ _ABSENT = -100.0  # A lower nearness marks padding.
 _LEAST_CHANCE = 1e-6
 _FAINT = 1 / 1024
 _NEVER = -1e9
-_PARTS_ALONE = 12.0  # How many times more tokens a part is worth if no shape is likely.
+_PARTS_ALONE = 12.0  # How many times more a part is worth if no shape is likely.
 _SIGNATURE, _SAME_INPUT = 32, 0.99  # Enough to know an input again, in any precision.
 
 Weights = Mapping[str, float]
@@ -221,17 +221,16 @@ class ShortlistingModule(PolicyModule):
         rank = raised - (same * raised).amax(2)[:, None]
         zero, odds = 0 * near, (chances + _LEAST_CHANCE).log()
         length = tokens.transpose(1, 2) / self.usual_tokens
-        if reading.needs is not None:  # With no likely shape, parts are worth more tokens.
-            length = length / (1 + _PARTS_ALONE * (1 - shares.sum(2, keepdim=True)) ** 3)
         fixed = torch.cat([zero + 1, near, rank, odds, length, reading.criteria], 1)
         sure = (
             chances.amax(2, keepdim=True) if reading.sureness is None else reading.sureness[:, None]
         )
         fixed = torch.cat([fixed, fixed * (4 * sure - 2.8), reading.content], 1)
-        moving = torch.cat([chances, zero], 1)
-        return Table(
-            fixed, answers, moving, bias.transpose(1, 2), reading.items, reading.needs
-        ), shares.transpose(1, 2)
+        moving, needs = torch.cat([chances, zero], 1), reading.needs
+        if needs is not None:  # Where no candidate has the answer, it must be built from parts.
+            needs = needs * (1 + _PARTS_ALONE * (1 - shares.sum(2)) ** 3)
+        table = Table(fixed, answers, moving, bias.transpose(1, 2), reading.items, needs)
+        return table, shares.transpose(1, 2)
 
     def criteria(self, table: Table) -> Tensor:
         """Give each candidate's criteria, as (B, criteria, M) in the mixture's order."""

@@ -195,9 +195,12 @@ class MixtureTraining(Trainable[Mixture]):
         rewards = model(queries.repeat_interleave(steps), prefixes(path.picks).flatten(0, 1))
         weights = torch.zeros_like(part.weights[1:, :, 1], requires_grad=True)
         # A chance matters from a hundredth on, so each criterion is fitted at its own scale.
-        spread = path.criteria[:, 1:].std(0).nan_to_num()
+        # Each is centred too, or the fit swings about. The first is "always", and takes the rest.
+        spread, centre = path.criteria[:, 1:].std(0).nan_to_num(), path.criteria[:, 1:].mean(0)
+        centre[:, 0] = 0
         scale = torch.where(part.is_content | (spread < 1e-3), 1, 1 / spread)
-        criteria, optimizer = path.criteria[:, 1:] * scale, torch.optim.Adam([weights], _STOP_RATE)
+        criteria = (path.criteria[:, 1:] - centre) * scale
+        optimizer = torch.optim.Adam([weights], _STOP_RATE)
         for _ in range(_STOP_STEPS):
             optimizer.zero_grad()
             loss = stopping_loss((criteria * weights).sum(2), rewards.view(-1, steps))
@@ -205,6 +208,7 @@ class MixtureTraining(Trainable[Mixture]):
             optimizer.step()
         with torch.no_grad():
             part.weights[1:, :, 1] = weights * scale
+            part.weights[1:, 0, 1] -= (weights * scale * centre).sum(1)
 
     @torch.no_grad()
     def value(self, part: Mixture, model: Reward) -> float:
