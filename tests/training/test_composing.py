@@ -43,7 +43,7 @@ POOL, UNSEEN = PROGRAMS[:200], PROGRAMS[200:]
 
 
 class Assembler(LLM):
-    """Writes a function if two examples show it. With `steps`, it says so token by token."""
+    """Writes a function if three examples show it. With `steps`, it says so token by token."""
 
     def __init__(self, steps):
         self.name, self.steps = f"assembler {steps}", steps
@@ -54,7 +54,7 @@ class Assembler(LLM):
             words = call.answers[0].split()
             ends = itertools.accumulate(len(word) + 1 for word in words)
             steps = [
-                (end, -0.01 if shown.count(w) > 1 else -8, shown.count(w) > 1)
+                (end, -0.01 if shown.count(w) > 2 else -8, shown.count(w) > 2)
                 for end, w in zip(ends, words, strict=True)
             ]
             steps.append((steps[-1][0], -0.01, True))
@@ -102,12 +102,12 @@ def test_the_warm_start_shows_a_known_shape_alone_and_else_every_part(composed):
 
 
 @pytest.mark.parametrize("steps", [True, False])
-def test_feedback_repeats_parts_for_an_llm_that_needs_them_twice(
+def test_feedback_repeats_parts_for_an_llm_that_needs_them_thrice(
     composed, encoder, tmp_path, steps
 ):
-    settings = quick_settings(encoder, tmp_path, budget=300, warm_steps=150, max_shots=6)
+    settings = quick_settings(encoder, tmp_path, budget=300, warm_steps=150)
     trained = train(POOL, tmp_path / "b", llm=Assembler(steps), settings=settings)
-    (right, shots), before = covered(trained.selector, 2), covered(composed.selector, 2)
+    (right, shots), before = covered(trained.selector, 3), covered(composed.selector, 3)
     assert trained.summary.winner == "feedback"
     assert right > before[0] + 0.3
     assert shots > before[1]
