@@ -17,14 +17,15 @@ class Traffic:
         self.readers, self.writers = readers, writers
         self.selects, self.edits = Counter(), Counter()
         self.present, self.absent = set(), set()
-        self._numbers, self._over = itertools.count(), threading.Event()
+        self._over = threading.Event()
         steps = (self._select, self._select, self._edit)
         self._threads = [threading.Thread(target=self._repeat, args=[step]) for step in steps]
 
     def _repeat(self, step):
+        numbers = itertools.count()  # Its own, so that the mix of edits does not depend on timing.
         with httpx.Client(timeout=60, trust_env=False, headers=ADMIN) as http:
             while not self._over.is_set():
-                step(http, next(self._numbers))
+                step(http, next(numbers))
                 time.sleep(0.01)
 
     def _select(self, http, n):
@@ -36,7 +37,7 @@ class Traffic:
         """An edit that was not acknowledged may have gone either way, so it is not tracked."""
         writers = list(self.writers)
         url = f"{writers[n % len(writers)].url}/selectors/topics/examples"
-        if n % 4 == 0 and self.present:
+        if n % 5 == 0 and self.present:
             name = self.present.pop()
             status, record = _status(http.delete, f"{url}/{name}"), self.absent
         else:

@@ -74,7 +74,7 @@ def _centroids(keys: Floats, targets: Floats, count: int) -> Any:
     the mark in the last column finds its few keys anyway, so its other columns do not count.
     """
     plain = targets[:, -1] == 0
-    used = (targets[plain] if plain.any() else targets).any(0)
+    used = np.count_nonzero(targets[plain] if plain.any() else targets, axis=0) > 0
     used[-1] = True
     means = faiss.Kmeans(keys.shape[1], count, niter=10, spherical=True, min_points_per_centroid=1)
     means.train(keys * used)
