@@ -7,7 +7,7 @@ import pytest
 
 from shotpick import Selector
 from shotpick_cli.batching import writers
-from support.rows import holds, topic_rows, write_rows
+from support.rows import alike, topic_rows, write_rows
 from support.servers import COMMAND, Server, shotpick, wait_for
 
 
@@ -43,7 +43,7 @@ def test_lines_are_the_server_s_responses_in_input_order(queries, expected, trai
         for line in found[::40]:
             row = asked[line.pop("row") - 1]
             assert line.pop("id") == row["id"]
-            assert holds(line, server.select(row["query"], min_shots=3).json())
+            assert alike(line, server.select(row["query"], min_shots=3).json())
 
 
 def test_two_dask_workers_write_the_same_bytes(queries, expected, trained_bundle, tmp_path):

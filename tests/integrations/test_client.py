@@ -6,7 +6,7 @@ import pytest
 import shotpick
 from shotpick import AsyncClient, Client, Example, Selector
 from support.mock_llm import MockLLM
-from support.rows import holds, ids, topic_rows
+from support.rows import alike, ids, topic_rows
 from support.servers import ADMIN_KEY, WRITABLE, Server
 
 
@@ -29,7 +29,7 @@ def test_both_clients_answer_as_the_library_does(url, trained_bundle):
     with Client(url, api_key="read") as client:
         found = client.select(queries[0], **options), client.select_many(queries, **options)
     for one, many in (found, asyncio.run(asynchronously())):
-        assert holds([one, *many], [expected[0], *expected])
+        assert alike([one, *many], [expected[0], *expected])
 
 
 @pytest.mark.parametrize("name", ["a/b?c", ".."])

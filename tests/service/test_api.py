@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from shotpick import Selector
-from support.rows import holds
+from support.rows import alike
 from support.servers import Server
 
 # Serving must work with torch absent and with every outgoing connection forbidden.
@@ -39,7 +39,7 @@ def test_a_batch_mixes_selectors_and_keeps_order(server):
         for n, (query, name) in enumerate([("dog", "smart"), ("oslo", "topics"), ("saw", "smart")])
     ]
     results = server.http.post("/select/batch", json={"requests": requests}).json()["results"]
-    assert holds(results, [server.http.post("/select", json=one).json() for one in requests])
+    assert alike(results, [server.http.post("/select", json=one).json() for one in requests])
     assert server.http.post("/select/batch", json={"requests": []}).json() == {"results": []}
 
 

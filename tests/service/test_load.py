@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from shotpick import Selector
-from support.rows import holds, topic_rows
+from support.rows import alike, topic_rows
 from support.servers import Server, metric, wait_for
 
 JSON = {"Content-Type": "application/json"}
@@ -45,7 +45,7 @@ def test_waiting_requests_share_a_batch_and_the_rest_get_429(serve_here, valve, 
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
     assert valve.batches == [1, 12]
     alone = Selector.load(trained_bundle)
-    assert holds([w.result().json() for w in waiting], [alone.select(**b) for b in bodies])
+    assert alike([w.result().json() for w in waiting], [alone.select(**b) for b in bodies])
 
 
 @pytest.mark.parametrize(("cache", "runs"), [(True, 2), (False, 3)])

@@ -38,17 +38,23 @@ def write_rows(path, rows):
     return path
 
 
-def holds(found, expected):
-    """Tell whether two values are equal, but for rounding and for fields that were added since.
-
-    A score's last digit depends on the CPU, and on the size of the batch.
-    """
+def holds(found, expected, within=2e-3):
+    """Tell whether two values are equal, but for rounding and for fields that were added since."""
     found, expected = (v.model_dump() if isinstance(v, BaseModel) else v for v in (found, expected))
     if isinstance(expected, dict):
-        return all(name in found and holds(found[name], v) for name, v in expected.items())
+        return all(name in found and holds(found[name], v, within) for name, v in expected.items())
     if isinstance(expected, list):
-        return len(found) == len(expected) and all(map(holds, found, expected))
-    return abs(found - expected) <= 2e-3 if isinstance(expected, float) else found == expected
+        pairs = zip(found, expected, strict=True)
+        return len(found) == len(expected) and all(holds(*pair, within) for pair in pairs)
+    return abs(found - expected) <= within if isinstance(expected, float) else found == expected
+
+
+def alike(one, other):
+    """Tell whether two answers have the same fields and values, but for a score's last digit.
+
+    That digit depends on the size of the batch.
+    """
+    return holds(one, other, 1.5e-4) and holds(other, one, 1.5e-4)
 
 
 def ids(selection):

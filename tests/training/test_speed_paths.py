@@ -26,7 +26,7 @@ from shotpick.pool.index import Index
 from shotpick_cli.commands.demo import TICKETS
 from shotpick_training import TrainSettings, train
 from support.planted import PlantedLLM, quick_settings
-from support.rows import holds, ids, topic_rows, write_rows
+from support.rows import alike, ids, topic_rows, write_rows
 
 
 def test_the_fast_encoder_is_a_table_that_training_improves(encoder, tmp_path):
@@ -41,7 +41,7 @@ def test_the_fast_encoder_is_a_table_that_training_improves(encoder, tmp_path):
     selector = Selector.load(tmp_path / "fast")
     assert PlantedLLM().accuracy(selector, test) > 0.97
     queries = [row.input for row in test]
-    assert holds(selector.select_many(queries), [selector.select(query) for query in queries])
+    assert alike(selector.select_many(queries), [selector.select(query) for query in queries])
     assert selector.select("\u2603").demonstrations
 
 
@@ -64,7 +64,7 @@ def test_fewer_layers_in_int8_answer_alike_in_any_batch_and_resume(tmp_path):
     selector, files = trained.selector, Bundle(trained.path).model().encoder
     assert 3 * len(files.int8) < len(files.weights) < 0.65 * len(fetch_encoder().weights)
     queries = [f"{row.input} Thanks." for row in rows]
-    assert holds(selector.select_many(queries), [selector.select(query) for query in queries])
+    assert alike(selector.select_many(queries), [selector.select(query) for query in queries])
     exact = open_encoder(replace(files, int8=b"")).encode(queries)
     cosines = (selector.model.encoder.encode(queries) * exact).sum(1)
     assert 0.97 < cosines.min() < 0.99999
