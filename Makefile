@@ -104,7 +104,7 @@ benchmark-production: install  ## The guard and the audit
 	$(BIN)/python benchmarks/production.py $(WITH_DATA)
 
 benchmark-agents: install  ## Episodes and notes, also with a small LLM
-	$(BIN)/python benchmarks/agents.py $(WITH_DATA) --llm hf:HuggingFaceTB/SmolLM2-360M-Instruct
+	$(BIN)/python benchmarks/episodes.py $(WITH_DATA) --llm hf:HuggingFaceTB/SmolLM2-360M-Instruct
 
 benchmark-papers: install  ## The ViT and LSD
 	$(BIN)/python benchmarks/planted.py

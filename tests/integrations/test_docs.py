@@ -1,8 +1,9 @@
 """The README's and the reference's examples run, links lead somewhere, and tables are current."""
 
 import re
-import runpy
+import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -92,14 +93,15 @@ def anchors_of(page):
     return [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
-def test_the_generated_parts_are_current(monkeypatch):
+def test_the_generated_parts_are_current(tmp_path):
     """`make docs` brings them up to date."""
-    options = runpy.run_path(REPO / "docs/options.py")
-    assert options["PAGE"].read_text() == options["page"]()
-    monkeypatch.syspath_prepend(REPO / "benchmarks")
-    filled = runpy.run_path(REPO / "benchmarks/publish.py")["filled"]
-    for page in REPO.glob("docs/results/*.md"):
-        assert filled(page.read_text()) == page.read_text()
+    for folder in ("docs", "benchmarks", "tests/support"):
+        shutil.copytree(REPO / folder, tmp_path / folder)
+    # In this process, the scripts' modules would stay imported for all later tests.
+    for script in ("docs/options.py", "benchmarks/publish.py"):
+        subprocess.run([sys.executable, tmp_path / script], check=True)
+    for page in REPO.glob("docs/**/*.md"):
+        assert (tmp_path / page.relative_to(REPO)).read_text() == page.read_text()
 
 
 def test_every_benchmark_that_a_page_names_exists():

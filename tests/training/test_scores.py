@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -176,3 +177,15 @@ def test_eval_sends_what_would_be_served_by_the_api_that_takes_it(make_bundle, t
     assert (path, body["input"], body["tools"]) == ("/v1/responses", served.input, served.tools)
     assert [shown.id for shown in served.demonstrations] == ["bluelamp"]
     assert report.methods["knn"].scores == [1]
+
+
+@pytest.mark.parametrize("module", ["mine", "statistics", "agents"])
+def test_a_metric_in_the_current_folder_comes_before_an_installed_module(
+    module, tmp_path, monkeypatch
+):
+    (tmp_path / f"{module}.py").write_text("def mean(answer, example):\n    return 0.25\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    installed = sys.modules.get(module)
+    assert find_metric(f"{module}:mean").compare("a", Example(input="q", output="a")) == 0.25
+    assert sys.modules.get(module) is installed

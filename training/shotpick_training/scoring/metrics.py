@@ -1,6 +1,5 @@
 """How a generated answer is compared with the right one."""
 
-import importlib
 import math
 import re
 import sys
@@ -8,7 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from shotpick import Example
@@ -138,10 +140,21 @@ def _imported(name: str) -> Compare:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        function: Compare = getattr(importlib.import_module(module.removesuffix(".py")), attribute)
+        function: Compare = getattr(_users_module(module.removesuffix(".py")), attribute)
     except Exception as error:  # Importing runs the user's code.
         raise TrainingError(f"cannot load the metric {name}: {error!r}") from None
     return function
+
+
+def _users_module(name: str) -> ModuleType:
+    """Import a module. A file in the current folder comes before an installed one of its name."""
+    path = Path(f"{name}.py").absolute()
+    spec = spec_from_file_location(f"_metric_{name}", path)
+    if not (path.is_file() and spec and spec.loader):
+        return import_module(name)
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _users_function(name: str, function: Compare) -> Compare:

@@ -209,7 +209,7 @@ def measure(data: Path, work: Path, split: str, only: list[str]) -> dict:
 
 
 def tables() -> str:
-    found = results.load("agents")
+    found = results.load("episodes")
     shown = [
         [name, way, f"{own['with an episode']:.0%}", f"{own['F1']:.2f}", f"{own['tokens']:.0f}"]
         for name in LOGS
@@ -251,7 +251,7 @@ def main() -> None:
         print(json.dumps(found))
         return
     for name, figures in found.items():
-        results.save("agents", name, figures)
+        results.save("episodes", name, figures)
     print(tables())
 
 
