@@ -4,10 +4,14 @@ import mmap
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from shotpick import BundleError, Example, Selector, build_index
 from shotpick.bundle import read
+from shotpick.pool import Pool
 from shotpick.pool.approximate import choose_kind
+from shotpick.pool.segment import Segment
 from support.rows import ids, topic_rows
 
 ROWS = [
@@ -76,3 +80,19 @@ def test_large_files_stay_on_disk_and_survive_being_overwritten(make_bundle, mon
     assert selector.select_many(QUERIES) == expected
     with pytest.raises(BundleError, match=r"examples\.jsonl is cut off"):
         Selector.load(folder)
+
+
+@given(
+    st.integers(0, 700),
+    st.sampled_from(["l2", "inner_product"]),
+    st.sampled_from([np.float16, np.float32]),
+)
+def test_one_scan_finds_each_target_s_nearest_rows_and_their_ties(count, metric, precision):
+    rng = np.random.default_rng(count)
+    # Quarters are exact in either precision, and tie often.
+    keys, targets = (np.float32(rng.integers(-4, 5, (size, 200)) / 4) for size in (700, 3))
+    pool = Pool(Segment.of(ROWS[:700], keys.astype(precision), [1] * 700), metric)
+    rows = rng.permutation(700)[:count]
+    for target, found in zip(targets, pool.scan(targets, rows, 5), strict=True):
+        scores = -np.square(keys - target).sum(1) if metric == "l2" else keys @ target
+        assert {*found} == {row for row in rows if (scores[rows] > scores[row]).sum() < 5}

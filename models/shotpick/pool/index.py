@@ -3,7 +3,7 @@
 import threading
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, Literal, Self
 
@@ -58,6 +58,21 @@ class Threads:
         faiss.omp_set_num_threads(self._before)
 
 
+def in_full_precision(rows: Floats) -> Floats:
+    """Convert half-precision rows to single precision. FAISS takes a third of NumPy's time."""
+    if rows.dtype != np.float16 or not rows.size:
+        return rows.astype(np.float32, copy=False)
+    codes = rows.reshape(-1, rows.shape[-1]).view(np.uint8)
+    with Threads(1):
+        found: Floats = _half_precision(rows.shape[-1]).decode(codes)
+    return found.reshape(rows.shape)
+
+
+@cache
+def _half_precision(width: int) -> Any:
+    return faiss.ScalarQuantizer(width, faiss.ScalarQuantizer.QT_fp16)
+
+
 class Index:
     """A FAISS index that never changes once it is built. GPUs could not remove a row."""
 
@@ -93,7 +108,7 @@ class Index:
 
         def search(targets: Floats, k: int, params: None) -> Any:
             if len(keys) <= _ROWS_AT_ONCE or keys.dtype == np.float32:
-                return faiss.knn(targets, keys, k, METRICS[metric])
+                return search_part(targets, keys, k)
             best = faiss.ResultHeap(len(targets), k, keep_max=metric != "l2")
             for start in range(0, len(keys), _ROWS_AT_ONCE):
                 scores, rows = search_part(targets, keys[start : start + _ROWS_AT_ONCE], k)
@@ -101,7 +116,9 @@ class Index:
             best.finalize()
             return best.D, best.I
 
-        search_part = partial(faiss.knn, metric=METRICS[metric])
+        def search_part(targets: Floats, part: Floats, k: int) -> Any:
+            return faiss.knn(targets, in_full_precision(part), k, METRICS[metric])
+
         return cls(SimpleNamespace(ntotal=len(keys), d=keys.shape[1], search=search), IndexSpec())
 
     def _effort(self, amount: int, **more: object) -> Any:

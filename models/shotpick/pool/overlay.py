@@ -62,9 +62,10 @@ class Overlay(Pool):
 
     def among(self, targets: Floats, k: int, allowed: Mask) -> list[Ints] | None:
         found = self._shared.among(targets, k, allowed[: self._start])
-        own = np.flatnonzero(allowed[self._start :]) + self._start
-        lines = zip(targets, found or (), strict=False)
-        return found and [np.concatenate([rows, self.scan(one, own, k)]) for one, rows in lines]
+        if found is None:
+            return None
+        own = self.scan(targets, np.flatnonzero(allowed[self._start :]) + self._start, k)
+        return [np.concatenate(both) for both in zip(found, own, strict=True)]
 
     def _from_both(self, read: Callable[[Pool, Ints], Floats], rows: Ints) -> Floats:
         own = rows >= self._start

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from shotpick.pool.additions import AddedRows
-from shotpick.pool.index import Index
+from shotpick.pool.index import Index, in_full_precision
 from shotpick.pool.segment import ID, Segment, matching_tags
 from shotpick.pool.stored import StoredExamples
 from shotpick.runtime.arrays import Floats, Ints, Mask, Metric
@@ -169,7 +169,7 @@ class Pool:
     def _gathered(self, base: Floats, added: Floats, rows: Ints) -> Floats:
         if not len(base):
             return added[rows]
-        found: Floats = base.take(rows, 0, mode="clip").astype(np.float32, copy=False)
+        found = in_full_precision(base.take(rows, 0, mode="clip"))
         if len(added) and np.count_nonzero(new := rows >= self._base_size):
             found[new] = added[rows[new] - self._base_size]
         return found
@@ -181,15 +181,14 @@ class Pool:
         offsets = keys - target
         return cast(Floats, 1 - np.vecdot(offsets, offsets) / 2)
 
-    def scan(self, target: Floats, rows: Ints, k: int) -> Ints:
-        """Find the nearest `k` of `rows` and all that tie with them, by scoring every one."""
+    def scan(self, targets: Floats, rows: Ints, k: int) -> list[Ints]:
+        """Find each target's nearest `k` of `rows`, and all that tie with them, by scoring all."""
         if len(rows) <= k:
-            return rows
-        size = max(1, _FLOATS_AT_ONCE // len(target))
+            return [rows] * len(targets)
+        size = max(1, _FLOATS_AT_ONCE // targets.shape[1])
         parts = np.split(rows, range(size, len(rows), size))
-        scores = np.concatenate([self.scores(self.keys(part), target) for part in parts])
-        nearest: Ints = rows[scores >= np.partition(scores, -k)[-k]]
-        return nearest
+        scores = np.hstack([self.scores(self.keys(part), targets[:, None]) for part in parts])
+        return [rows[own >= np.partition(own, -k)[-k]] for own in scores]
 
     def search(self, targets: Floats, k: int, *, wide: bool = False) -> list[Ints]:
         """Find each target's nearest `k` rows, removed ones included.
@@ -228,8 +227,8 @@ class Pool:
         if found is None:
             return None
         added = np.flatnonzero(allowed[self._base_size :]) + self._base_size
-        lines = zip(targets, found, strict=True)
-        return [np.concatenate([own[own >= 0], self.scan(one, added, k)]) for one, own in lines]
+        lines = zip(found, self.scan(targets, added, k), strict=True)
+        return [np.concatenate([own[own >= 0], more]) for own, more in lines]
 
     def _rescored(self, targets: Floats, rows: Ints) -> tuple[Floats, Ints]:
         """Rank what a large pool's index found by the keys themselves. It holds only 8 bits."""

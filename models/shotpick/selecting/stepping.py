@@ -60,7 +60,7 @@ class SteppingState(QueryState):
             picked = self._pick_among_candidates(exhaustive=False)
         if not picked:
             eligible = self._constraints.all_eligible()
-            self.offer(self._pool.scan(self._target, eligible, self._spec.candidates))
+            self.offer(self._pool.scan(self._target[None], eligible, self._spec.candidates)[0])
             if not self._pick_among_candidates(exhaustive=True):
                 self.stop_reason = self._constraints.obstacle()
 
