@@ -29,7 +29,7 @@ from shotpick_training.methods.network import EPISODES, EPISODES_AT_ONCE
 from shotpick_training.methods.vit import learning as vit
 from shotpick_training.methods.vit.train import EMBEDDINGS
 from shotpick_training.methods.vit.train import untrained as untrained_vit
-from shotpick_training.policy import TorchPolicy
+from shotpick_training.policies.base import TorchPolicy
 from tables import markdown
 
 TOPICS = {

@@ -20,7 +20,7 @@ from shotpick_training.feedback.mixing import MixtureLearner
 from shotpick_training.feedback.rollouts import ShortlistedQueries
 from shotpick_training.methods.aim.network import Aim
 from shotpick_training.methods.aim.policy import AimingPolicy
-from shotpick_training.policy import TorchPolicy
+from shotpick_training.policies.base import TorchPolicy
 from support.rows import topic_rows
 
 

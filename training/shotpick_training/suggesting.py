@@ -11,7 +11,7 @@ from shotpick_training.errors import BudgetError
 from shotpick_training.llm import LLM
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.meter import Meter
-from shotpick_training.replies import find_answer, label_form
+from shotpick_training.llm.replies import find_answer, label_form
 from shotpick_training.scoring.requests import request_for
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.scoring.task import infer_task

@@ -19,19 +19,19 @@ from shotpick.prompts.checks import InputCheck
 from shotpick.prompts.tokens import TokenCounter
 from shotpick.reading import ExampleSource, as_examples, hints_of, origin_of
 from shotpick.runtime.device import resolve_device
-from shotpick_training.actions import learn_actions
 from shotpick_training.data.experience import Experience
 from shotpick_training.data.rows import TrainingRows
 from shotpick_training.data.split import sample_rows
 from shotpick_training.errors import TrainingError
 from shotpick_training.export import check_export, export_policy
-from shotpick_training.hardware import torch_device
 from shotpick_training.llm import LLM, llm_for
 from shotpick_training.llm.cache import ReplyCache
 from shotpick_training.llm.dry import DryLLM
 from shotpick_training.llm.meter import Meter, Usage
+from shotpick_training.methods.actions import learn_actions
 from shotpick_training.methods.base import Run
 from shotpick_training.methods.registry import find_method
+from shotpick_training.runtime.hardware import torch_device
 from shotpick_training.scoring.health import Health
 from shotpick_training.scoring.metrics import Compare
 from shotpick_training.scoring.scorer import Scorer

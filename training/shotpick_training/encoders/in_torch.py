@@ -15,7 +15,7 @@ from shotpick.encoders.hub import describe_encoder, fetch_tokenizer, find_file, 
 from shotpick.encoders.sentence import modules_of
 from shotpick.encoders.table import table_bytes
 from shotpick.runtime.arrays import Floats
-from shotpick_training.onnx_graph import to_onnx
+from shotpick_training.runtime.onnx_graph import to_onnx
 
 
 def _pretrained(name: str) -> Any:

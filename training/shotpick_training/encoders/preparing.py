@@ -13,7 +13,7 @@ from shotpick_training.data.rows import Embedded, TrainingRows, embed
 from shotpick_training.encoders.in_torch import fetch_or_export_encoder, stock_of
 from shotpick_training.encoders.int8 import with_int8
 from shotpick_training.errors import TrainingError
-from shotpick_training.policy import WEIGHTS
+from shotpick_training.policies.base import WEIGHTS
 from shotpick_training.settings import TrainSettings
 
 

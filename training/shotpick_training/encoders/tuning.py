@@ -14,7 +14,7 @@ from shotpick.progress import Progress
 from shotpick.prompts.embedding import embedded_example
 from shotpick_training.data.rows import Embedded, TrainingRows
 from shotpick_training.encoders.in_torch import TorchEncoder, TorchTable
-from shotpick_training.hardware import has_fast_bfloat16
+from shotpick_training.runtime.hardware import has_fast_bfloat16
 from shotpick_training.settings import TrainSettings
 
 _BATCH, _TABLE_BATCH = 32, 64

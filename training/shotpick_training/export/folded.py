@@ -8,7 +8,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from shotpick_training.shortlisting import ShortlistingModule
+from shotpick_training.policies.shortlisting import ShortlistingModule
 
 
 class FoldedPolicy(nn.Module):

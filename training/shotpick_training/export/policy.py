@@ -14,9 +14,9 @@ from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.errors import TrainingError
 from shotpick_training.export.folded import FoldedPolicy
 from shotpick_training.export.steps import steps_graph
-from shotpick_training.onnx_graph import Traced, to_onnx
-from shotpick_training.policy import WEIGHTS, PolicyModule, TorchPolicy
-from shotpick_training.shortlisting import ShortlistingModule
+from shotpick_training.policies.base import WEIGHTS, PolicyModule, TorchPolicy
+from shotpick_training.policies.shortlisting import ShortlistingModule
+from shotpick_training.runtime.onnx_graph import Traced, to_onnx
 
 _CHECKED_QUERIES = 200
 _ALLOWED_MISMATCH, _ROUNDING = 0.02, 1e-4

@@ -9,8 +9,8 @@ from onnx import TensorProto, helper
 from torch import Tensor, nn
 
 from shotpick.selecting.policy import Candidates, Steps
-from shotpick_training.onnx_graph import Traced, to_onnx
-from shotpick_training.shortlisting import ShortlistingModule, Table
+from shotpick_training.policies.shortlisting import ShortlistingModule, Table
+from shotpick_training.runtime.onnx_graph import Traced, to_onnx
 
 _CHANGING = ("moving", "bias", "needs")
 _KINDS = {

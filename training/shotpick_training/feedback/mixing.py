@@ -25,8 +25,8 @@ from shotpick_training.feedback.trajectories import (
     prefixes,
 )
 from shotpick_training.llm.meter import Meter
+from shotpick_training.policies.shortlisting import USUAL_SHOTS, Mixture, ShortlistingModule
 from shotpick_training.settings import TrainSettings
-from shotpick_training.shortlisting import USUAL_SHOTS, Mixture, ShortlistingModule
 
 _EPISODES_PER_ROUND = 40  # What a round over all steps counts as, in `simulated_episodes`.
 _SIMULATED_QUERIES, _TRIED, _SIMULATION_NOISE = 300, 16, 2.0

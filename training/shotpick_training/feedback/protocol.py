@@ -15,7 +15,7 @@ from shotpick_training.data.training_pool import TrainingPool
 from shotpick_training.feedback.logged import LoggedRewards
 from shotpick_training.feedback.trajectories import Reward
 from shotpick_training.llm.meter import Meter
-from shotpick_training.policy import PolicyModule
+from shotpick_training.policies.base import PolicyModule
 from shotpick_training.scoring.scorer import TrialResult
 
 Part = TypeVar("Part")

@@ -12,7 +12,7 @@ from shotpick_training.errors import BudgetError
 from shotpick_training.feedback.logged import LoggedRewards
 from shotpick_training.feedback.protocol import Part, Trainable
 from shotpick_training.feedback.trajectories import Reward
-from shotpick_training.policy import PolicyModule
+from shotpick_training.policies.base import PolicyModule
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.settings import TrainSettings
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from shotpick_training.feedback.losses import eq11
 from shotpick_training.feedback.trajectories import Reward
-from shotpick_training.hardware import has_fast_bfloat16
+from shotpick_training.runtime.hardware import has_fast_bfloat16
 
 _LIKELY, _ANY = 12, 20
 """How many rivals a pick has: the network's own favourites, and others at random."""

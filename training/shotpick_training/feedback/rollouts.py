@@ -10,7 +10,7 @@ from torch.nn.functional import logsigmoid, pad
 from shotpick.selecting.belief import NOWHERE, nearness
 from shotpick.selecting.policy import CLOSED
 from shotpick_training.data.training_pool import TrainingPool
-from shotpick_training.shortlisting import Mixture, Reading, ShortlistingModule, Table
+from shotpick_training.policies.shortlisting import Mixture, Reading, ShortlistingModule, Table
 
 _PRIOR_STRENGTH = 2.0
 

@@ -15,7 +15,7 @@ from shotpick_training.encoders.preparing import Vectors
 from shotpick_training.feedback.logged import LoggedRewards
 from shotpick_training.feedback.protocol import Trainable
 from shotpick_training.feedback.recipe import Recipe
-from shotpick_training.policy import PolicyModule, TorchPolicy
+from shotpick_training.policies.base import PolicyModule, TorchPolicy
 from shotpick_training.scoring.scorer import Scorer, Trial
 from shotpick_training.scoring.validation import compare
 from shotpick_training.settings import TrainSettings

@@ -58,9 +58,9 @@ def _open(
     if spec == "none":
         return None
     if provider == "hf" and model:
-        from shotpick_training.hardware import torch_device
         from shotpick_training.llm.hf import HuggingFaceLLM, model_type
         from shotpick_training.llm.hf_vision import FAMILY, VisionLLM
+        from shotpick_training.runtime.hardware import torch_device
 
         if model_type(model) == FAMILY:
             if format == "text":

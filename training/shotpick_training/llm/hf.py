@@ -10,11 +10,11 @@ import transformers
 from torch import Tensor
 
 from shotpick_training.errors import LLMError
-from shotpick_training.hardware import has_fast_bfloat16
 from shotpick_training.llm.base import LLM, Call, Reply, as_plain_chat
 from shotpick_training.llm.hf_tokens import PromptTokenizer
 from shotpick_training.llm.packing import batches, lay_out
 from shotpick_training.llm.trie import END, Tokens, Trie, Walk, contenders, logprobs, walk
+from shotpick_training.runtime.hardware import has_fast_bfloat16
 
 _FEW_TOKENS = 32  # Answers this short, all together, are all scored in the first pass.
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shotpick_training.replies import label_form
+from shotpick_training.llm.replies import label_form
 
 ENDING = "\n\nA"
 """Follows an echoed answer, so that its end is tokenized as it is between two examples."""

@@ -18,9 +18,9 @@ from shotpick.prompts.tokens import estimate_tokens
 from shotpick.values import digest
 from shotpick_training.errors import BudgetError, LLMError
 from shotpick_training.llm.base import LLM, Call, Reply
+from shotpick_training.llm.replies import label_form
 from shotpick_training.llm.spending import Slack
 from shotpick_training.llm.thinking import thinks_aloud
-from shotpick_training.replies import label_form
 
 _FIRST_ROOM, _GROWTH, _MOST_ROOM = 2048, 4, 32_768
 _SECONDS_PER_THOUGHT_TOKEN = 0.05

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from shotpick_training.policy import PolicyModule, StateTensors
+from shotpick_training.policies.base import PolicyModule, StateTensors
 
 
 class ContextPolicy(PolicyModule):

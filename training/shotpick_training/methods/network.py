@@ -28,7 +28,7 @@ from shotpick_training.feedback.validated import Fitted, learn_and_validate
 from shotpick_training.llm.meter import Meter
 from shotpick_training.methods.base import Run
 from shotpick_training.methods.context import ContextPolicy
-from shotpick_training.policy import TorchPolicy
+from shotpick_training.policies.base import TorchPolicy
 from shotpick_training.scoring.scorer import TrialResult
 
 Network = TypeVar("Network", bound=ContextPolicy)

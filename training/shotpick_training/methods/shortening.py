@@ -16,8 +16,8 @@ from shotpick_training.encoders.in_torch import TorchEncoder
 from shotpick_training.encoders.int8 import with_int8
 from shotpick_training.encoders.preparing import Vectors
 from shotpick_training.encoders.tuning import batches, warming_up
-from shotpick_training.hardware import has_fast_bfloat16
 from shotpick_training.methods.base import Run
+from shotpick_training.runtime.hardware import has_fast_bfloat16
 
 _LAYERS = 3
 _FEWEST_ROWS, _FEWEST_UNSEEN = 1000, 100

@@ -18,7 +18,7 @@ from shotpick.schema.examples import ACCEPTED
 from shotpick.values import as_number, as_text
 from shotpick.values.tools import Tool, calls_of
 from shotpick_training.errors import TrainingError
-from shotpick_training.replies import find_answer, label_form
+from shotpick_training.llm.replies import find_answer, label_form
 from shotpick_training.scoring.numbers import final_value, first_number
 from shotpick_training.scoring.sql import comparison_on
 from shotpick_training.scoring.structured import (

@@ -16,8 +16,8 @@ from shotpick.values import as_text
 from shotpick.values.tools import Tool, tool_names
 from shotpick_training.llm import Call, Reply
 from shotpick_training.llm.meter import Meter
+from shotpick_training.llm.replies import find_answer, label_form
 from shotpick_training.llm.thinking import after_thinking
-from shotpick_training.replies import find_answer, label_form
 from shotpick_training.scoring.health import Health
 from shotpick_training.scoring.numbers import first_number
 from shotpick_training.scoring.requests import request_for

@@ -9,7 +9,7 @@ from typing import Any
 
 from shotpick import Example
 from shotpick.values.tools import Tool, ToolCall, calls_of, tagged_calls
-from shotpick_training.replies import label_form
+from shotpick_training.llm.replies import label_form
 
 _MOST_BRACKETS = 1000
 

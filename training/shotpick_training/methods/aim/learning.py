@@ -14,7 +14,7 @@ from shotpick_training.feedback.rollouts import ShortlistedQueries
 from shotpick_training.methods.aim.policy import AimingPolicy
 from shotpick_training.methods.aim.preparing import PreparedAim
 from shotpick_training.methods.base import Run
-from shotpick_training.policy import TorchPolicy
+from shotpick_training.policies.base import TorchPolicy
 from shotpick_training.scoring.scorer import TrialResult
 
 _WANTED_QUERIES = 600

@@ -8,7 +8,7 @@ from torch.nn.functional import dropout, embedding_bag, normalize, pad
 
 from shotpick.selecting.features import Features, PlainFeatures, WordFeatures
 from shotpick.selecting.words import MAX_CUES
-from shotpick_training.policy import principal_axes, zeroed
+from shotpick_training.policies.base import principal_axes, zeroed
 
 ROW, DEEP = 64, 256
 GAMMA = 10.0

@@ -16,7 +16,7 @@ from shotpick.selecting.policy import PolicySpec
 from shotpick.selecting.words import MAX_CUES
 from shotpick_training.data.rows import Embedded, TrainingRows
 from shotpick_training.methods.aim.network import DEEP, GAMMA, ROW, Aim
-from shotpick_training.shortlisting import (
+from shotpick_training.policies.shortlisting import (
     Believer,
     Mixture,
     Reading,

@@ -13,8 +13,8 @@ from shotpick.selecting.features import PartFeatures
 from shotpick.selecting.parts import MAX_PARTS, MAX_PHRASES, MAX_WORDS, UNKNOWN_WORDS, Vocabulary
 from shotpick.selecting.policy import PolicySpec
 from shotpick_training.methods.compose.predictor import PartPredictor, as_table, split_features
-from shotpick_training.policy import principal_axes
-from shotpick_training.shortlisting import (
+from shotpick_training.policies.base import principal_axes
+from shotpick_training.policies.shortlisting import (
     Believer,
     Mixture,
     Reading,

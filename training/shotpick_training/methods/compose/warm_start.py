@@ -16,7 +16,7 @@ from shotpick_training.methods.compose.predictor import (
 )
 from shotpick_training.methods.compose.tagger import word_roles
 from shotpick_training.methods.compose.vocabulary import learn_vocabulary
-from shotpick_training.policy import TorchPolicy
+from shotpick_training.policies.base import TorchPolicy
 from shotpick_training.settings import TrainSettings
 
 _FOLDS = 5

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize, pad
 
 from shotpick.selecting.policy import PolicySpec
 from shotpick_training.methods.context import ContextPolicy
-from shotpick_training.policy import StateTensors, principal_axes, zeroed
+from shotpick_training.policies.base import StateTensors, principal_axes, zeroed
 
 CANDIDATES = 200
 

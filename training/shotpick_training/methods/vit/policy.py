@@ -6,7 +6,7 @@ from torch.nn.functional import normalize, pad, scaled_dot_product_attention
 
 from shotpick.selecting.policy import PolicySpec
 from shotpick_training.methods.context import ContextPolicy
-from shotpick_training.policy import zeroed
+from shotpick_training.policies.base import zeroed
 
 PATCH = 32
 NORM = 2.0

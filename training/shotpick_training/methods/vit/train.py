@@ -18,7 +18,7 @@ from shotpick_training.methods.base import Run, TrainingMethod
 from shotpick_training.methods.network import stock_vectors
 from shotpick_training.methods.vit.learning import VitLearner, VitTraining
 from shotpick_training.methods.vit.policy import NORM, PATCH, PULL, VitPolicy
-from shotpick_training.policy import TorchPolicy
+from shotpick_training.policies.base import TorchPolicy
 from shotpick_training.scoring.scorer import Scorer
 from shotpick_training.settings import TrainSettings
 from shotpick_training.summary import MethodSummary

@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 
 from shotpick.selecting.belief import POWER
 from shotpick.selecting.policy import CLOSED
-from shotpick_training.policy import NEVER, PolicyModule
+from shotpick_training.policies.base import NEVER, PolicyModule
 
 TRAINED_STEPS = 8
 """Later steps share the last one's weights."""

@@ -1,0 +1,1 @@
+"""Where torch runs, and how its modules become ONNX graphs."""
