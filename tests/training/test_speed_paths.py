@@ -19,12 +19,13 @@ from shotpick import (
     read_examples,
 )
 from shotpick.bundle import Bundle
-from shotpick.encoders import DEFAULT_ENCODER, fetch_encoder, open_encoder
-from shotpick.encoders.resident import resident_encoder
+from shotpick.encoders import DEFAULT_ENCODER, EncoderFiles, fetch_encoder, open_encoder
+from shotpick.encoders.resident import ResidentEncoder, resident_encoder
 from shotpick.pool import Pool
 from shotpick.pool.index import Index
 from shotpick_cli.commands.demo import TICKETS
 from shotpick_training import TrainSettings, train
+from shotpick_training.encoders.in_torch import TorchEncoder
 from support.planted import PlantedLLM, quick_settings
 from support.rows import alike, ids, topic_rows, write_rows
 
@@ -70,6 +71,22 @@ def test_fewer_layers_in_int8_answer_alike_in_any_batch_and_resume(tmp_path):
     assert 0.97 < cosines.min() < 0.99999
     again = train(rows, tmp_path / "again", llm=None, settings=settings)
     assert again.manifest.files == trained.manifest.files
+
+
+def test_a_shortened_encoder_takes_padding_so_that_a_batch_or_a_gpu_needs_few_runs(calls):
+    """The GPU's encoder runs on the CPU provider here."""
+    stock = fetch_encoder()
+    student = TorchEncoder(stock.spec).eval()
+    student.keep_layers(2)
+    files = EncoderFiles(replace(stock.spec, external=()), student.export(), stock.preprocessor)
+    encoder, resident = open_encoder(files), resident_encoder(files, "cpu")
+    tokens = [encoder.tokenize(query)[0] for query in QUERIES]
+    wanted = student.embed(tokens).numpy(force=True)
+    calls.clear()
+    assert encoder.encode(QUERIES) == pytest.approx(wanted, abs=1e-4)
+    assert len(calls) < len({*map(len, tokens)}) / 2
+    assert isinstance(resident, ResidentEncoder)
+    assert np.vecdot(resident.encode(QUERIES), wanted).min() > 0.9999
 
 
 @pytest.mark.parametrize(

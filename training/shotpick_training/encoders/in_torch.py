@@ -15,6 +15,7 @@ from shotpick.encoders.hub import describe_encoder, fetch_tokenizer, find_file, 
 from shotpick.encoders.sentence import modules_of
 from shotpick.encoders.table import table_bytes
 from shotpick.runtime.arrays import Floats
+from shotpick_training.encoders.bert_graph import bert_graph, is_plain_bert
 from shotpick_training.runtime.onnx_graph import to_onnx
 
 
@@ -90,10 +91,7 @@ class TorchEncoder(nn.Module):
         self.model.config.num_hidden_layers = count
 
     def forward(self, input_ids: Tensor) -> Tensor:
-        """Run the graph that serving runs, on unpadded sequences.
-
-        It pools only if layers follow.
-        """
+        """Encode unpadded sequences, to be traced. It pools only if layers follow."""
         hidden: Tensor = self.model(input_ids=input_ids).last_hidden_state
         return self._pooled(hidden, torch.ones_like(hidden[..., :1])) if self._has_dense else hidden
 
@@ -124,6 +122,8 @@ class TorchEncoder(nn.Module):
         return nn.functional.normalize(self._pooled(hidden, mask[..., None].float()).float())
 
     def export(self) -> bytes:
+        if is_plain_bert(self.model) and not self._has_dense:
+            return bert_graph(self.model)
         inputs = {"input_ids": torch.ones(2, 5, dtype=torch.long)}
         output = "sentence_embedding" if self._has_dense else "last_hidden_state"
         pooled = {"sentence_embedding": {0: "batch"}}
