@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import Any
 
 from shotpick.learning.calls import WRONG, Lesson
-from shotpick.learning.certifying import HELD_BACK, certify
+from shotpick.learning.certifying import HELD_BACK, SCORED_WRONG, certify
 from shotpick.limits import MAX_LABELS
 from shotpick.prompts.template import Template
 from shotpick.schema.examples import Example
@@ -119,8 +119,9 @@ class KindOfCall:
             self.kind.query_in(lesson.system, lesson.asked) or "?", lesson.values or {}
         )
         by = "a person" if lesson.corrected else f"the model {lesson.model}".rstrip()
-        output = None if lesson.answer is WRONG else self._label(lesson)
-        return Example(input=query, output=output, metadata={"labelled_by": by})
+        if lesson.answer is WRONG:
+            return Example(input=query, output=None, metadata={SCORED_WRONG: True})
+        return Example(input=query, output=self._label(lesson), metadata={"labelled_by": by})
 
     def _label(self, lesson: Lesson) -> Any:
         return label_in(lesson.answer, self.field)

@@ -16,6 +16,8 @@ from shotpick.values import PLACEHOLDER, as_text
 
 HELD_BACK = "held_back.jsonl"
 """The file in a learned bundle that has those calls, as examples."""
+SCORED_WRONG = "scored_wrong"
+"""The metadata key of a held-back call whose answer was wrong. No prediction agrees with it."""
 _BATCH = 64
 
 
@@ -46,6 +48,7 @@ def certify(
     confidences = [*map(sureness, found)]
     agrees = [
         bool(one.prediction and same_label(one.prediction.output, call.output))
+        and SCORED_WRONG not in call.metadata
         for one, call in zip(found, held, strict=True)
     ]
     threshold = certified_threshold(confidences, agrees, agreement)

@@ -1,6 +1,8 @@
 """Sorts recorded calls into kinds, builds their bundles, and says what came of it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 from shotpick.errors import DataError
@@ -8,11 +10,10 @@ from shotpick.learning.bundles import FEWEST_ANSWERS, Build, KindOfCall
 from shotpick.learning.calls import lessons_in
 from shotpick.traffic.finding import sort_into_kinds
 from shotpick.traffic.kinds import Learned
-from shotpick.traffic.outlines import MARK
 from shotpick.traffic.records import CallRecord
 
 MOST_KINDS = 20
-_SHOWN_CHARS, _DAY = 70, 86_400
+_SHOWN_CHARS, _CONTEXT_CHARS, _DAY = 70, 20, 86_400
 
 Pricing = Callable[[str], tuple[float, float] | None]
 """Gives a model's dollars for a million tokens in and out, if they are known."""
@@ -38,6 +39,7 @@ def learn(
         )
     found = sort_into_kinds([(one.frame, one.system, one.asked) for one in lessons])
     yield f"{len(lessons):,} calls, of {len(found):,} kind{'s' * (len(found) > 1)}."
+    quoted: list[str] = []
     for kind, places in found[:MOST_KINDS]:
         narrower = [
             other
@@ -45,7 +47,7 @@ def learn(
             if other[:2] == kind[:2] and other.template_size > kind.template_size
         ]
         own = KindOfCall(kind, [lessons[place] for place in places], narrower[: MOST_KINDS * 10])
-        yield from _introduced(own)
+        yield from _introduced(own, quoted)
         if own.queries < FEWEST_ANSWERS:
             more = FEWEST_ANSWERS - own.queries
             yield f"  No bundle yet: it needs {more} more calls with different queries."
@@ -61,18 +63,26 @@ def learn(
         yield f"\n{others:,} other calls are steps of agents, have images, or are too long."
 
 
-def _introduced(own: KindOfCall) -> Iterator[str]:
-    def shown(skeleton: str) -> str:
-        text = " ".join(skeleton.replace(MARK, "_").split())
-        return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}..."
-
-    kind, to = own.kind, f" to {own.model}" if own.model else ""
+def _introduced(own: KindOfCall, earlier: list[str]) -> Iterator[str]:
+    """Name a kind and quote its fixed text. `earlier` collects the texts of the kinds so far."""
+    kind, last, to = own.kind, own.lessons[-1], f" to {own.model}" if own.model else ""
+    after = last.asked.values[len(last.asked.values) - len(kind.after.marks) :]
+    parts = (kind.system, last.system.values), (kind.before, last.asked.values), (kind.after, after)
+    texts = [" ".join(part.text(values).split()) for part, values in parts]
+    system, *template = (_excerpt(text, earlier) for text in texts)
+    earlier += texts
     yield f"\n{own.name}: {len(own.lessons):,} calls{to}"
-    if kind.system.skeleton:
-        yield f"  System prompt: {shown(kind.system.skeleton)}"
-    yield f"  User turn: {shown(kind.before.skeleton)} QUERY {shown(kind.after.skeleton)}".replace(
-        ":  ", ": "
-    ).rstrip()
+    if system:
+        yield f"  System prompt: {system}"
+    yield f"  User turn: {' QUERY '.join(template).strip()}"
+
+
+def _excerpt(text: str, earlier: list[str]) -> str:
+    """Shorten a text. If it opens as an earlier one does, show where the two part."""
+    alike = max((sum(takewhile(bool, map(eq, text, other))) for other in earlier), default=0)
+    if text not in earlier and alike > _SHOWN_CHARS - _CONTEXT_CHARS:
+        text = f"{text[:_CONTEXT_CHARS]}...{text[alike - _CONTEXT_CHARS :]}"
+    return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}..."
 
 
 def _outcome(own: KindOfCall, learned: Learned) -> Iterator[str]:

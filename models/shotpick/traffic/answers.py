@@ -6,6 +6,8 @@ from typing import Any
 from shotpick.values import as_text
 from shotpick.values.tools import parsed
 
+_TYPES = {"string": str, "boolean": bool, "integer": int}
+
 
 def as_value(answer: Any) -> Any:
     """Parse an answer that is a JSON object or list, so that its spacing does not count."""
@@ -47,6 +49,6 @@ def fits(label: Any, schema: dict[str, Any]) -> bool:
     match own:
         case {"enum": list(values)}:
             return json.dumps(label) in map(json.dumps, values)
-        case {"type": "string", **rest}:
-            return isinstance(label, str) and rest.keys() <= {"title", "description"}
+        case {"type": str(kind), **rest}:
+            return type(label) is _TYPES.get(kind) and rest.keys() <= {"title", "description"}
     return False

@@ -1,5 +1,6 @@
 """A kind of call: the fixed text, the schema and the tools that its calls share."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -19,6 +20,11 @@ class Fixed(NamedTuple):
 
     def allows(self, marks: tuple[str | None, ...]) -> bool:
         return all(own in (None, other) for own, other in zip(self.marks, marks, strict=True))
+
+    def text(self, values: Sequence[str]) -> str:
+        """Write the text out with one call's masked values, and with `_` for each slot."""
+        shown = ("_" if mark is None else v for mark, v in zip(self.marks, values, strict=False))
+        return Outline(self.skeleton, (*shown,), self.marks).text()
 
 
 class CallKind(NamedTuple):

@@ -7,7 +7,7 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from shotpick import Example, Selector, Template
-from shotpick.learning.certifying import held_back
+from shotpick.learning.certifying import SCORED_WRONG, held_back
 from shotpick.progress import SILENT, Progress
 from shotpick.traffic.answers import as_value
 from shotpick.traffic.kinds import Learned
@@ -71,7 +71,7 @@ def compare_cheaper(
         raise TrainingError(
             "name a file of test rows; only a bundle from `shotpick learn` has its own"
         )
-    if not (held := [call for call in held_back(selector) if call.output is not None][rows]):
+    if not (held := [one for one in held_back(selector) if SCORED_WRONG not in one.metadata][rows]):
         raise TrainingError(
             "this bundle holds back no calls to test on; record more, and learn again"
         )
