@@ -24,7 +24,6 @@ from shotpick.runtime.device import cpu_count
 SHOTS = {"min_shots": 4, "max_shots": 4}
 CONNECTIONS = 32
 SERVE = (sys.executable, "-m", "shotpick_cli", "serve")
-_BLOCK = 50
 _FIRST = {"query": "hello", "record": False}
 
 
@@ -35,15 +34,18 @@ def hardware() -> str:
 
 
 def alternate(
-    contenders: Mapping[str, Callable[[str], object]], queries: Sequence[str]
+    contenders: Mapping[str, Callable[[str], object]], queries: Sequence[str], turn: int = 50
 ) -> dict[str, np.ndarray]:
-    """Milliseconds for each query. Contenders take turns, so that drift hits them alike."""
+    """Time each query, in milliseconds.
+
+    Contenders change after every `turn` queries, so that drift hits them alike.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for start in range(0, len(queries), _BLOCK):
+    for start in range(0, len(queries), turn):
         for name, select in contenders.items():
             time.sleep(0.05)  # The last contender's threads may still be spinning.
             select("a first call, which is not counted")
-            for query in queries[start : start + _BLOCK]:
+            for query in queries[start : start + turn]:
                 began = time.perf_counter()
                 select(query)
                 times[name].append(1000 * (time.perf_counter() - began))

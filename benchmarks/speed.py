@@ -45,7 +45,7 @@ def in_process(rivals: dict, selectors: dict[str, Selector], queries: list[str])
 
 def ratios(rival: Callable[[str], object], selector: Selector, queries: list[str]) -> dict:
     """Time a batch, a step of a long conversation, and a prediction, each against its like."""
-    batches = {str(i): queries[i : i + BATCH] for i in range(0, len(queries) // 2, BATCH)}
+    batches = {str(i): queries[i : i + BATCH] for i in range(0, len(queries), BATCH)}
     many = {
         "rival": lambda i: [*map(rival, batches.get(i, ()))],
         "own": lambda i: selector.select_many(batches.get(i, ()), **SHOTS),
@@ -60,7 +60,7 @@ def ratios(rival: Callable[[str], object], selector: Selector, queries: list[str
     plain = replace(selector, manifest=selector.manifest.model_copy(update={"calibration": None}))
     each = {"single": lambda q: selector.select(q, **SHOTS), "step": step}
     each["plain"] = lambda query: plain.select(query, **SHOTS)
-    found = alternate(many, [*batches]) | alternate(each, queries[:400])
+    found = alternate(many, [*batches], turn=2) | alternate(each, queries[:400])
     ms = {name: float(np.median(times)) for name, times in found.items()}
     pairs = {
         "batch": ("rival", "own"),
