@@ -49,7 +49,7 @@ test-slow: install  ## The two tests that download large models
 	$(BIN)/pytest --numprocesses 2 -m slow
 
 lint: install  ## ruff, mypy and the import rules
-	$(BIN)/ruff check .
+	$(BIN)/ruff check --no-cache .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache

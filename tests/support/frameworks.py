@@ -43,9 +43,8 @@ def langchain_with_anthropic(url, streamed):
 
 
 def openai_agents(url, streamed):
-    from openai import AsyncOpenAI
-
     import agents
+    from openai import AsyncOpenAI
 
     async def run():
         client = AsyncOpenAI(base_url=f"{url}/v1", api_key="none")
