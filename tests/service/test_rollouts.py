@@ -136,8 +136,9 @@ def test_retraining_learns_from_outcomes_and_says_how_it_compares(
 ):
     client, _ = connect(folder := make_bundle(topic_rows(24), pinned=1))
     rng, serving = random.Random(0), client.describe()["version"]
-    queries = [row.input for row in topic_rows(300, seed=1)]
-    for query, selection in zip(queries, client.select_many(queries), strict=True):
+    queries = [row.input for row in topic_rows(800, seed=1)]
+    for query in queries:  # A batch's records lie in any order, and the latest are held back.
+        selection = client.select(query)
         said = selection.demonstrations[-1].output
         fixed = topic(query) if said != topic(query) and rng.random() < 0.5 else None
         client.feedback(selection.selection_id, said == topic(query), answer=said, correction=fixed)
@@ -148,7 +149,7 @@ def test_retraining_learns_from_outcomes_and_says_how_it_compares(
     assert (summary.llm_calls, manifest.pool_size, len(manifest.pinned)) == (0, 25, 1)
     assert summary.reward_model_correlation is not None
     assert [found["version"] for found in client.versions()] == [manifest.version, serving]
-    assert client.outcomes()[serving]["selections"] == 300
+    assert client.outcomes()[serving]["selections"] == 800
 
     def accuracy(version):
         unseen = topic_rows(150, seed=2)
