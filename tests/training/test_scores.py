@@ -189,3 +189,13 @@ def test_a_metric_in_the_current_folder_comes_before_an_installed_module(
     installed = sys.modules.get(module)
     assert find_metric(f"{module}:mean").compare("a", Example(input="q", output="a")) == 0.25
     assert sys.modules.get(module) is installed
+
+
+@pytest.mark.parametrize("module", ["counted", "statistics"])
+def test_a_metric_s_file_runs_once(module, tmp_path, monkeypatch, capsys):
+    (tmp_path / f"{module}.py").write_text("print('loaded')\ndef one(answer, example): return 1\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    find_metric(f"{module}:one")
+    find_metric(f"{module}:one")
+    assert capsys.readouterr().out == "loaded\n"

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -149,9 +149,15 @@ def _imported(name: str) -> Compare:
 def _users_module(name: str) -> ModuleType:
     """Import a module. A file in the current folder comes before an installed one of its name."""
     path = Path(f"{name}.py").absolute()
-    spec = spec_from_file_location(f"_metric_{name}", path)
-    if not (path.is_file() and spec and spec.loader):
-        return import_module(name)
+    return _module_at(path) if path.is_file() else import_module(name)
+
+
+@cache
+def _module_at(path: Path) -> ModuleType:
+    """Import a file once, under a name that no installed module has."""
+    spec = spec_from_file_location(f"_metric_{path.stem}", path)
+    assert spec
+    assert spec.loader
     module = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
