@@ -20,10 +20,7 @@ _WORD_WEIGHT, _WORD_DROPOUT = 0.1, 0.4
 
 
 def logits(targets: Tensor, keys: Tensor) -> Tensor:
-    """Score keys (..., n, d) by their closeness to targets (..., m, d), as AutoSelect's Eq.
-
-    4 does.
-    """
+    """Score keys (..., n, d) by their closeness to targets (..., m, d): AutoSelect's Eq. 4."""
     closeness = 2 * targets @ keys.transpose(-1, -2) - keys.square().sum(-1)[..., None, :]
     return GAMMA * closeness
 
